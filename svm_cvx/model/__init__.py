@@ -1,0 +1,1 @@
+"""What is solved: the problem, its losses, penalty, kernels, constraints and rows."""

@@ -1,0 +1,191 @@
+"""The user's constraints on w and b: traced once, checked, and split into affine and curved."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.add_expr import AddExpression
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
+from cvxpy.lin_ops.lin_utils import get_id
+
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.model.arrays import Array, Matrix
+from svm_cvx.model.cones import cones_of
+
+Multipliers = Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Named CVXPY constraints over the placeholders `w` and `b`.
+
+    The affine ones are also held as rows of ``G (w, b) <= h``, with equality where `equality`
+    is true; `spans` says which rows belong to which name. The others are called curved.
+    """
+
+    w: cp.Variable
+    b: cp.Variable
+    named: dict[str, cp.Constraint]
+    G: Matrix
+    h: Array
+    equality: Array
+    spans: dict[str, slice]
+    cones: frozenset[str]
+
+    @property
+    def curved(self) -> list[str]:
+        return [name for name in self.named if name not in self.spans]
+
+    @property
+    def on_b(self) -> Array:
+        """The coefficient of b in each affine row."""
+        return np.asarray(self.G[:, [-1]].toarray().ravel())
+
+    @property
+    def curved_in_b(self) -> bool:
+        return any(v is self.b for name in self.curved for v in self.named[name].variables())
+
+    def at(self, w: Any, b: Any) -> dict[str, cp.Constraint]:
+        """Return fresh copies of the constraints, with these expressions for w and b."""
+        swap = {
+            id(self.w): cp.Expression.cast_to_const(w),
+            id(self.b): cp.Expression.cast_to_const(b),
+        }
+        copies = {name: c.tree_copy(dict(swap)) for name, c in self.named.items()}
+        for copy in copies.values():
+            copy.constr_id = get_id()
+        return copies
+
+    def moved(self, centre: Array, scale: float = 1.0) -> "Constraints":
+        """Return the constraints for the problem whose rows are scale * (x - centre)."""
+        if scale == 1 and not centre.any():
+            return self
+        w, b = cp.Variable(self.w.shape), cp.Variable()
+        on_b = sp.csr_array(self.G[:, [-1]])
+        on_w = scale * (self.G[:, :-1] - on_b @ sp.csr_array(centre[None, :]))
+        named = self.at(scale * w, b - (scale * centre) @ w if centre.any() else b)
+        return replace(self, w=w, b=b, named=named, G=sp.hstack([on_w, on_b], format="csr"))
+
+    def pack(self, multipliers: Multipliers) -> Array:
+        """Return one multiplier for each affine row."""
+        parts = [np.ravel(multipliers[name], order="F") for name in self.spans]
+        return np.concatenate([np.zeros(0), *parts])
+
+    def unpack(self, packed: Array) -> dict[str, Any]:
+        """Return the affine rows' multipliers by name, each in its constraint's shape."""
+        return {
+            name: packed[span].reshape(self.named[name].shape, order="F")[()]
+            for name, span in self.spans.items()
+        }
+
+    def zero_multipliers(self) -> dict[str, Any]:
+        """Return multipliers of zero for every constraint."""
+        return dict.fromkeys(self.curved, 0.0) | self.unpack(np.zeros(len(self.h)))
+
+    def affine_violations(self, z: Array) -> tuple[Array, Array]:
+        """Return by how much z = (w, b) breaks each affine row, and the size of its terms."""
+        excess = self.G @ z - self.h
+        violation = np.where(self.equality, np.abs(excess), np.maximum(excess, 0.0))
+        return violation, abs(self.G) @ np.abs(z) + np.abs(self.h)
+
+    def curved_violations(self, z: Array) -> dict[str, tuple[Array, Array]]:
+        """Return the same for each curved constraint."""
+        if not self.curved:
+            return {}
+        placed = self.at(z[:-1], z[-1])
+        found = {}
+        for name in self.curved:
+            violation = np.nan_to_num(np.asarray(placed[name].residual, float), nan=np.inf)
+            sizes = [_size_of_terms(side) for side in placed[name].args]
+            if not isinstance(placed[name], Inequality | NonNeg):
+                sizes = [size.max() for size in sizes]
+            found[name] = violation, np.asarray(sum(sizes))
+        return found
+
+    def worst_violation(self, z: Array) -> float:
+        """Return the largest violation, relative to its constraint's own terms."""
+        pairs = [self.affine_violations(z), *self.curved_violations(z).values()]
+        tiny = np.finfo(float).tiny
+        with np.errstate(invalid="ignore", over="ignore"):
+            ratios = np.concatenate([np.ravel(v / np.maximum(size, tiny)) for v, size in pairs])
+        return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max(initial=0.0))
+
+
+def trace_constraints(build: Callable[..., Any], d: int, fit_intercept: bool) -> Constraints | None:
+    """Call the user's function once and check what it returns."""
+    usage = 'Write constraints=lambda w, b: {"name": w >= 0, ...}; a list works too.'
+    if not callable(build):
+        raise InvalidProblemError(f"constraints must be a function of w and b. {usage}")
+    w, b = cp.Variable(d, name="w"), cp.Variable(name="b")
+    try:
+        given = build(w, b if fit_intercept else cp.Constant(0.0))
+    except Exception as error:
+        raise InvalidProblemError(
+            f"The constraints function failed for w of length {d}: {error}. {usage}"
+        ) from error
+    if isinstance(given, cp.Constraint):
+        given = [given]
+    if isinstance(given, list | tuple):
+        given = {f"constraint_{i}": constraint for i, constraint in enumerate(given)}
+    if not isinstance(given, Mapping):
+        raise InvalidProblemError(f"The constraints function returned {given!r}. {usage}")
+    named = {str(name): constraint for name, constraint in given.items()}
+    for name, constraint in named.items():
+        _check(name, constraint, w, b)
+    return _split(named, w, b) if named else None
+
+
+def _check(name: str, constraint: Any, w: cp.Variable, b: cp.Variable) -> None:
+    if not isinstance(constraint, cp.Constraint):
+        fault = f"is {constraint!r}, not a CVXPY constraint"
+    elif not constraint.is_dcp() or isinstance(constraint, cp.constraints.FiniteSet):
+        fault = "is not convex by CVXPY's rules. Write it as convex <= concave or affine == affine"
+    elif constraint.parameters() or any(v is not w and v is not b for v in constraint.variables()):
+        fault = "has variables or parameters of its own. Use only w, b and constants"
+    elif not all(
+        np.isfinite(sp.coo_array(np.atleast_1d(c.value) if c.ndim < 2 else c.value).data).all()
+        for c in constraint.constants()
+    ):
+        fault = "holds NaN or infinity. Leave out the entries that have no bound"
+    else:
+        return
+    raise InvalidProblemError(f"Constraint {name!r} {fault}.")
+
+
+def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> Constraints:
+    """Read G and h off the affine constraints, as their slope and value at zero."""
+    w.value, b.value = np.zeros(w.size), 0.0
+    rows, limits, equality, spans = [sp.csr_array((0, w.size + 1))], [], [], {}
+    for name, constraint in named.items():
+        if isinstance(constraint, Inequality | Equality | Zero | NonNeg):
+            excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
+            if excess.is_affine():
+                spans[name] = slice(len(limits), len(limits) + excess.size)
+                slopes = excess.grad
+                rows.append(sp.hstack([_slope(slopes.get(v), v.size, excess.size) for v in (w, b)]))
+                limits += list(-np.ravel(excess.value, order="F"))
+                equality += [isinstance(constraint, Equality | Zero)] * excess.size
+    G = sp.csr_array(sp.vstack(rows))
+    G.eliminate_zeros()
+    curved = [constraint for name, constraint in named.items() if name not in spans]
+    cones = cones_of(0.0, curved) if curved else frozenset[str]()
+    return Constraints(w, b, named, G, np.array(limits), np.array(equality, bool), spans, cones)
+
+
+def _slope(gradient: Any, variables: int, entries: int) -> Matrix:
+    if gradient is None:
+        return sp.csr_array((entries, variables))
+    if not sp.issparse(gradient):
+        gradient = np.reshape(gradient, (variables, entries))
+    return sp.csr_array(gradient.T)
+
+
+def _size_of_terms(expression: cp.Expression) -> Array:
+    """Add up the sizes of a sum's terms, so that `f - 1 <= 0` is judged like `f <= 1`."""
+    if isinstance(expression, AddExpression | NegExpression):
+        return np.asarray(sum(_size_of_terms(term) for term in expression.args))
+    return np.asarray(np.abs(expression.value))

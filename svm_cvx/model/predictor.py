@@ -1,0 +1,69 @@
+"""The part of a fitted model that scores new rows."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.model import arrays, inputs
+from svm_cvx.model.arrays import Array, Matrix, RowVector
+from svm_cvx.model.kernels import Kernel
+from svm_cvx.model.rows import shift_intercept
+from svm_cvx.model.training_data import is_lazy
+
+_CHUNK = 4_096
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """x.weights + b, or with a kernel the sum of weights_j k(x, reference_j) + b."""
+
+    classes: Array
+    columns: int
+    feature_names: tuple[Any, ...] | None
+    weights: Array
+    b: float
+    centre: Array
+    kernel: Kernel | None = None
+    references: Matrix | None = None
+
+    def decision_function(self, X: Any) -> RowVector:
+        """Return the score of each row; for Dask data, lazily."""
+        X = self._by_name(X)
+        if is_lazy(X):
+            from svm_cvx.model.dask_rows import as_row_chunks
+
+            if self.kernel:
+                raise UnsupportedError("A kernel model scores rows in memory. Use X.compute().")
+            return as_row_chunks(X).map_blocks(self.decision_function, drop_axis=1, dtype=float)
+        X = inputs.as_matrix(X)
+        if X.shape[1] != self.columns:
+            raise InvalidProblemError(
+                f"X has {X.shape[1]} columns, but the model was trained on {self.columns}."
+            )
+        if self.kernel is None:
+            b = shift_intercept(self.b, self.weights, self.centre)
+            return arrays.centred(X, self.centre) @ self.weights + b
+        right, scores = self.kernel.right(self.references), np.full(X.shape[0], self.b)
+        for start in range(0, len(scores), _CHUNK):
+            left = self.kernel.left(X[start : start + _CHUNK])
+            scores[start : start + _CHUNK] += self.kernel.product(left, right, self.weights)
+        return scores
+
+    def predict(self, X: Any) -> RowVector:
+        """Return the label of each row."""
+        positive = self.decision_function(X) > 0
+        if is_lazy(positive):
+            return positive.map_blocks(self.classes.take, meta=self.classes[:0])
+        return self.classes.take(positive)
+
+    def _by_name(self, X: Any) -> Any:
+        names = inputs.column_names(X)
+        if names is None or self.feature_names in (None, names):
+            return X
+        if missing := [name for name in self.feature_names or () if name not in names]:
+            raise InvalidProblemError(
+                f"X lacks the columns {missing} that the model was trained on."
+            )
+        return X[list(self.feature_names or ())]

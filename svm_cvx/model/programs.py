@@ -1,0 +1,33 @@
+"""Running a CVXPY program step by step, which gives access to the solver's own result."""
+
+from collections.abc import Callable
+from typing import Any
+
+import cvxpy as cp
+
+
+def run_program(
+    program: cp.Problem,
+    solver: Any,
+    options: Callable[[], dict[str, Any]],
+    inspect: Callable[[Any], object] | None = None,
+) -> str:
+    """Solve `program` from cold and return its status; the variables get values if there are any.
+
+    `options` is called after compiling, so that a time limit can allow for that. `inspect` sees
+    the solver's raw result before CVXPY does.
+    """
+    data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
+    raw = chain.solve_via_data(program, data, warm_start=False, solver_opts=options())
+    if inspect:
+        inspect(raw)
+    solution = chain.invert(raw, inverse)
+    if solution.status in cp.settings.SOLUTION_PRESENT:
+        program.unpack(solution)
+    return str(solution.status)
+
+
+def run_small(program: cp.Problem, tol: float = 1e-10) -> str:
+    """Solve a helper program in d + 1 variables."""
+    options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
+    return run_program(program, cp.CLARABEL, options.copy)
