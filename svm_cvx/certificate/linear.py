@@ -1,0 +1,77 @@
+"""The evidence for an answer (w, b, alpha) with the linear kernel."""
+
+from functools import partial, reduce
+from operator import add
+
+import numpy as np
+
+from svm_cvx.certificate.curved import curved_conjugate
+from svm_cvx.certificate.evidence import Evidence
+from svm_cvx.certificate.repair import Repair
+from svm_cvx.certificate.row_terms import RowTerms, row_terms
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import EPS, Array
+from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.losses import Loss
+from svm_cvx.model.rows import Block, shift_intercept
+
+
+def linear_evidence(instance: Instance, answer: Answer, fix: Repair) -> Evidence:
+    """Recompute the margins and v = sum of alpha y x, in one pass over the centred rows."""
+    rows, penalty, w = instance.rows, instance.penalty, answer.weights
+    b = shift_intercept(answer.b, w, rows.centre)
+    work = partial(_block, instance.convex_loss, instance.hard, w, b, fix)
+    vectors = [answer.alpha] if answer.slack is None else [answer.alpha, answer.slack]
+    margins, parts = rows.sweep(work, *vectors, features=True)
+    terms, (v_given, v, v_size) = (reduce(add, column) for column in zip(*parts, strict=True))
+    gain, gain_size = terms.dual, terms.dual_size
+
+    if constraints := instance.constraints:
+        G, h, sizes = constraints.G, constraints.h, np.abs(fix.multipliers)
+        v_given = v_given - _push(fix.given_multipliers @ G, rows.centre)
+        v = v - _push(fix.multipliers @ G, rows.centre)
+        v_size = v_size + _push(sizes @ abs(G), -np.abs(rows.centre))
+        gain, gain_size = gain - fix.multipliers @ h, gain_size + sizes @ np.abs(h)
+
+    gain -= fix.rounding * gain_size
+    v_largest = np.abs(v) + fix.rounding * v_size
+    upward = 1 + (rows.d + 8) * EPS
+    stationarity = penalty.stationarity(w, v_given)
+    curved = bool(constraints and constraints.curved)
+    if curved:
+        scale = penalty.value(w) + terms.loss
+        conjugate, nearest = curved_conjugate(instance, v, v_largest, fix.leftover, w, scale)
+        dual, stationarity = gain - conjugate, float(np.linalg.norm(w - nearest))
+    elif penalty.l2:
+        dual = gain - upward * penalty.conjugate(v_largest)
+    else:
+        # The dual term is concave and not negative at 0, so it shrinks no faster than alpha.
+        dual = gain / np.maximum(1.0, upward * v_largest.max())
+    length = float(np.linalg.norm(w))
+    return Evidence(
+        margins, terms, upward * penalty.value(w), dual, length, stationarity, not curved
+    )
+
+
+def _push(on_z: Array, centre: Array) -> Array:
+    """Turn the constraints' pull on (w, b) into their pull on w once the rows are centred."""
+    return np.asarray(on_z[:-1] - on_z[-1] * centre)
+
+
+@np.errstate(all="ignore")
+def _block(
+    loss: Loss,
+    hard: bool,
+    w: Array,
+    b: float,
+    fix: Repair,
+    block: Block,
+    alpha: Array,
+    slack: Array | None = None,
+) -> tuple[Array, tuple[RowTerms, Array]]:
+    margins, sizes = block.margins(w, b), arrays.magnitudes(block.X)
+    errors = (arrays.longest_row(block.X) + 3) * EPS * (sizes @ np.abs(w) + abs(b))
+    feasible = fix.apply(block, alpha)
+    sums = [(alpha * block.signs) @ block.X, (feasible * block.signs) @ block.X, feasible @ sizes]
+    terms = row_terms(loss, hard, block, margins, errors, alpha, feasible, slack)
+    return margins, (terms, np.array(sums))

@@ -1,0 +1,72 @@
+"""The `Certificate` that users see."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NoReturn
+
+
+class Residuals(dict[str, float]):
+    """A dict that cannot be changed, and unlike a mapping proxy can be pickled."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
+        raise TypeError("A certificate's residuals are read-only.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def __reduce__(self) -> tuple[type, tuple[dict[str, float]]]:
+        return Residuals, (dict(self),)
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate:
+    """A proof of how far an answer is from the optimum.
+
+    ``dual_objective <= optimum <= primal_objective``, with rounding error allowed for in both.
+
+    Attributes
+    ----------
+    primal_objective, dual_objective : float
+    relative_gap : float
+        (primal - dual) / primal.
+    holds : bool
+        Whether the gap and every feasibility residual are at most `tol`.
+    kkt : mapping
+        The residual of each KKT condition at the answer as given, free of units.
+    w_distance_bound : float
+        A bound on the distance from w to the optimal w.
+    independent : bool
+        False if the lower bound rests on a solver's word: curved constraints, the 0/1 loss.
+    tol : float
+    worst_rows : tuple of int
+        Up to five rows whose broken complementarity adds more than `tol` / rows to the gap.
+
+    Examples
+    --------
+    >>> problem = svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1])
+    >>> certificate = svm_cvx.certify(problem, w=[2], b=-4)
+    >>> certificate.holds, round(certificate.relative_gap, 6)
+    (False, 0.75)
+    """
+
+    primal_objective: float
+    dual_objective: float
+    relative_gap: float
+    holds: bool
+    kkt: Mapping[str, float]
+    w_distance_bound: float
+    independent: bool
+    tol: float
+    worst_rows: tuple[int, ...]
+
+    def __repr__(self) -> str:
+        verdict = "holds" if self.holds else "does not hold"
+        lines = [
+            f"Certificate {verdict} at tol={self.tol:g}"
+            + ("" if self.independent else " (its lower bound comes from a solver)"),
+            f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
+            f"  {'relative_gap':<29}{self.relative_gap:.1e}",
+            *(f"  {name:<29}{residual:.1e}" for name, residual in self.kkt.items()),
+        ]
+        if self.worst_rows and not self.holds:
+            lines.append(f"  rows most at fault: {', '.join(map(str, self.worst_rows))}")
+        return "\n".join(lines)
