@@ -1,0 +1,1 @@
+"""The registry, the CVXPY entries and the native solvers."""

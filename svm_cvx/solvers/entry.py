@@ -1,0 +1,113 @@
+"""What a solver is, what it declares that it can solve, and what it is told."""
+
+import importlib.metadata
+import importlib.util
+import math
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from svm_cvx.forms.catalogue import FORMS, too_large_to_factor
+from svm_cvx.model.cones import INTEGER
+from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.losses import LOSSES, Hinge, Loss, ZeroOne
+
+TIME_LIMIT = "time_limit"
+ITERATION_LIMIT = "iteration_limit"
+STALLED = "stalled"
+
+
+class NoPointError(Exception):
+    """The solver ended without a point. The message is its status."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`tol` is the certificate's; a solver aims below it. `start` is only a hint."""
+
+    tol: float
+    deadline: float = math.inf
+    start: Answer | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def seconds_left(self) -> float:
+        return self.deadline - time.perf_counter()
+
+    @property
+    def expired(self) -> bool:
+        return self.seconds_left <= 0
+
+
+def convex(loss: Loss | ZeroOne) -> bool:
+    """Accept every loss but the 0/1 loss."""
+    return isinstance(loss, Loss)
+
+
+def hinge_only(loss: Loss | ZeroOne) -> bool:
+    """Accept the hinge alone."""
+    return isinstance(loss, Hinge)
+
+
+def smooth(loss: Loss | ZeroOne) -> bool:
+    """Accept the differentiable losses."""
+    return convex(loss) and not hinge_only(loss)
+
+
+@dataclass(frozen=True)
+class Solver:
+    """One registry entry."""
+
+    name: str
+    run: Callable[[Instance, str, Settings], Answer]
+    forms: tuple[str, ...] = tuple(FORMS)
+    takes_loss: Callable[[Loss | ZeroOne], bool] = convex
+    cones: frozenset[str] | None = None  # None: it needs no conic model of the problem
+    extensions: bool = True  # whether it takes an L1 term and constraints
+    factors_kernel: bool = True  # whether a kernel reaches it as features
+    scaled: bool = False  # whether the problem is centred and scaled for it
+    streams: bool = False  # whether it takes Dask rows
+    option_names: frozenset[str] | None = frozenset()  # None: the solver checks them itself
+    too_large: Callable[[Instance], str | None] | None = None
+    module: str = "svm_cvx"
+    install: str = ""
+
+    @property
+    def installed(self) -> bool:
+        return importlib.util.find_spec(self.module) is not None
+
+    @property
+    def version(self) -> str:
+        try:
+            return importlib.metadata.version(self.module)
+        except importlib.metadata.PackageNotFoundError:
+            return ""
+
+    @property
+    def losses(self) -> list[str]:
+        """The built-in losses that it solves."""
+        return [name for name, loss in LOSSES.items() if not self._loss_objection(loss)]
+
+    def objection(self, instance: Instance) -> str | None:
+        """Name what this solver cannot take in the problem, if anything."""
+        if reason := self._loss_objection(instance.loss):
+            return reason
+        if not instance.plain and not self.extensions:
+            return "a problem with l1_ratio or constraints"
+        if self.cones is not None and (missing := instance.cones - self.cones):
+            return f"these constraints, which need the {min(missing)} cone"
+        if self.factors_kernel and (reason := too_large_to_factor(instance)):
+            return reason
+        # Only the hinge collapses into something that fits in memory.
+        if not (instance.rows.in_memory or instance.kinked or self.streams):
+            return f"the {instance.loss.name} loss on Dask data"
+        return self.too_large(instance) if self.too_large else None
+
+    def _loss_objection(self, loss: Loss | ZeroOne) -> str | None:
+        if not self.takes_loss(loss):
+            return f"the {loss.name} loss"
+        if self.cones is not None and (missing := loss._cones - self.cones):
+            need = "integer variables" if INTEGER in missing else f"the {min(missing)} cone"
+            return f"the {loss.name} loss, which needs {need}"
+        return None

@@ -1,0 +1,139 @@
+"""The solvers by name, in the order in which they are listed and tried."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+import cvxpy as cp
+from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
+
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.forms.catalogue import FORMS
+from svm_cvx.solvers import cd, cvxpy_solvers, ipm, newton, scip, smo
+from svm_cvx.solvers.custom import FunctionRun, no_options
+from svm_cvx.solvers.cvxpy_solvers import ALL_CONES, CvxpyRun
+from svm_cvx.solvers.entry import Solver
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_BUILT_IN = [*cvxpy_solvers.ENTRIES, scip.ENTRY, ipm.ENTRY, newton.ENTRY, cd.ENTRY, smo.ENTRY]
+
+SOLVERS = {entry.name: entry for entry in _BUILT_IN}
+
+
+def register_solver(
+    name: str,
+    solver: Any = None,
+    *,
+    forms: Iterable[str] | None = None,
+    cones: Iterable[str] = (),
+    options: Callable[[float, float | None], dict[str, Any]] | None = None,
+) -> None:
+    """Add a solver, for `solve`, `compare` and everything built on them.
+
+    Its answers are certified like any other's. Registering your own name again replaces it.
+
+    Parameters
+    ----------
+    name : str
+    solver : str, CVXPY solver or function, optional
+        The name of an installed CVXPY solver (by default `name`), an instance of one, or
+        ``function(problem, tol, time_limit, **solver_options)``. The function gets an
+        `SVCProblem` with the linear kernel, and returns a dict with ``"w"``, ``"alpha"`` and
+        ``"b"``, and optionally ``"slack"``, ``"multipliers"``, ``"status"`` and ``"objective"``.
+    forms : list of str, optional
+        The forms that it solves: by default all for a CVXPY solver, and the primal for a function.
+    cones : list of str
+        What it can do beyond quadratic programs: "second-order", "exponential", "power",
+        "semidefinite".
+    options : function, optional
+        For a CVXPY solver, maps ``(tol, time_limit)`` to a dict of its options.
+
+    Examples
+    --------
+    >>> svm_cvx.register_solver(
+    ...     "loose_scs", "SCS", options=lambda tol, time_limit: {"eps_abs": 1e-2, "eps_rel": 1e-2}
+    ... )
+    >>> problem = svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1])
+    >>> svm_cvx.solve(problem, solver="loose_scs").solver
+    'loose_scs'
+    """
+    if not isinstance(name, str) or name.lower() in ("", "auto", *(s.name for s in _BUILT_IN)):
+        raise InvalidProblemError(f"{name!r} cannot name a new solver. Choose a name of your own.")
+    solver = name if solver is None else solver
+    run: CvxpyRun | FunctionRun
+    if isinstance(solver, str):
+        if solver.upper() not in cp.installed_solvers():
+            raise UnsupportedError(
+                f"CVXPY has no installed solver {solver!r}. It has "
+                f"{', '.join(cp.installed_solvers())}."
+            )
+        run = CvxpyRun(solver.upper(), options or no_options)
+    elif isinstance(solver, CvxpySolver):
+        run = CvxpyRun(solver, options or no_options)
+    elif callable(solver) and options is None:
+        run = FunctionRun(solver)
+    else:
+        raise InvalidProblemError(
+            "solver must be a CVXPY solver, its name, or a function. A function gets tol and "
+            "time_limit itself, and so takes no options."
+        )
+    declared = isinstance(run, CvxpyRun)
+    forms = _among("forms", forms, FORMS) if forms else tuple(FORMS) if declared else ("primal",)
+    known = frozenset(_among("cones", cones, ALL_CONES))
+    entry = Solver(name.lower(), run, forms, cones=known, scaled=declared, option_names=None)
+    SOLVERS[entry.name] = entry
+
+
+def list_solvers() -> "pd.DataFrame":
+    """Return the registry as a table: what is installed, and what each solver can take.
+
+    Examples
+    --------
+    >>> svm_cvx.list_solvers().set_index("solver").loc["osqp", "losses"]
+    'hinge, squared_hinge'
+    """
+    import pandas as pd
+
+    return pd.DataFrame(
+        {
+            "solver": entry.name,
+            "installed": entry.installed,
+            "version": entry.version if entry in _BUILT_IN else "",
+            "forms": ", ".join(entry.forms),
+            "losses": ", ".join(entry.losses),
+            "kernels": entry is not scip.ENTRY,
+            "l1": entry.extensions,
+            "constraints": _constraints(entry),
+            "install": "" if entry.installed else entry.install,
+        }
+        for entry in SOLVERS.values()
+    )
+
+
+def find_solver(solver: str | Solver) -> Solver:
+    """Return an installed solver. An entry passes through, so that workers need no registry."""
+    if isinstance(solver, Solver):
+        return solver
+    if not isinstance(solver, str) or solver.lower() not in SOLVERS:
+        raise InvalidProblemError(
+            f"Unknown solver {solver!r}. Use one of {', '.join(SOLVERS)}, or add it with "
+            "register_solver."
+        )
+    entry = SOLVERS[solver.lower()]
+    if not entry.installed:
+        raise UnsupportedError(f"{entry.name} is not installed. Install it with {entry.install}.")
+    return entry
+
+
+def _constraints(entry: Solver) -> str:
+    if not entry.extensions:
+        return "none"
+    return "convex" if entry.cones is None or entry.cones else "piecewise linear"
+
+
+def _among(name: str, given: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
+    chosen = (given,) if isinstance(given, str) else tuple(given)
+    if not set(chosen) <= set(known):
+        raise InvalidProblemError(f"{name} must be among {', '.join(known)}, not {given!r}.")
+    return chosen
