@@ -1,0 +1,1 @@
+"""`solve` and `certify`, and their steps: reduce, scale, run, lift, polish."""

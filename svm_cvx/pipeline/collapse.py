@@ -1,0 +1,128 @@
+"""The collapse: an exact stand-in for a large hinge problem, with a few hundred rows.
+
+Rows near the margin are kept, with duplicates merged. Rows outside it are dropped. Rows inside it
+become one row per class: their cost-weighted mean, with the summed cost.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import Array, RowVector
+from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.rows import Block, Rows, shift_intercept
+from svm_cvx.model.training_data import class_totals
+
+
+@dataclass(frozen=True)
+class Collapse:
+    """The small problem, whose rows are the centred rows of the large one, and the way back.
+
+    `offsets` says how far each row is thought to be from the margin, negative for inside; rows
+    within `radius` are kept. `numbers` lists those, and `groups` gives each one's small row.
+    `merged` gives each class's small row for its inside rows, or -1.
+    """
+
+    whole: Instance
+    small: Instance
+    offsets: RowVector
+    radius: float
+    numbers: Array
+    groups: Array
+    merged: Array
+
+    def lift(self, answer: Answer) -> Answer:
+        """Return an answer for all rows, sharing each merged row's alpha by cost."""
+        hard, radius, numbers = self.whole.hard, self.radius, self.numbers
+        shares = answer.alpha / (np.bincount(self.groups) if hard else self.small.costs)
+        kept, inside = shares[self.groups], np.append(shares, 0.0)[self.merged]
+
+        def share(block: Block, offsets: Array) -> Array:
+            alpha = (offsets < -radius) * inside.take(block.signs > 0)
+            first, last = np.searchsorted(numbers, [block.start, block.start + len(alpha)])
+            alpha[numbers[first:last] - block.start] = kept[first:last]
+            return alpha if hard else alpha * block.costs
+
+        rows = self.whole.rows
+        b = shift_intercept(answer.b, answer.weights, -rows.centre)
+        return replace(answer, b=b, alpha=rows.map(share, self.offsets, features=False), slack=None)
+
+    def misplaced(self, margins: RowVector) -> tuple[RowVector, float]:
+        """Find the rows left out that fell on the wrong side.
+
+        Returns offsets that bring them to the front, and the loss that was not counted.
+        """
+        hard, radius = self.whole.hard, self.radius
+
+        def check(block: Block, offsets: Array, margins: Array) -> tuple[Array, float]:
+            inside = (offsets < -radius) & (not hard)
+            wrong = np.flatnonzero(
+                (np.abs(offsets) > radius) & (block.costs > 0) & (inside == (margins > 1))
+            )
+            errors = np.abs(margins[wrong] - 1)
+            offsets = offsets.copy()
+            offsets[wrong] *= 1e-3 * radius / (radius + np.abs(offsets[wrong]))
+            return offsets, errors.sum() if hard else block.costs[wrong] @ errors
+
+        offsets, losses = self.whole.rows.sweep(check, self.offsets, margins, features=False)
+        return offsets, sum(losses)
+
+
+def first_offsets(rows: Rows, z: Array) -> RowVector:
+    """Return margin - 1 under the guess; a row of cost zero is infinitely far outside."""
+
+    def offsets(block: Block) -> Array:
+        found = block.margins(z[:-1], z[-1]) - 1
+        return found if block.costs.all() else np.where(block.costs > 0, found, np.inf)
+
+    return rows.map(offsets)
+
+
+def radius_holding(rows: Rows, offsets: RowVector, count: int) -> float:
+    """Return the distance from the margin within which `count` rows lie."""
+
+    def nearest(distances: Array) -> Array:
+        return np.partition(distances, count - 1)[:count] if len(distances) > count else distances
+
+    found = np.concatenate(rows.scan(lambda _, o: nearest(np.abs(o)), offsets, features=False))
+    return float(nearest(found[found < np.inf]).max())
+
+
+def collapse(instance: Instance, offsets: RowVector, radius: float) -> Collapse:
+    """Build the small problem in one pass."""
+    parts = instance.rows.scan(partial(_gather, radius, instance.hard), offsets)
+    blocks, numbers, sums, totals = zip(*parts, strict=True)
+    X = arrays.stack([block.X for block in blocks])
+    signs = np.concatenate([block.signs for block in blocks])
+    costs = np.concatenate([block.costs for block in blocks])
+
+    # Rows that agree in a random projection are duplicates. The certificate would catch a fluke.
+    spread = instance.rows.spread
+    direction = np.random.default_rng(0).normal(size=len(spread)) / np.where(spread, spread, 1.0)
+    _, first, groups = np.unique(X @ direction + 1j * signs, return_index=True, return_inverse=True)
+    X, signs, costs = arrays.take(X, first), signs[first], np.bincount(groups, costs)
+
+    total, merged = sum(totals), np.full(2, -1)
+    if len(present := np.flatnonzero(total)):
+        merged[present] = len(signs) + np.arange(len(present))
+        X = arrays.stack([X, sum(sums)[present] / total[present, None]])
+        signs, costs = np.append(signs, 2.0 * present - 1), np.append(costs, total[present])
+    small = replace(instance.with_rows(X, signs, costs), constraints=instance.centred_constraints)
+    return Collapse(instance, small, offsets, radius, np.concatenate(numbers), groups, merged)
+
+
+def _gather(
+    radius: float, hard: bool, block: Block, offsets: Array
+) -> tuple[Block, Array, Array, Array]:
+    near = np.abs(offsets) <= radius
+    inside = np.zeros_like(offsets) if hard else block.costs * (offsets < -radius)
+    positive = inside * (block.signs > 0)
+    sums = np.array([(inside - positive) @ block.X, positive @ block.X])
+    return (
+        block.subset(near),
+        block.start + np.flatnonzero(near),
+        sums,
+        class_totals(block.signs, inside),
+    )

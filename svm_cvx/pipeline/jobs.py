@@ -1,0 +1,46 @@
+"""Running independent fits through joblib, on whichever backend is active."""
+
+import numbers
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
+
+from svm_cvx.errors import InvalidProblemError
+
+T = TypeVar("T")
+
+_listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def reporting_to(listener: Callable[[int, int], None]) -> Iterator[None]:
+    """Have `listener(done, total)` called as work finishes."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
+def counted(items: Iterable[T], total: int) -> Iterator[T]:
+    """Yield the items, telling the listener of each."""
+    listener = _listener.get() or (lambda done, total: None)
+    listener(0, total)
+    for done, item in enumerate(items, start=1):
+        listener(done, total)
+        yield item
+
+
+def run_jobs(work: Callable[..., T], tasks: list[tuple[Any, ...]], n_jobs: int | None) -> list[T]:
+    """Return `work(*task)` for each task, in order."""
+    from joblib import Parallel, delayed
+
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InvalidProblemError(
+            f"n_jobs must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
+        )
+    calls = (delayed(work)(*task) for task in tasks)
+    if _listener.get() is None:
+        return list(Parallel(n_jobs)(calls))
+    return list(counted(Parallel(n_jobs, return_as="generator")(calls), len(tasks)))

@@ -1,0 +1,127 @@
+"""Which forms and solvers to try, in which order: the rules of "auto"."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.forms.catalogue import forms_of, require_form
+from svm_cvx.model import arrays
+from svm_cvx.model.instance import Instance
+from svm_cvx.pipeline.guess import rows_to_keep
+from svm_cvx.solvers.descent import MAX_HESSIAN_COLUMNS
+from svm_cvx.solvers.entry import Solver
+from svm_cvx.solvers.registry import SOLVERS, find_solver
+
+Reduce = bool | Literal["auto"]
+
+_FEW_KERNEL_ROWS = 400
+_FALLBACK_ENTRIES = 4_000_000  # beyond this a general solver could run for hours
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One thing to try."""
+
+    form: str
+    solver: Solver
+    collapse: bool
+    unit_scale: bool = False  # scale X to unit size, instead of scaling C to 1
+
+
+def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Reduce) -> list[Plan]:
+    """Return the attempts in order, or refuse what cannot work."""
+    forms = _forms_by_shape(instance) if form == "auto" else [form]
+    for name in forms:
+        require_form(instance, name)
+    collapse = should_collapse(instance, reduce)
+    if solver == "auto":
+        entries = _solvers_by_shape(instance, forms, collapse)
+    else:
+        entries = [find_solver(solver)]
+        require_able(entries[0], instance, forms)
+    first = [Plan(next(f for f in forms if f in entry.forms), entry, collapse) for entry in entries]
+    if form != "auto" and solver != "auto":
+        return first
+    scaled = [plan for plan in first if plan.solver.scaled]
+    retries = [Plan(plan.form, plan.solver, collapse, unit_scale=True) for plan in scaled[:2]]
+    for plan in scaled[:1]:
+        others = [f for f in forms if f in plan.solver.forms and f != plan.form]
+        retries += [Plan(other, plan.solver, collapse) for other in others]
+    return first + retries
+
+
+def able_solvers(instance: Instance, forms: list[str]) -> list[Solver]:
+    """Return the installed solvers that can take the problem in one of these forms."""
+    return [
+        entry
+        for entry in SOLVERS.values()
+        if set(forms) & set(entry.forms) and entry.objection(instance) is None and entry.installed
+    ]
+
+
+def require_able(entry: Solver, instance: Instance, forms: list[str]) -> None:
+    """Refuse a solver that cannot take the problem, and name those that can."""
+    reason = entry.objection(instance)
+    if reason is None and not set(forms) & set(entry.forms):
+        reason = f"the {' or '.join(forms)} form, only the {' or '.join(entry.forms)}"
+    if reason:
+        raise UnsupportedError(f"{entry.name} cannot solve {reason}. {_advice(instance, forms)}")
+
+
+def should_collapse(instance: Instance, reduce: Reduce, fewest_rows: int = 1_000) -> bool:
+    """Resolve the `reduce` argument."""
+    rows = instance.rows
+    if not isinstance(reduce, bool) and reduce != "auto":
+        raise InvalidProblemError(f'reduce must be True, False or "auto", not {reduce!r}.')
+    obstacle = None
+    if instance.gram or not instance.kinked:
+        obstacle = "merging rows is exact only for the hinge loss with the linear kernel"
+    elif not instance.plain and rows.d > MAX_HESSIAN_COLUMNS:
+        obstacle = f"with l1_ratio or constraints it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
+    if reduce is True and obstacle:
+        raise UnsupportedError(f'reduce=True cannot be honoured: {obstacle}. Use reduce="auto".')
+    if not rows.in_memory and instance.kinked:
+        if reduce is False or obstacle:
+            raise UnsupportedError(
+                f"The hinge loss on Dask data needs the collapse, but {obstacle or 'reduce=False'}."
+            )
+        return True
+    if reduce == "auto":
+        narrow = rows.d <= MAX_HESSIAN_COLUMNS
+        return not obstacle and narrow and rows.n >= max(fewest_rows, 3 * rows_to_keep(rows.d))
+    return bool(reduce)
+
+
+def _forms_by_shape(instance: Instance) -> list[str]:
+    forms = forms_of(instance)
+    small_dual = instance.gram or (instance.plain and instance.rows.d > instance.rows.n)
+    return sorted(forms, key=lambda form: form != "dual") if small_dual else forms
+
+
+def _solvers_by_shape(instance: Instance, forms: list[str], collapse: bool) -> list[Solver]:
+    n, d = instance.rows.n, instance.rows.d
+    if instance.gram:
+        native, entries = ["ipm", "smo"] if n <= _FEW_KERNEL_ROWS else ["smo", "ipm"], n * n
+    else:
+        native = ["ipm"] if min(n, d) <= MAX_HESSIAN_COLUMNS else ["cd", "ipm"]
+        entries = 0 if collapse or not instance.rows.in_memory else arrays.stored(instance.X)
+    able = {entry.name: entry for entry in able_solvers(instance, forms)}
+    chosen = [able[name] for name in (*native, "newton", "scip") if name in able]
+    if not chosen or entries <= _FALLBACK_ENTRIES:
+        chosen += [able[name] for name in ("clarabel", "piqp", "ecos") if name in able]
+    if not chosen and not instance.convex:
+        find_solver("scip")
+    if not chosen:
+        raise UnsupportedError(
+            f"No general solver can take {SOLVERS['clarabel'].objection(instance)}. "
+            + _advice(instance, forms)
+        )
+    return chosen
+
+
+def _advice(instance: Instance, forms: list[str]) -> str:
+    if able := able_solvers(instance, forms):
+        return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
+    if able := able_solvers(instance, forms_of(instance)):
+        return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
+    return "No installed solver can. Use fewer rows, or the hinge loss."

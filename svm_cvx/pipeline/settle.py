@@ -1,0 +1,65 @@
+"""Reading exact zeros and exact feasibility off an answer that has them only to a tolerance."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.certificate.judge import Judged, judge
+from svm_cvx.model import arrays
+from svm_cvx.model.instance import Answer, Instance
+
+
+def assess(instance: Instance, answer: Answer, tol: float) -> Judged:
+    """Settle a solver's answer onto the hard margin and the constraints, and judge it."""
+    if instance.constraints:
+        answer = _project(instance, answer)
+    judged = judge(instance, answer, tol)
+    if instance.hard and 0 < judged.smallest_margin < 1:
+        divided = judge(instance, answer.stretched(1 / judged.smallest_margin), tol)
+        return judged if judged.certificate.holds and not divided.certificate.holds else divided
+    return judged
+
+
+def zero_weights(instance: Instance, answer: Answer) -> Answer:
+    """Zero the weights that complementarity says are zero: those with |v_j| < l1_ratio."""
+    l1, limits, rows = instance.penalty.l1, instance.centred_constraints, instance.rows
+    if not l1:
+        return answer
+    effect = np.abs(answer.weights) * rows.spread
+    if limits and limits.curved:  # their share of v is not known
+        zero = effect <= 1e-8 * effect.max()
+    else:
+        pull = rows.total(lambda block, alpha: block.combine(alpha), answer.alpha)
+        if limits:
+            pull = pull - limits.pack(answer.multipliers) @ limits.G
+        zero = (effect < (1 - np.abs(pull[:-1]) / l1) / 10) & (effect < 1e-3)
+    w = np.where(zero, 0.0, answer.weights)
+    return replace(answer, w=w, b=answer.b + float((answer.weights - w) @ rows.centre))
+
+
+def _project(instance: Instance, answer: Answer) -> Answer:
+    """Move (w, b) the least that mends the affine constraints that it breaks."""
+    from scipy.sparse.linalg import lsqr
+
+    assert instance.constraints is not None
+    limits, z = instance.constraints, np.append(answer.weights, answer.b)
+    spread = instance.rows.spread
+    units = np.append(1 / np.where(spread > 0, spread, instance.size), instance.fit_intercept)
+    if instance.penalty.l1:
+        units[:-1] *= np.where(z[:-1] == 0, 1e-6, 1.0)
+    active = np.zeros(len(limits.h), bool)
+    for _ in range(5):
+        violations, sizes = limits.affine_violations(z)
+        if not (broken := violations > 1e-13 * sizes).any():
+            break
+        active |= broken
+        G = limits.G[np.flatnonzero(active)]
+        system = G @ sp.diags_array(units)
+        lengths = np.sqrt(np.maximum(arrays.squared_norms(system), np.finfo(float).tiny))
+        residual = (limits.h[active] - G @ z) / lengths
+        size = np.abs(residual).max()
+        move = lsqr(arrays.scale_rows(system, 1 / lengths), residual / size, atol=0, btol=0)[0]
+        moved = z + size * units * move
+        z = np.where(np.abs(moved) <= 1e-9 * np.maximum(np.abs(z), size * units), 0.0, moved)
+    return replace(answer, w=z[:-1], b=float(z[-1]))

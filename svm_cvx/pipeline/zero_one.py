@@ -1,0 +1,108 @@
+"""The 0/1 loss: a heuristic first answer, the mixed-integer search, then a refit and a recount."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from svm_cvx.certificate.judge import Judged, judge
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import Array
+from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.losses import Hinge
+from svm_cvx.model.rows import shift_intercept
+from svm_cvx.pipeline.plan import Plan
+from svm_cvx.pipeline.run import run
+from svm_cvx.solvers import ipm
+from svm_cvx.solvers.entry import Settings
+
+DEFAULT_SECONDS = 60.0
+
+_SAMPLES = 60
+
+
+@np.errstate(all="ignore")
+def solve_zero_one(instance: Instance, plan: Plan, settings: Settings) -> Judged:
+    """Return the best hyperplane found, with the solver's lower bound."""
+    X = arrays.dense(instance.X)
+    centre = X.mean(axis=0) * instance.fit_intercept
+    centred = instance.with_rows(X - centre, instance.signs, instance.costs)
+    best = _heuristic(
+        centred, replace(settings, deadline=settings.deadline - 0.8 * settings.seconds_left)
+    )
+    found = run(centred, plan, replace(settings, start=best))
+    candidates = [best]
+    if found.slack is not None:
+        candidates.insert(0, _refit(centred, found.slack == 0))
+    claim = {"status": found.status, "reported": found.reported, "bound": found.bound}
+    verdicts = []
+    for answer in candidates:
+        # Rows on the margin must not slip below it by rounding.
+        for extra in (1e-13, 1e-10, 1e-8, 1e-6):
+            longer = answer.stretched(1 + extra)
+            b = shift_intercept(longer.b, longer.weights, -centre)
+            verdicts.append(judge(instance, replace(longer, b=b, **claim), settings.tol))
+    return min(verdicts, key=lambda judged: judged.certificate.primal_objective)
+
+
+def _heuristic(instance: Instance, settings: Settings) -> Answer:
+    """Try the directions of hinge fits to all rows and to samples, each improved by refits."""
+    rng, used = np.random.default_rng(0), np.flatnonzero(instance.costs)
+    best = min(
+        (_refit(instance, instance.signs == sign) for sign in (-1, 1) if instance.fit_intercept),
+        key=lambda answer: answer.reported,
+        default=_refit(instance, np.zeros(instance.rows.n, bool)),
+    )
+    tried = set()
+    for sample in range(_SAMPLES):
+        if sample and settings.expired:
+            break
+        size = (
+            len(used)
+            if sample < 3
+            else rng.integers(2, min(len(used), 4 * instance.rows.d + 4) + 1)
+        )
+        part = instance.subset(rng.choice(used, size, replace=False))
+        if instance.fit_intercept and not np.ptp(part.signs):
+            continue
+        part = part.with_rows(part.X, part.signs, part.costs * 10.0 ** (sample % 3 - 1))
+        w = ipm.run(replace(part, loss=Hinge()), "primal", Settings(1e-3)).weights
+        while (kept := _best_band(instance, w)).tobytes() not in tried:
+            tried.add(kept.tobytes())
+            answer = _refit(instance, kept)
+            best, w = min(best, answer, key=lambda a: a.reported), answer.weights
+    return best
+
+
+def _best_band(instance: Instance, w: Array) -> Array:
+    """Choose the best length and intercept for the direction w, and return the rows it keeps."""
+    margins, costs = instance.signs * (instance.X @ w), instance.costs
+    if not instance.fit_intercept:
+        lost = (margins < margins[:, None]) @ costs
+        totals = np.where(margins > 0, w @ w / (2 * margins**2), np.inf) + lost
+        return np.asarray((margins >= margins[totals.argmin()]) & (margins > 0))
+    positive = instance.signs > 0
+    high, low = margins[positive], margins[~positive]
+    lost = np.add.outer(
+        (high < high[:, None]) @ costs[positive], (low < low[:, None]) @ costs[~positive]
+    )
+    widths = np.add.outer(high, low)
+    totals = np.where(widths > 0, 2 * (w @ w) / widths**2, np.inf) + lost
+    i, j = np.unravel_index(totals.argmin(), totals.shape)
+    return np.asarray((margins >= np.where(positive, high[i], low[j])) & (widths[i, j] > 0))
+
+
+def _refit(instance: Instance, kept: Array) -> Answer:
+    """Return the widest margin that keeps these rows, with its 0/1 objective as `reported`."""
+    index, y = np.flatnonzero(kept & (instance.costs > 0)), instance.signs
+    answer = Answer(np.zeros(instance.rows.d), 0.0, np.zeros(len(y)))
+    if len(index) and instance.fit_intercept and not np.ptp(y[index]):
+        answer = replace(answer, b=float(y[index[0]]))
+    elif len(index):
+        part = instance.with_rows(instance.X[index], y[index], np.full(len(index), np.inf))
+        widest = ipm.run(replace(part, loss=Hinge(), hard=True), "primal", Settings(1e-11))
+        smallest = part.rows.margins(widest.weights, widest.b).min()
+        if smallest > 0:
+            answer.alpha[index] = widest.alpha
+            answer = replace(answer, w=widest.w, b=widest.b).stretched((1 + 1e-12) / smallest)
+    paid = instance.costs @ instance.loss.value(instance.rows.margins(answer.weights, answer.b))
+    return replace(answer, reported=instance.penalty.value(answer.weights) + float(paid))

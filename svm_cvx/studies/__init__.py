@@ -1,0 +1,1 @@
+"""Research studies: comparisons, audits, sweeps and their pictures."""
