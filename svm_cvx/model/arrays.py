@@ -13,7 +13,7 @@ RowVector: TypeAlias = Any  # one entry per row: a NumPy array, or a Dask array 
 EPS = float(np.finfo(np.float64).eps)
 
 _SMALL = 200_000  # entries up to which a narrow sparse matrix is faster dense
-_WORTH_COMPILING = 5_000  # non-zeros from which the compiled Gram loop repays its loading
+_WORTH_COMPILING = 4_000  # non-zeros from which a compiled loop repays its loading
 
 
 def dense(X: Matrix) -> Array:
@@ -104,15 +104,37 @@ def column_moments(X: Matrix) -> tuple[Array, Array]:
     return mean, np.sqrt(squares / n)
 
 
+def column_peaks(X: Matrix) -> Array:
+    """Return each column's largest magnitude."""
+    if not sp.issparse(X):
+        return np.asarray(np.abs(X).max(axis=0, initial=0.0))
+    peaks = np.zeros(X.shape[1])
+    np.maximum.at(peaks, X.indices, np.abs(X.data))
+    return peaks
+
+
+def weighted_sum(X: Matrix, weights: Array) -> Array:
+    """Return the sum over rows of weight * x."""
+    if isinstance(X, np.ndarray) or X.nnz < _WORTH_COMPILING:
+        return np.asarray(weights @ X)
+    from svm_cvx.model.sparse_loops import add_rows
+
+    total = np.zeros(X.shape[1])
+    add_rows(X.data, X.indices, X.indptr, weights, total)
+    return total
+
+
 def weighted_gram(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * (x, 1)(x, 1)', for weights >= 0."""
     d = X.shape[1]
     if sp.issparse(X) and X.nnz >= _WORTH_COMPILING:
-        from svm_cvx.model.sparse_gram import sparse_gram
+        from svm_cvx.model.sparse_loops import add_gram
 
-        return sparse_gram(X, weights)
+        gram = np.zeros((d + 1, d + 1))
+        add_gram(X.data, X.indices, X.indptr, weights, gram)
+        return gram
     if not weights.all():
-        used = np.flatnonzero(weights)
+        used = np.flatnonzero(weights > 0)
         X, weights = take(X, used), weights[used]
     roots = np.sqrt(weights)
     scaled = scale_rows(X, roots)

@@ -35,12 +35,15 @@ class Block:
 
     def margins(self, w: Array, b: float) -> Array:
         """Return y (x.w + b), for an intercept that goes with centred rows."""
-        return np.asarray(self.signs * (self.X @ w + b))
+        margins: Array = self.X @ w
+        margins += b
+        margins *= self.signs
+        return margins
 
     def combine(self, alpha: Array) -> Array:
         """Return the sum over rows of alpha * y * (x, 1)."""
         signed = alpha * self.signs
-        return np.append(signed @ self.X, signed.sum())
+        return np.concatenate([arrays.weighted_sum(self.X, signed), [signed.sum()]])
 
     def subset(self, mask: Array) -> "Block":
         """Return the rows where `mask` is true."""
@@ -49,9 +52,9 @@ class Block:
 
     def weigh(self, values: Array) -> Array:
         """Return cost * value, which is zero at cost zero even for an infinite value."""
-        return np.asarray(
-            self.costs * (values if self.costs.all() else np.where(self.costs, values, 0))
-        )
+        if self.costs.min(initial=1.0) == 0:
+            values = np.where(self.costs, values, 0.0)
+        return np.asarray(self.costs * values)
 
 
 class Rows(ABC):
@@ -79,6 +82,11 @@ class Rows(ABC):
     @abstractmethod
     def spread(self) -> Array:
         """A typical size of each centred column."""
+
+    @property
+    @abstractmethod
+    def peaks(self) -> Array:
+        """The largest size of each centred column in a sample; zero if the sample has none."""
 
     @abstractmethod
     def sweep(
@@ -138,7 +146,7 @@ class MemoryRows(Rows):
 
     @cached_property
     def _location(self) -> tuple[Array, Array]:
-        return locate(*arrays.column_moments(sample(self.X, self.costs)), self._may_centre)
+        return locate(*arrays.column_moments(self._sample), self._may_centre)
 
     @cached_property
     def centre(self) -> Array:
@@ -147,6 +155,14 @@ class MemoryRows(Rows):
     @property
     def spread(self) -> Array:
         return self._location[1]
+
+    @cached_property
+    def peaks(self) -> Array:
+        return arrays.column_peaks(arrays.centred(self._sample, self.centre))
+
+    @cached_property
+    def _sample(self) -> Matrix:
+        return sample(self.X, self.costs)
 
     def sweep(
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, features: bool
@@ -182,10 +198,10 @@ class MemoryRows(Rows):
 
 def sample(X: Matrix, costs: Array) -> Matrix:
     """Return a few evenly spaced rows among those that count."""
-    used = np.arange(len(costs)) if costs.all() else np.flatnonzero(costs)
-    return (
-        X if len(used) == len(costs) <= _SAMPLE_ROWS else X[used[:: len(used) // _SAMPLE_ROWS + 1]]
-    )
+    if costs.min(initial=1.0) > 0:
+        return X if len(costs) <= _SAMPLE_ROWS else X[:: len(costs) // _SAMPLE_ROWS + 1]
+    used = np.flatnonzero(costs)
+    return X[used[:: len(used) // _SAMPLE_ROWS + 1]]
 
 
 def locate(mean: Array, deviation: Array, may_centre: bool) -> tuple[Array, Array]:

@@ -7,7 +7,7 @@ import numpy as np
 from svm_cvx.certificate.judge import Judged
 from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
-from svm_cvx.pipeline.collapse import collapse, first_offsets, radius_holding
+from svm_cvx.pipeline.collapse import Collapse, collapse, first_offsets, radius_holding
 from svm_cvx.pipeline.feasibility import require_separable
 from svm_cvx.pipeline.guess import guess, rows_to_keep
 from svm_cvx.pipeline.plan import Plan
@@ -39,9 +39,7 @@ class Attempts:
         if self.instance.hard and not self._separable:
             require_separable(self.instance, self.settings)
             self._separable = True
-        return self._direct(self.instance, plan, self.settings)
-
-    def _direct(self, instance: Instance, plan: Plan, settings: Settings) -> Judged:
+        instance, settings = self.instance, self.settings
         judged = assess(instance, run(instance, plan, settings), settings.tol)
         return polish(instance, judged, settings) if self.polished else judged
 
@@ -55,26 +53,40 @@ class Attempts:
             reduced = collapse(instance, offsets, radius)
             small, kept = reduced.small, len(reduced.numbers)
             self.rows_seen = small.rows.n
-            if np.ptp(small.signs):
-                if small.hard:
-                    require_separable(small, settings)
-                hint = Answer(z[:-1], z[-1], np.zeros(small.rows.n))
-                try:
-                    found = self._direct(small, plan, replace(settings, start=hint))
-                except NoPointError:
-                    if best is None:
-                        raise
-                    return best
-                judged = assess(instance, reduced.lift(found.answer), settings.tol)
-                if self.polished and not judged.certificate.holds and found.certificate.holds:
-                    judged = stretch(instance, judged, settings.tol)
-                best = judged if best is None or judged.defect < best.defect else best
-                # More rows cannot help a solver that fell far short on the small problem.
-                if best.certificate.holds or settings.expired or found.defect > 1e-2:
-                    return best
-                offsets, uncounted = reduced.misplaced(judged.margins)
-                scale = 1.0 if instance.hard else judged.certificate.dual_objective
-                too_many = not rows.in_memory and kept > MAX_GATHERED_ROWS
-                if uncounted <= settings.tol * scale / 100 or too_many:
-                    return best
-            radius = radius_holding(rows, offsets, kept + kept // 2 + 10)
+            if not np.ptp(small.signs):
+                radius = radius_holding(rows, offsets, 2 * kept + 10)
+                continue
+            if small.hard:
+                require_separable(small, settings)
+            # A rough guess is a worse start for an interior-point method than none.
+            hint = Answer(z[:-1], z[-1], 0 * small.signs) if width < 0.1 and not best else None
+            try:
+                answer = run(small, plan, replace(settings, start=hint))
+            except NoPointError:
+                if best is None:
+                    raise
+                return best
+            judged, misplaced = self._lift(reduced, answer)
+            best = judged if best is None or judged.defect < best.defect else best
+            if not misplaced or (not rows.in_memory and kept > MAX_GATHERED_ROWS):
+                return best
+            offsets, radius = reduced.widened(judged.margins, misplaced)
+
+    def _lift(self, reduced: Collapse, answer: Answer) -> tuple[Judged, int]:
+        """Judge the small answer on all rows, and count the misplaced ones if they matter."""
+        instance, settings, tol = self.instance, self.settings, self.settings.tol
+        judged = assess(instance, reduced.lift(answer), tol)
+        if judged.certificate.holds or settings.expired:
+            return judged, 0
+        found = assess(reduced.small, answer, tol)
+        if self.polished and not found.certificate.holds:
+            found = polish(reduced.small, found, settings)
+            lifted = assess(instance, reduced.lift(found.answer), tol)
+            judged = lifted if lifted.defect < judged.defect else judged
+        misplaced, uncounted = reduced.misplaced(judged.margins)
+        scale = 1.0 if instance.hard else judged.certificate.dual_objective
+        if self.polished and uncounted < 1e-2 * scale:
+            judged = stretch(instance, judged, tol)
+        # More rows cannot help a solver that fell far short on the small problem.
+        done = judged.certificate.holds or found.defect > 1e-2 or uncounted <= tol * scale / 100
+        return judged, 0 if done else misplaced

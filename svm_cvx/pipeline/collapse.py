@@ -49,25 +49,41 @@ class Collapse:
         b = shift_intercept(answer.b, answer.weights, -rows.centre)
         return replace(answer, b=b, alpha=rows.map(share, self.offsets, features=False), slack=None)
 
-    def misplaced(self, margins: RowVector) -> tuple[RowVector, float]:
-        """Find the rows left out that fell on the wrong side.
-
-        Returns offsets that bring them to the front, and the loss that was not counted.
-        """
+    def misplaced(self, margins: RowVector) -> tuple[int, float]:
+        """Count the rows left out that fell on the wrong side, and the loss that they hid."""
         hard, radius = self.whole.hard, self.radius
 
-        def check(block: Block, offsets: Array, margins: Array) -> tuple[Array, float]:
-            inside = (offsets < -radius) & (not hard)
-            wrong = np.flatnonzero(
-                (np.abs(offsets) > radius) & (block.costs > 0) & (inside == (margins > 1))
-            )
+        def check(block: Block, offsets: Array, margins: Array) -> Array:
+            wrong = np.flatnonzero(_wrong(radius, hard, block, offsets, margins))
             errors = np.abs(margins[wrong] - 1)
-            offsets = offsets.copy()
-            offsets[wrong] *= 1e-3 * radius / (radius + np.abs(offsets[wrong]))
-            return offsets, errors.sum() if hard else block.costs[wrong] @ errors
+            return np.array([len(wrong), errors.sum() if hard else block.costs[wrong] @ errors])
 
-        offsets, losses = self.whole.rows.sweep(check, self.offsets, margins, features=False)
-        return offsets, sum(losses)
+        count, loss = self.whole.rows.total(check, self.offsets, margins, features=False)
+        return int(count), float(loss)
+
+    def widened(self, margins: RowVector, misplaced: int) -> tuple[RowVector, float]:
+        """Return offsets and a radius that keep these rows, the misplaced ones and a few more.
+
+        If very many are misplaced, the answer was far off and says less than the guess does.
+        """
+        rows, kept = self.whole.rows, len(self.numbers)
+        few = misplaced <= kept
+        work = partial(_promote, self.radius, self.whole.hard, 0.0 if few else 0.1)
+        offsets = rows.map(work, self.offsets, margins, features=False)
+        return offsets, radius_holding(rows, offsets, 10 + (misplaced + 5 * kept // 4 if few else 3 * kept))
+
+
+def _wrong(radius: float, hard: bool, block: Block, offsets: Array, margins: Array) -> Array:
+    inside = (offsets < -radius) & (not hard)
+    return np.asarray((np.abs(offsets) > radius) & (block.costs > 0) & (inside == (margins > 1)))
+
+
+def _promote(
+    radius: float, hard: bool, factor: float, block: Block, offsets: Array, margins: Array
+) -> Array:
+    promoted = np.where(np.abs(offsets) <= radius, 0.0, offsets)
+    promoted[_wrong(radius, hard, block, offsets, margins)] *= factor
+    return promoted
 
 
 def first_offsets(rows: Rows, z: Array) -> RowVector:
@@ -119,7 +135,7 @@ def _gather(
     near = np.abs(offsets) <= radius
     inside = np.zeros_like(offsets) if hard else block.costs * (offsets < -radius)
     positive = inside * (block.signs > 0)
-    sums = np.array([(inside - positive) @ block.X, positive @ block.X])
+    sums = np.array([arrays.weighted_sum(block.X, part) for part in (inside - positive, positive)])
     return (
         block.subset(near),
         block.start + np.flatnonzero(near),

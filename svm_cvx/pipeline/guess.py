@@ -10,13 +10,15 @@ from functools import partial
 import numpy as np
 
 from svm_cvx.model.arrays import Array, RowVector
-from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.instance import Instance
 from svm_cvx.model.rows import Block, Rows, shift_intercept
 from svm_cvx.solvers.descent import Descent, thinned
 from svm_cvx.solvers.entry import Settings
 
 _WIDEST, _NARROWEST, _NARROWING = 2.0, 1e-3, 4.0
 _STEPS = 25  # at one width
+_TRUST = 16.0  # widths by which one weight alone may move a margin in a step
+_EASY = 3e3  # the total cost * squared row length, per column, at which a cold start is quick
 
 
 @dataclass(frozen=True)
@@ -34,7 +36,22 @@ class SmoothedHinge:
         return np.clip(slope, -1.0, 0.0, out=slope)
 
     def second_derivative(self, margins: Array) -> Array:
-        return (np.abs(margins - 1) < self.width / 2) * (1 / self.width)
+        return (np.abs(margins - 1) <= self.width / 2) * (1 / self.width)
+
+
+@dataclass(frozen=True)
+class _Narrowing(SmoothedHinge):
+    """The narrower parabola, continued over the rows of the wider band that came before it."""
+
+    def derivative(self, margins: Array) -> Array:
+        inside = np.abs(margins - 1) <= self.width * _NARROWING / 2
+        return np.where(inside, (margins - 1) / self.width - 0.5, -1.0 * (margins < 1))
+
+    def value(self, margins: Array) -> Array:
+        return np.maximum(1 - margins, 0.0)
+
+    def second_derivative(self, margins: Array) -> Array:
+        return (np.abs(margins - 1) <= self.width * _NARROWING / 2) * (1 / self.width)
 
 
 def rows_to_keep(d: int) -> int:
@@ -44,60 +61,97 @@ def rows_to_keep(d: int) -> int:
 
 def guess(instance: Instance, settings: Settings) -> tuple[Array, float]:
     """Return z = (w, b) for the centred rows, and the width of the last band."""
-    rows, z, width = instance.rows, np.zeros(instance.rows.d + 1), _WIDEST
+    rows = instance.rows
     if instance.hard:  # a large finite cost finds much the same rows
         cost = 1e3 / instance.size**2
         rows = rows.with_costs(rows.map(lambda block: cost * (block.costs > 0), features=False))
     if start := settings.start:
-        z, width = _centred(start, rows), _WIDEST / _NARROWING**2
+        z = np.append(start.weights, shift_intercept(start.b, start.weights, rows.centre))
+        descent, width = Descent(instance, rows, z), _WIDEST / _NARROWING**2
     else:
-        z, width = _from_sample(instance, rows, settings)
+        descent, width = _rough(instance, rows, settings)
 
-    descent, previous = Descent(instance, rows, z), np.inf
+    settled, previous = None, np.inf
     while True:
-        _converge(descent, width, settings)
-        band = _count_within(descent, width / 2)
+        band, converged = _converge(descent, width, settings)
+        if settled and not converged:  # a wider band that is right beats a narrow one that is not
+            return settled
         # A band that hardly shrinks holds rows that really lie on the margin.
         enough = band <= rows_to_keep(rows.d) or (band > 0.7 * previous and width < 0.05)
         if enough or settings.expired or (width < _NARROWEST and band > 0.4 * previous):
             return descent.z, width
+        settled = descent.z, 2 * width
         if 2 * band <= min(rows.room, descent.rows.n // 3):
             descent = _set_aside(descent, width)
-        width, previous = width / _NARROWING, band
+        width, previous = _narrow(descent, width), band
 
 
-def _centred(start: Answer, rows: Rows) -> Array:
-    return np.append(start.weights, shift_intercept(start.b, start.weights, rows.centre))
+def _rough(instance: Instance, rows: Rows, settings: Settings) -> tuple[Descent, float]:
+    """Take the first steps, which need not be precise, on a sample of the rows if they are many."""
+    keep = rows_to_keep(rows.d)
+    spacing = min(rows.n // (20 * keep), max(16, rows.n // (1 + rows.room // 2)))
+    if spacing >= 3:
+        descent, width = _rough(instance, thinned(rows, spacing), settings)
+        while _converge(descent, width, settings)[0] > 5 * keep and width > 0.05:
+            width = _narrow(descent, width)
+        return Descent(instance, rows, descent.z), width
+    # At a large C, Newton's steps from zero are tiny. So approach it from smaller ones.
+    descent = Descent(instance, rows, np.zeros(rows.d + 1))
+    total = rows.total(lambda block: block.costs.sum(), features=False)
+    stiffness = min(total * instance.size**2 / (_EASY * rows.d), 1e5)
+    while stiffness > 2:
+        descent.stiffen(stiffness)
+        _converge(descent, _WIDEST, settings)
+        stiffness /= 8
+    descent.stiffen(1.0)
+    return descent, _WIDEST
 
 
-def _from_sample(instance: Instance, rows: Rows, settings: Settings) -> tuple[Array, float]:
-    """Take the first steps, which need not be precise, on a sample of the rows."""
-    spacing = min(rows.n // (20 * rows_to_keep(rows.d)), max(16, rows.n // (1 + rows.room // 2)))
-    if spacing < 3:
-        return np.zeros(rows.d + 1), _WIDEST
-    sample = thinned(rows, spacing)
-    z, width = _from_sample(instance, sample, settings)
-    descent = Descent(instance, sample, z)
-    _converge(descent, width, settings)
-    while _count_within(descent, width / 2) > 30 * rows_to_keep(rows.d) / 3 and width > 0.05:
-        width /= _NARROWING
-        _converge(descent, width, settings)
-    return descent.z, width
+def _narrow(descent: Descent, width: float) -> float:
+    """Narrow the band, and draw its rows in with it.
+
+    Otherwise rows that belong on the margin drop out, and Newton finds them again one at a time.
+    """
+    loss = _Narrowing(width / _NARROWING)
+    descent.step(loss, *descent.slope(loss), search=False)
+    return loss.width
 
 
-def _converge(descent: Descent, width: float, settings: Settings) -> None:
-    """Step until a full step would carry hardly any row across a good part of the band."""
+def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, bool]:
+    """Step until a full step would carry hardly any row across a good part of the band.
+
+    Returns how many rows the band then holds, and whether that point was reached.
+    """
     loss, d = SmoothedHinge(width), descent.rows.d
+    band = _count_within(descent, width / 2)
     for _ in range(_STEPS):
         if settings.expired:
-            return
-        band = _count_within(descent, width / 2)
+            break
         descent.stride = max(1, band // (100 * d + 1_000))
         before = descent.margins
-        length, change = descent.step(loss, *descent.slope(loss))
+        gradient, hessian = descent.slope(loss)
+        restrained = hessian is not None and _damp(descent, gradient, hessian, width)
+        length, change = descent.step(loss, gradient, hessian)
         moved = descent.rows.total(partial(_moved, loss), before, change, features=False)
-        if not length or moved <= min(band / 20, d):
-            return
+        band = _count_within(descent, width / 2)
+        if not length or (length > 0.3 and not restrained and moved <= band / 20):
+            return band, True
+    return band, False
+
+
+def _damp(descent: Descent, gradient: Array, hessian: Array, width: float) -> bool:
+    """Add curvature so that no weight alone moves a row very far. Says whether that mattered.
+
+    A rare feature with no row in the band has almost no curvature, and would cut every step short.
+    """
+    if not descent.instance.plain:
+        return False
+    peaks = descent.instance.rows.peaks
+    peaks = np.append(np.where(peaks, peaks, peaks.mean()), 1.0)
+    damping = np.abs(gradient) * peaks / (_TRUST * width)
+    restrained = bool((damping > hessian.diagonal()).any())
+    hessian.flat[:: len(peaks) + 1] += damping
+    return restrained
 
 
 def _moved(loss: SmoothedHinge, block: Block, margins: Array, change: Array) -> int:
@@ -114,7 +168,7 @@ def _count_within(descent: Descent, radius: float) -> int:
 
 
 def _within(radius: float, block: Block, margins: Array) -> Array:
-    return np.asarray((np.abs(margins - 1) < radius) & (block.costs > 0))
+    return np.asarray((np.abs(margins - 1) <= radius) & (block.costs > 0))
 
 
 def _set_aside(descent: Descent, radius: float) -> Descent:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+import scipy.sparse as sp
+
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model import arrays
@@ -15,6 +17,8 @@ from svm_cvx.solvers.registry import SOLVERS, find_solver
 Reduce = bool | Literal["auto"]
 
 _FEW_KERNEL_ROWS = 400
+_MANY_ROWS = 5_000
+_SMALL_STEP = 0.5  # cost times squared row length
 _FALLBACK_ENTRIES = 4_000_000  # beyond this a general solver could run for hours
 
 
@@ -40,6 +44,8 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
         entries = [find_solver(solver)]
         require_able(entries[0], instance, forms)
     first = [Plan(next(f for f in forms if f in entry.forms), entry, collapse) for entry in entries]
+    if solver == "auto" and reduce == "auto" and first[0].solver.name == "cd":
+        first[0] = Plan(first[0].form, first[0].solver, collapse and not instance.rows.in_memory)
     if form != "auto" and solver != "auto":
         return first
     scaled = [plan for plan in first if plan.solver.scaled]
@@ -104,6 +110,7 @@ def _solvers_by_shape(instance: Instance, forms: list[str], collapse: bool) -> l
         native, entries = ["ipm", "smo"] if n <= _FEW_KERNEL_ROWS else ["smo", "ipm"], n * n
     else:
         native = ["ipm"] if min(n, d) <= MAX_HESSIAN_COLUMNS else ["cd", "ipm"]
+        native = ["cd", "ipm"] if _few_sweeps_will_do(instance) else native
         entries = 0 if collapse or not instance.rows.in_memory else arrays.stored(instance.X)
     able = {entry.name: entry for entry in able_solvers(instance, forms)}
     chosen = [able[name] for name in (*native, "newton", "scip") if name in able]
@@ -117,6 +124,14 @@ def _solvers_by_shape(instance: Instance, forms: list[str], collapse: bool) -> l
             + _advice(instance, forms)
         )
     return chosen
+
+
+def _few_sweeps_will_do(instance: Instance) -> bool:
+    """Coordinate descent needs only a few passes where no step can move a margin by much."""
+    rows = instance.rows
+    if not (rows.in_memory and sp.issparse(rows.X) and rows.n >= _MANY_ROWS):
+        return False
+    return bool(instance.costs.max() * instance.size**2 <= _SMALL_STEP)
 
 
 def _advice(instance: Instance, forms: list[str]) -> str:

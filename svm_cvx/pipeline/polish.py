@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
@@ -29,14 +30,14 @@ _STRETCHES = np.append(0.0, np.geomspace(1e-15, 1e-3, 25))
 def polish(instance: Instance, judged: Judged, settings: Settings) -> Judged:
     """Return the best of the answer and its refinements, by their certificates."""
     best, tol = judged, settings.tol
-    budget = _CHEAP if judged.certificate.holds else _AFFORDABLE
-    if instance.rows.in_memory and not settings.expired:
+    budget, passes = (_CHEAP, 3) if judged.certificate.holds else (_AFFORDABLE, None)
+    if instance.rows.in_memory and not settings.expired and 30 * arrays.stored(instance.X) < budget:
         refinements = _exact_hinge if instance.kinked else _more_newton
         with suppress(np.linalg.LinAlgError, NoPointError):
-            for answer in refinements(instance, judged, budget, settings):
+            for answer in islice(refinements(instance, judged, budget, settings), passes):
                 candidate = stretch(instance, assess(instance, answer, tol), tol)
                 best = candidate if candidate.defect < best.defect else best
-                if settings.expired or candidate.defect < min(tol, 1e-11):
+                if settings.expired or candidate.defect < min(tol, judged.defect) / 100:
                     break
     return _centre_intercept(instance, stretch(instance, best, tol), tol)
 
@@ -89,7 +90,7 @@ def _exact_hinge(
         answer.weights,
     )
     used = np.flatnonzero(costs)
-    X = arrays.centred(arrays.compact(arrays.take(instance.X, used)), rows.centre)
+    X = arrays.centred(arrays.take(arrays.compact(instance.X), used), rows.centre)
     signs, spread = instance.signs[used], np.where(rows.spread > 0, rows.spread, instance.size)
     A = arrays.scale_rows(arrays.with_columns(X, np.ones(len(used))), signs)
     ones = np.ones(len(used))

@@ -76,10 +76,7 @@ def refine(
         multipliers = np.where(state > 0, kinks.high, np.where(state < 0, kinks.low, multipliers))
         free = np.flatnonzero(state == 0)
         A = kinks.A[free]
-        if sp.issparse(A) and hessian.ndim == 1:
-            used = np.unique(A.indices)
-        else:
-            used = np.arange(len(z))
+        used = np.unique(A.indices) if sp.issparse(A) and hessian.ndim == 1 else np.arange(len(z))
         if len(free) * len(used) > _MAX_ENTRIES:
             return
         if hessian.ndim == 1:

@@ -5,8 +5,10 @@ from numba import njit
 
 from svm_cvx.model.arrays import Array
 
+_OVERSHOOT = 1.35  # over-relaxation: any value below 2 converges
 
-@njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})
+
+@njit(cache=True, nogil=True)
 def sweep(
     data: Array,
     indices: Array,
@@ -55,7 +57,7 @@ def sweep(
             if blocked:
                 continue
             worst = max(worst, abs(shortfall))
-            moved = alpha[i] + shortfall / max(squares[i] + stiffness, 1e-300)
+            moved = alpha[i] + _OVERSHOOT * shortfall / max(squares[i] + stiffness, 1e-300)
             moved = min(max(moved, 0.0), costs[i])
             change = (moved - alpha[i]) * signs[i]
             alpha[i] = moved

@@ -41,8 +41,12 @@ class Descent:
         self.tilt = np.zeros(len(z))
         self.multipliers: Multipliers = {}
         self.stride = 1  # dense rows enter the Hessian at this spacing
-        self._curvature = np.append(np.full(len(z) - 1, instance.penalty.l2), 0.0)
         self._feasible = instance.constraints is None
+        self.stiffen(1.0)
+
+    def stiffen(self, factor: float) -> None:
+        """Multiply the quadratic penalty by `factor`, which is like dividing C by it."""
+        self._curvature = np.append(np.full(self.rows.d, factor * self.instance.penalty.l2), 0.0)
 
     def slope(self, loss: Smooth) -> tuple[Array, Array | None]:
         """Return the gradient of the smooth part, and its Hessian unless the rows are too wide."""
@@ -68,7 +72,13 @@ class Descent:
         return self.instance.penalty.value(self.z[:-1]) + float(paid)
 
     def step(
-        self, loss: Smooth, gradient: Array, hessian: Array | None, *, exact: bool = False
+        self,
+        loss: Smooth,
+        gradient: Array,
+        hessian: Array | None,
+        *,
+        exact: bool = False,
+        search: bool = True,
     ) -> tuple[float, RowVector]:
         """Take one step. Returns its length, and the change in margins of a full step."""
         instance, z = self.instance, self.z
@@ -91,7 +101,7 @@ class Descent:
             return float(along + fixed + length * growth)
 
         length = 1.0
-        if self._feasible:
+        if search and self._feasible:
             length = _line_search(slope_at, gradient @ dz + l1, 1e3 if instance.plain else 1.0)
         self._feasible = True
         self.z = target if length == 1 else z + length * dz
