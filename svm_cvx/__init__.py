@@ -3,6 +3,9 @@
 Only the names in `__all__` are public.
 """
 
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.errors import (
     InfeasibleError,
@@ -13,6 +16,8 @@ from svm_cvx.errors import (
     UncertifiedWarning,
     UnsupportedError,
 )
+from svm_cvx.files.dataset import Dataset
+from svm_cvx.files.read import read_data
 from svm_cvx.forms.catalogue import declare
 from svm_cvx.forms.declaration import Declaration
 from svm_cvx.model.losses import Loss
@@ -21,4 +26,68 @@ from svm_cvx.pipeline.certify import certify
 from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.solve import solve
 from svm_cvx.solvers.registry import list_solvers, register_solver
+from svm_cvx.studies.auditing import Audit, audit
 from svm_cvx.studies.comparison import Comparison, compare
+from svm_cvx.studies.losses import LossComparison, compare_losses
+from svm_cvx.studies.path import RegularizationPath, regularization_path
+from svm_cvx.studies.plots import plot_boundary, plot_comparison, plot_kkt, plot_losses, plot_path
+
+if _TYPE_CHECKING:
+    from svm_cvx.estimator import CertifiedSVC
+    from svm_cvx.files.models import load_model, save_model
+
+__all__ = [
+    "Audit",
+    "Certificate",
+    "CertifiedSVC",
+    "Comparison",
+    "Dataset",
+    "Declaration",
+    "InfeasibleError",
+    "InvalidProblemError",
+    "Loss",
+    "LossComparison",
+    "NotSeparableError",
+    "RegularizationPath",
+    "SVCProblem",
+    "SVMError",
+    "Solution",
+    "SolverFailedError",
+    "UncertifiedWarning",
+    "UnsupportedError",
+    "audit",
+    "certify",
+    "compare",
+    "compare_losses",
+    "declare",
+    "list_solvers",
+    "load_model",
+    "plot_boundary",
+    "plot_comparison",
+    "plot_kkt",
+    "plot_losses",
+    "plot_path",
+    "read_data",
+    "register_solver",
+    "regularization_path",
+    "save_model",
+    "solve",
+]
+
+# These need scikit-learn, which takes as long to import as everything else together.
+_DEFERRED = {
+    "CertifiedSVC": "estimator",
+    "load_model": "files.models",
+    "save_model": "files.models",
+}
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _DEFERRED:
+            raise AttributeError(f"module 'svm_cvx' has no attribute {name!r}")
+        return getattr(_import_module(f"svm_cvx.{_DEFERRED[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

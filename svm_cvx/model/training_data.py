@@ -20,6 +20,7 @@ class TrainingData:
     y: RowVector
     sample_weight: RowVector | None
     classes: Array
+    class_factors: Array
     feature_names: tuple[Any, ...] | None
 
     def rows_at(self, C: float) -> Rows:
@@ -61,7 +62,7 @@ def read_in_memory(
     costs = weights if class_weight is None else weigh_classes(signs, weights, factors)
     rows = MemoryRows(_frozen(X), _frozen(signs), costs, may_centre=may_centre)
     given = None if sample_weight is None else _frozen(weights)
-    return TrainingData(rows, _frozen(labels), given, _frozen(classes), names)
+    return TrainingData(rows, _frozen(labels), given, _frozen(classes), factors, names)
 
 
 def signs_of(labels: Array, classes: Array) -> Array:

@@ -14,7 +14,7 @@ from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.problem import SVCProblem, instance_of
 from svm_cvx.pipeline.intercept import best_intercept
-from svm_cvx.pipeline.solution import answer_of
+from svm_cvx.pipeline.solution import Solution, answer_of
 from svm_cvx.pipeline.solve import solve_quietly
 
 
@@ -78,6 +78,24 @@ def certify(
         margins = judge(instance, replace(answer, b=0.0), tol).margins
         answer = replace(answer, b=best_intercept(instance, margins))
     return judge(instance, answer, tol).certificate
+
+
+def recertify(
+    problem: SVCProblem, solution: Solution, tol: float, check_scores: bool
+) -> Certificate:
+    """Judge a stored solution again, making sure that it is also what makes the predictions."""
+    instance = problem._instance
+    parts = checked_parts(instance, solution.w, solution.b, solution.alpha)
+    judged = judge(instance, replace(answer_of(solution), **parts), tol)
+    if check_scores and judged.certificate.holds:
+        margins = problem.signs * solution.decision_function(problem.X)
+        if not np.allclose(
+            margins, judged.margins, rtol=1e-6, atol=1e-6 + 1e3 * judged.margin_error
+        ):
+            raise InvalidProblemError(
+                "The model's predictions do not follow from its multipliers on this data."
+            )
+    return judged.certificate
 
 
 def _optimum(problem: SVCProblem, tol: float) -> Answer:

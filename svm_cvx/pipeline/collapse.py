@@ -70,7 +70,9 @@ class Collapse:
         few = misplaced <= kept
         work = partial(_promote, self.radius, self.whole.hard, 0.0 if few else 0.1)
         offsets = rows.map(work, self.offsets, margins, features=False)
-        return offsets, radius_holding(rows, offsets, 10 + (misplaced + 5 * kept // 4 if few else 3 * kept))
+        return offsets, radius_holding(
+            rows, offsets, 10 + (misplaced + 5 * kept // 4 if few else 3 * kept)
+        )
 
 
 def _wrong(radius: float, hard: bool, block: Block, offsets: Array, margins: Array) -> Array:

@@ -32,7 +32,9 @@ def counted(items: Iterable[T], total: int) -> Iterator[T]:
         yield item
 
 
-def run_jobs(work: Callable[..., T], tasks: list[tuple[Any, ...]], n_jobs: int | None) -> list[T]:
+def run_jobs(
+    work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], n_jobs: int | None, total: int
+) -> list[T]:
     """Return `work(*task)` for each task, in order."""
     from joblib import Parallel, delayed
 
@@ -43,4 +45,4 @@ def run_jobs(work: Callable[..., T], tasks: list[tuple[Any, ...]], n_jobs: int |
     calls = (delayed(work)(*task) for task in tasks)
     if _listener.get() is None:
         return list(Parallel(n_jobs)(calls))
-    return list(counted(Parallel(n_jobs, return_as="generator")(calls), len(tasks)))
+    return list(counted(Parallel(n_jobs, return_as="generator")(calls), total))

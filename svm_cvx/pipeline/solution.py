@@ -106,9 +106,13 @@ class Solution:
 
     @cached_property
     def support(self) -> RowVector:
+        return np.flatnonzero(self._supporting)
+
+    @property
+    def _supporting(self) -> RowVector:
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
         floor = np.clip(self._margins - 1, _NEGLIGIBLE, 0.5) if self._kinked else _NEGLIGIBLE
-        return np.flatnonzero(self.alpha > floor * np.minimum(self._costs, self.alpha.max()))
+        return self.alpha > floor * np.minimum(self._costs, self.alpha.max())
 
     @cached_property
     def roles(self) -> RowVector:
@@ -135,6 +139,16 @@ class Solution:
 def answer_of(solution: Solution) -> Answer:
     """Return the point of a solution."""
     return Answer(solution.w, solution.b, solution.alpha, multipliers=solution.multipliers)
+
+
+@np.errstate(all="ignore")
+def weight_distance(signs: Array, answer: Answer, margins: Array, other: Solution) -> float:
+    """Return the distance between two answers' w, which with a kernel is in feature space."""
+    if answer.w is not None and other.w is not None:
+        return float(np.linalg.norm(answer.w - other.w))
+    # K (alpha y) is the score less b, so this needs no kernel values.
+    scores = signs * (margins - other._margins) - (answer.b - other.b)
+    return float(np.sqrt(max((signs * (answer.alpha - other.alpha)) @ scores, 0.0)))
 
 
 def make_solution(

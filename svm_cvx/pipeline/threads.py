@@ -1,4 +1,4 @@
-"""One BLAS thread for the many small calls of an iterative solve, where more only get in the way."""
+"""One BLAS thread for the many small calls of an iterative solve, which more only slow down."""
 
 import threading
 from collections.abc import Iterator

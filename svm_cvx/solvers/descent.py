@@ -152,6 +152,7 @@ def _derivatives(loss: Smooth, stride: int, block: Block, margins: Array) -> Arr
     if not stride:
         return gradient[None, :]
     if stride > 1 and not sp.issparse(block.X):
+        stride |= 1  # an even one would see only one of two alternating classes
         block = Block(block.X[::stride], block.signs[::stride], stride * block.costs[::stride], 0)
         margins = margins[::stride]
     curvature = block.weigh(loss.second_derivative(margins))

@@ -34,9 +34,11 @@ def _descend(
     instance: Instance, rows: Rows, z: Array, settings: Settings, tol: float
 ) -> tuple[Descent, str]:
     loss, descent = instance.convex_loss, Descent(instance, rows, z)
-    if z.any() and not descent.objective(loss) <= Descent(instance, rows, 0 * z).objective(loss):
-        descent = Descent(instance, rows, 0 * z)
-    objective, moved, previous = descent.objective(loss), np.inf, np.inf
+    objective, moved = descent.objective(loss), np.inf
+    total_cost = rows.total(lambda block: block.costs.sum(), features=False)
+    if not objective <= (at_zero := total_cost * loss.value(np.zeros(1))[0]) * (1 + 1e-9):
+        descent, objective = Descent(instance, rows, 0 * z), at_zero
+    descent.stride = max(1, rows.n // (_ROWS_PER_COLUMN * rows.d + 20_000)) if instance.plain else 1
     for _ in range(_ITERATIONS):
         gradient, hessian = descent.slope(loss)
         # At alpha = -cost * slope, the gap is half the squared gradient in w.
@@ -48,6 +50,8 @@ def _descend(
         length, change = descent.step(loss, gradient, hessian, exact=True)
         sizes = rows.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, features=False)
         moved, previous = max(sizes), moved
+        if not moved < previous / 3:  # a sampled Hessian is not enough
+            descent.stride = max(1, descent.stride // 4)
         if settings.expired:
             return descent, TIME_LIMIT
         if not instance.plain and moved <= max(tol / 100, 1e-11):

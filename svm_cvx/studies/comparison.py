@@ -7,8 +7,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model import inputs
@@ -23,7 +21,7 @@ from svm_cvx.pipeline.plan import (
     require_able,
     should_collapse,
 )
-from svm_cvx.pipeline.solution import Attempt, Solution
+from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, weight_distance
 from svm_cvx.pipeline.solve import make_settings, try_plans
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.studies.tables import Study
@@ -102,7 +100,8 @@ def compare(
     instance, polish = instance_of(problem), inputs.as_flag("polish", polish)
     make_settings(instance, tol, time_limit)
     plans = _plans(instance, forms, solvers, reduce)
-    results = run_jobs(_run, [(problem, plan, tol, time_limit, polish) for plan in plans], n_jobs)
+    tasks = [(problem, plan, tol, time_limit, polish) for plan in plans]
+    results = run_jobs(_run, tasks, n_jobs, len(tasks))
     solutions = {(a.form, a.solver): solution for solution, a in results if solution}
     best = min(solutions.values(), key=_rank, default=None)
     table = pd.DataFrame(_row(instance, solution, attempt, best) for solution, attempt in results)
@@ -159,7 +158,14 @@ def _row(
         figures = [solution._reported, proof.primal_objective, proof.dual_objective]
         figures += [proof.relative_gap, max(proof.kkt.values(), default=math.nan)]
         figures += [_distance(instance, solution, best)]
-    columns = ["reported", "primal_objective", "dual_objective", "relative_gap", "kkt_max", "w_distance"]
+    columns = [
+        "reported",
+        "primal_objective",
+        "dual_objective",
+        "relative_gap",
+        "kkt_max",
+        "w_distance",
+    ]
     return {
         "form": attempt.form,
         "solver": attempt.solver,
@@ -171,14 +177,8 @@ def _row(
     }
 
 
-@np.errstate(all="ignore")
 def _distance(instance: Instance, first: Solution, second: Solution) -> float:
-    if first.w is not None and second.w is not None:
-        return float(np.linalg.norm(first.w - second.w))
-    # K (alpha y) is the score less b, so the distance in feature space needs no kernel values.
-    y = instance.signs
-    scores = y * (first._margins - second._margins) - (first.b - second.b)
-    return math.sqrt(max(float((y * (first.alpha - second.alpha)) @ scores), 0.0))
+    return weight_distance(instance.rows.signs, answer_of(first), first._margins, second)
 
 
 def _disagreement(

@@ -1,0 +1,95 @@
+"""Getting a command's data: from a file, a Dask cluster or the bundled demonstration."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.cli.output import say, working
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions, option
+from svm_cvx.files.read import read_data
+from svm_cvx.model import inputs
+from svm_cvx.model.arrays import Matrix
+from svm_cvx.model.training_data import is_lazy
+
+
+@contextmanager
+def opened(
+    path: Path | None, options: ReadOptions, scheduler: str | None = None, like: Any = None
+) -> Iterator[Dataset]:
+    """Yield the data, and keep any Dask client open while it is used."""
+    if path is None:
+        yield _demonstration(options.given() + (["scheduler"] if scheduler else []))
+    elif scheduler is None:
+        with working("Reading"):
+            data = read_data(path, **vars(options), like=like)
+        for note in data.notes:
+            say(note, aside=True)
+        yield data
+    else:
+        if not find_spec("distributed"):
+            raise UnsupportedError('--scheduler needs Dask. Install svm_cvx with the extra "dask".')
+        from svm_cvx.files.lazy import read_lazy_parquet
+
+        with _connect(scheduler):
+            yield read_lazy_parquet(path, options, like and split_model(like)[1]._encoding)
+
+
+def fit_scaler(X: Matrix) -> Any:
+    """Return a StandardScaler for X. Sparse data is scaled but not centred, so it stays sparse."""
+    from sklearn.preprocessing import StandardScaler
+
+    if not is_lazy(X):
+        return StandardScaler(with_mean=not sp.issparse(X)).fit(inputs.as_matrix(X))
+    import dask
+
+    scaler = StandardScaler().fit(np.zeros((1, X.shape[1])))
+    scaler.mean_, scaler.var_ = dask.compute(X.mean(axis=0), X.var(axis=0))
+    constant = np.sqrt(scaler.var_) <= 1e-14 * np.abs(scaler.mean_)
+    scaler.scale_, scaler.n_samples_seen_ = np.where(constant, 1, np.sqrt(scaler.var_)), X.shape[0]
+    return scaler
+
+
+def rescale(scaler: Any, X: Matrix) -> Matrix:
+    """Apply a scaler, if there is one."""
+    if scaler is None:
+        return X
+    if is_lazy(X):
+        return X.map_blocks(lambda block: (block - scaler.mean_) / scaler.scale_)
+    return scaler.transform(X.toarray() if sp.issparse(X) and scaler.with_mean else X)
+
+
+def split_model(model: Any) -> tuple[Any, Any]:
+    """Return a saved model's scaler, or None, and its classifier."""
+    steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+    return steps[0] if len(steps) > 1 else None, steps[-1]
+
+
+def _demonstration(given: list[str]) -> Dataset:
+    from sklearn.datasets import load_breast_cancer
+
+    if given:
+        raise InvalidProblemError(f"{option(given[0])} needs a FILE to apply to.")
+    say("No FILE given: using scikit-learn's breast cancer data, standardised.", aside=True)
+    bundle = load_breast_cancer()
+    X = rescale(fit_scaler(bundle.data), bundle.data)
+    return Dataset(X, bundle.target, None, (), Encoding(dict.fromkeys(bundle.feature_names)))
+
+
+def _connect(scheduler: str) -> Any:
+    import dask
+    from distributed import Client
+
+    if scheduler == "threads":
+        return dask.config.set(scheduler="threads")
+    try:
+        return Client(scheduler, timeout=10)
+    except (OSError, ValueError) as error:
+        raise InvalidProblemError(
+            f"Cannot reach a Dask scheduler at {scheduler}: {error}"
+        ) from error

@@ -1,0 +1,54 @@
+"""The entry point: the commands, and the rule that bad input is one line and exit status 2."""
+
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+from typer import Exit, Typer
+
+from svm_cvx.cli import models, studies
+from svm_cvx.cli.options import with_groups
+from svm_cvx.cli.output import say
+from svm_cvx.errors import SolverFailedError, SVMError
+
+app = Typer(
+    help="Support vector machines with a proof for every answer.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+def _plainly(command: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(command)
+    def guarded(**options: Any) -> None:
+        try:
+            with warnings.catch_warnings():
+                warnings.showwarning = lambda message, *_, **__: say(
+                    f"Warning: {message}", aside=True
+                )
+                command(**options)
+        except BrokenPipeError:
+            raise
+        except (SVMError, OSError, MemoryError) as error:
+            say(f"Error: {str(error) or 'out of memory.'}", aside=True)
+            raise Exit(1 if isinstance(error, SolverFailedError) else 2) from error
+
+    return guarded
+
+
+for _command in (
+    studies.compare,
+    models.fit,
+    models.predict,
+    models.verify,
+    studies.path,
+    studies.solvers,
+):
+    app.command()(_plainly(with_groups(_command)))
+
+
+def main() -> None:
+    """Run the command."""
+    app(prog_name="svm-cvx")

@@ -1,0 +1,165 @@
+"""The commands that make and use a model file: fit, predict and verify."""
+
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Exit, Option
+
+import svm_cvx
+from svm_cvx.certificate.report import Certificate
+from svm_cvx.cli import options as shared
+from svm_cvx.cli.data import fit_scaler, opened, rescale, split_model
+from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
+from svm_cvx.cli.output import check_target, draw, print_json, print_table, say, working
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.model import inputs
+from svm_cvx.model.training_data import is_lazy
+from svm_cvx.pipeline.certify import recertify
+from svm_cvx.studies.tables import spreadsheet_text
+
+Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
+Model = Annotated[Path, Argument(help="A file written by `svm-cvx fit`.")]
+
+
+def fit(
+    file: Data,
+    *,
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    C: shared.Cost = 1.0,
+    multiclass: Annotated[
+        str, Option(help="ovo (each pair) or ovr (each against the rest).")
+    ] = "ovo",
+    n_jobs: shared.Jobs = None,
+    json: shared.Json = False,
+    plot: shared.Plot = None,
+    scheduler: shared.Scheduler = None,
+    solving: SolveOptions,
+    model: ModelOptions,
+    columns: ColumnOptions,
+    layout: FileOptions,
+) -> None:
+    """Fit and save a model. Exits 1 if it is saved but not certified."""
+    from sklearn.pipeline import make_pipeline
+
+    check_target(output, file)
+    check_target(plot, file, output, picture=True)
+    classifier = svm_cvx.CertifiedSVC(
+        C, multiclass=multiclass, n_jobs=n_jobs, **model.arguments(), **vars(solving)
+    )
+    with opened(file, shared.read_options(columns, layout), scheduler) as data, working("Fitting"):
+        if plot and (scheduler or len(inputs.distinct(data.y)) > 2):
+            raise UnsupportedError("--plot draws one two-class problem whose rows are in memory.")
+        scaler = fit_scaler(data.X) if model.standardize else None
+        X = rescale(scaler, data.X)
+        classifier.fit(X, data.y)._encoding = data._encoding
+        svm_cvx.save_model(make_pipeline(scaler, classifier) if scaler else classifier, output)
+    if plot:
+        import pandas as pd
+
+        flat = X.shape[1] == 2
+        X = pd.DataFrame(X, columns=data.feature_names) if flat and isinstance(X, np.ndarray) else X
+        problem = svm_cvx.SVCProblem(X, data.y, C, **model.arguments())
+        draw(
+            plot,
+            svm_cvx.plot_boundary if flat else svm_cvx.plot_kkt,
+            problem,
+            classifier.solutions_[0],
+        )
+    rows, features = classifier.shape_fit_
+    label = f", with the label {data._encoding.label!r}" if data._encoding.label else ""
+    say(f"Fitted {rows:,} rows of {features:,} features{label}. Saved {output}.", aside=True)
+    _report(classifier, [solution.certificate for solution in classifier.solutions_], json)
+
+
+def predict(
+    model: Model,
+    file: Data,
+    *,
+    output: Annotated[Path | None, Option("--output", "-o", help="Write the CSV here.")] = None,
+    json: shared.Json = False,
+    layout: FileOptions,
+) -> None:
+    """Print each row's predicted label as CSV, and the accuracy if the file has labels."""
+    import pandas as pd
+
+    check_target(output, model, file)
+    saved = svm_cvx.load_model(model)
+    scaler, classifier = split_model(saved)
+    with opened(file, shared.read_options(layout), like=saved) as data, working("Predicting"):
+        warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
+        labels = classifier.predict(rescale(scaler, data.X))
+    table = pd.DataFrame({"row": data.rows, "prediction": labels})
+    correct = (
+        None if data.y is None else int((labels.astype(object) == data.y.astype(object)).sum())
+    )
+    accuracy = None if correct is None else correct / len(labels)
+    if output:
+        output.write_text(spreadsheet_text(table), encoding="utf-8")
+    if json:
+        print_json(
+            {"accuracy": accuracy, "rows": table["row"].tolist(), "predictions": labels.tolist()}
+        )
+    elif not output:
+        say(spreadsheet_text(table).removesuffix("\n"))
+    if accuracy is not None:
+        say(f"Accuracy {accuracy:.2%} ({correct:,} of {len(labels):,}).", aside=True)
+
+
+def verify(
+    model: Model,
+    file: Annotated[Path, Argument(help="The training data, with its rows in the same order.")],
+    *,
+    tol: Annotated[float | None, Option(help="By default, the one used to fit.")] = None,
+    json: shared.Json = False,
+    scheduler: shared.Scheduler = None,
+    layout: FileOptions,
+) -> None:
+    """Recompute a model's certificate from the data, with no solver. Exits 1 if it fails."""
+    saved = svm_cvx.load_model(model)
+    scaler, classifier = split_model(saved)
+    if classifier.loss == "zero_one":
+        raise UnsupportedError("The 0/1 loss has no proof that can be checked without its solver.")
+    tol = inputs.as_number("tol", classifier.tol if tol is None else tol, 0, 1)
+    with opened(file, shared.read_options(layout), scheduler, saved) as data, working("Verifying"):
+        if data.y is None or data.X.shape != classifier.shape_fit_:
+            raise InvalidProblemError(
+                f"verify needs the labelled training data, of shape {classifier.shape_fit_}, read "
+                f"with the same options. {file} gives {data.X.shape}."
+            )
+        X = rescale(scaler, data.X)
+        classes, _, problems = classifier._split(X, data.y, classifier._sample_weight)
+        if classes.tolist() != classifier.classes_.tolist():
+            raise InvalidProblemError(f"The labels in {file} are not those of the model.")
+        certificates = [
+            recertify(problem, solution, tol, check_scores=not is_lazy(X))
+            for (_, problem), solution in zip(problems, classifier.solutions_, strict=True)
+        ]
+    _report(classifier, certificates, json)
+
+
+def _report(classifier: Any, certificates: list[Certificate], json: bool) -> None:
+    import pandas as pd
+
+    names = [str(label) for label in classifier.classes_]
+    table = pd.DataFrame(
+        {
+            "negative": "the rest" if negative is None else names[negative],
+            "positive": names[positive],
+            "status": "certified" if proof.holds else "uncertified",
+            "primal_objective": proof.primal_objective,
+            "dual_objective": proof.dual_objective,
+            "relative_gap": proof.relative_gap,
+        }
+        for (negative, positive), proof in zip(
+            classifier._sides(len(names)), certificates, strict=True
+        )
+    )
+    holds, tol = all(proof.holds for proof in certificates), certificates[0].tol
+    if json:
+        print_json({"certified": holds, "tol": tol, "table": table})
+    else:
+        print_table(table)
+        say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}.")
+    raise Exit(0 if holds else 1)

@@ -1,0 +1,130 @@
+"""The options that several commands share, in groups."""
+
+import functools
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass, is_dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.files.dataset import ReadOptions
+
+_columns = functools.partial(Option, rich_help_panel="Columns (by name, or by position from 1)")
+_file = functools.partial(Option, rich_help_panel="File")
+_model = functools.partial(Option, rich_help_panel="Model")
+
+Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
+Plot = Annotated[Path | None, Option(help="Draw a picture to this file (.png, .svg or .pdf).")]
+Tol = Annotated[float, Option(help="The largest relative gap that counts as certified.")]
+Jobs = Annotated[int | None, Option(help="How many fits to run at once; -1 for all cores.")]
+Cost = Annotated[float, _model("--C", "-C", help="The cost of loss; inf is the hard margin.")]
+Scheduler = Annotated[
+    str | None,
+    _file(metavar="ADDRESS", help='Leave Parquet data on this Dask scheduler, or "threads".'),
+]
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How a file is laid out."""
+
+    missing: Annotated[str, _file(help='"error", or "drop" rows with a missing cell.')] = "error"
+    na_values: Annotated[list[str] | None, _file(help="Another text for a missing cell.")] = None
+    separator: Annotated[str | None, _file(help="The separator, if it is not found.")] = None
+    decimal: Annotated[str, _file(help='The decimal mark, "." or ",".')] = "."
+    header: Annotated[bool | None, _file(help="Whether the first line names the columns.")] = None
+    skip_rows: Annotated[int, _file(help="Title lines to skip.")] = 0
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """Which columns to train on."""
+
+    label: Annotated[str | None, _columns(help="The label; by default the last.")] = None
+    drop: Annotated[list[str] | None, _columns(help="A column to leave out; repeatable.")] = None
+    categorical: Annotated[list[str] | None, _columns(help="Treat as text; repeatable.")] = None
+
+
+@dataclass(frozen=True)
+class ModelOptions:
+    """The arguments of `SVCProblem` but C, and whether to standardise."""
+
+    standardize: Annotated[bool, _model("--standardize", help="Scale each feature first.")] = False
+    loss: Annotated[
+        str, _model(help="hinge, squared_hinge, logistic, exponential or zero_one.")
+    ] = "hinge"
+    kernel: Annotated[str, _model(help="linear, rbf, poly or laplacian.")] = "linear"
+    gamma: Annotated[str | None, _model(help="A number, scale (the default) or auto.")] = None
+    degree: Annotated[int | None, _model(help="Of poly; 3 by default.")] = None
+    coef0: Annotated[float | None, _model(help="Of poly; 0 by default.")] = None
+    l1_ratio: Annotated[float, _model(help="The share of L1 in the penalty.")] = 0.0
+    intercept: Annotated[bool, _model(help="Whether to fit an intercept.")] = True
+    class_weight: Annotated[str | None, _model(help='"balanced" evens the classes.')] = None
+
+    def arguments(self) -> dict[str, Any]:
+        """Return keyword arguments for `SVCProblem` or `CertifiedSVC`."""
+        given: dict[str, Any] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
+        given = {name: value for name, value in given.items() if value is not None}
+        applies = {"poly": given.keys(), "rbf": {"gamma"}, "laplacian": {"gamma"}}
+        if idle := given.keys() - applies.get(self.kernel, ()):
+            raise InvalidProblemError(f"--{min(idle)} does not apply to --kernel {self.kernel}.")
+        if self.gamma not in (None, "scale", "auto"):
+            given["gamma"] = number("--gamma", given["gamma"])
+        names = ("loss", "kernel", "l1_ratio", "class_weight")
+        return (
+            given
+            | {name: getattr(self, name) for name in names}
+            | {"fit_intercept": self.intercept}
+        )
+
+
+@dataclass(frozen=True)
+class SolveOptions:
+    """The arguments of `solve`."""
+
+    form: Annotated[str, Option(help="primal, hinge or dual.")] = "auto"
+    solver: Annotated[str, Option(help="One from `svm-cvx solvers`.")] = "auto"
+    tol: Tol = 1e-6
+    time_limit: Annotated[float | None, Option(help="Seconds for each solve.")] = None
+
+
+def number(name: str, text: str) -> float:
+    """Parse a number given on the command line."""
+    try:
+        return float(text)
+    except ValueError:
+        raise InvalidProblemError(f"{name} needs a number, not {text!r}.") from None
+
+
+def read_options(*groups: FileOptions | ColumnOptions) -> ReadOptions:
+    """Merge groups into the arguments of `read_data`."""
+    given: dict[str, Any] = {
+        k: v for group in groups for k, v in vars(group).items() if v is not None
+    }
+    return ReadOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+
+
+def with_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer each field of a dataclass parameter as an option of its own."""
+    own = inspect.signature(command).parameters.values()
+    groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
+    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+
+    @functools.wraps(command)
+    def flat(**options: Any) -> None:
+        built = {
+            name: group(**{k: options.pop(k) for k in fields[name]})
+            for name, group in groups.items()
+        }
+        command(**options, **built)
+
+    parameters = [p for p in own if p.name not in groups]
+    parameters += [p for group in fields.values() for p in group.values()]
+    vars(flat)["__signature__"] = inspect.Signature(
+        [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
+    )
+    flat.__annotations__ = {p.name: p.annotation for p in parameters}
+    return flat

@@ -1,0 +1,1 @@
+"""Data files in; fitted models out and in."""

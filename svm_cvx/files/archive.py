@@ -1,0 +1,95 @@
+"""The container of a model file: a zip of one JSON document and NumPy arrays, with no pickle."""
+
+import json
+import os
+import uuid
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.errors import InvalidProblemError
+
+FORMAT, VERSION = "svm_cvx model", 1
+MAX_UNPACKED_BYTES = 4 * 2**30
+
+_DOCUMENT = "model.json"
+_MAX_DOCUMENT_BYTES = 2**28
+
+
+def write_archive(content: dict[str, Any], path: Path) -> None:
+    """Write beside `path` and then rename, so that an earlier file survives any failure."""
+    arrays: list[Any] = []
+
+    def store(value: Any) -> Any:
+        if sp.issparse(value):
+            return {"$csr": [value.data, value.indices, value.indptr, value.shape]}
+        if isinstance(value, np.generic):
+            return value.item()
+        if not hasattr(value, "__array__"):
+            raise InvalidProblemError(f"A model file cannot hold {value!r}.")
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            return {"$objects": array.tolist()}
+        arrays.append(array)
+        return {"$array": len(arrays) - 1}
+
+    document = json.dumps({"format": FORMAT, "version": VERSION, **content}, default=store)
+    _require_size(len(document), sum(array.nbytes + 256 for array in arrays))
+    path = path.resolve()
+    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with temporary.open("xb") as file:
+            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
+                archive.writestr(_DOCUMENT, document)
+                for number, array in enumerate(arrays):
+                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                        np.save(member, array, allow_pickle=False)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def read_archive(path: Path) -> dict[str, Any]:
+    """Return the content. The zip's checksums catch damage."""
+    with zipfile.ZipFile(path) as archive:
+        _require_size(
+            archive.getinfo(_DOCUMENT).file_size, sum(m.file_size for m in archive.infolist())
+        )
+        text = archive.read(_DOCUMENT)
+        head = json.loads(text)
+        if head["format"] != FORMAT or not head["version"] >= 1:
+            raise ValueError("its format is unknown")
+        if head["version"] > VERSION:
+            raise InvalidProblemError(
+                f"it has format version {head['version']}, which is newer than the {VERSION} that "
+                "this svm_cvx reads. Upgrade svm_cvx."
+            )
+        if archive.testzip():
+            raise ValueError("a checksum is wrong")
+
+        def restore(value: dict[str, Any]) -> Any:
+            if value.keys() == {"$array"}:
+                with archive.open(f"{value['$array']}.npy") as member:
+                    return np.lib.format.read_array(member, allow_pickle=False)
+            if value.keys() == {"$objects"}:
+                return np.array(value["$objects"], dtype=object)
+            if value.keys() == {"$csr"}:
+                matrix = sp.csr_array(tuple(value["$csr"][:3]), shape=tuple(value["$csr"][3]))
+                matrix.check_format()
+                return matrix
+            return value
+
+        return dict(json.loads(text, object_hook=restore))
+
+
+def _require_size(document: int, total: int) -> None:
+    if total > MAX_UNPACKED_BYTES or document > _MAX_DOCUMENT_BYTES:
+        raise InvalidProblemError(
+            f"the model unpacks to {max(total, document) / 2**30:.1f} GiB. The limit is "
+            f"{MAX_UNPACKED_BYTES // 2**30} GiB ({_MAX_DOCUMENT_BYTES // 2**20} MiB of text)."
+        )

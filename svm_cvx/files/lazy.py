@@ -1,0 +1,28 @@
+"""Parquet read by Dask, for data that no single machine holds."""
+
+from pathlib import Path
+
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions, option
+from svm_cvx.files.encode import choose_columns
+from svm_cvx.model.dask_rows import as_row_chunks
+
+
+def read_lazy_parquet(path: Path, options: ReadOptions, like: Encoding | None) -> Dataset:
+    """Open numeric Parquet columns without reading them."""
+    import dask.dataframe as dd
+
+    allowed = set() if like else {"label", "drop"}
+    if extra := set(options.given()) - allowed:
+        raise InvalidProblemError(f"{option(min(extra))} does not apply here with a scheduler.")
+    try:
+        frame = dd.read_parquet(path.resolve())
+        columns = list(frame.columns)
+        label, used = (
+            (like.label, list(like.features)) if like else choose_columns(columns, options)
+        )
+        X, y = as_row_chunks(frame[used]), frame[label]
+    except (OSError, ValueError, KeyError) as error:
+        raise InvalidProblemError(f"Cannot read {path} as numeric Parquet: {error}") from error
+    encoding = Encoding(dict.fromkeys(used), columns, label, True, y.dtype.kind not in "biuf")
+    return Dataset(X, y, None, (), like or encoding)

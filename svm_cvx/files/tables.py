@@ -1,0 +1,105 @@
+"""Delimited text and Parquet, read by DuckDB into a frame of named columns."""
+
+import glob
+from pathlib import Path
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.files.dataset import Encoding, ReadOptions, option
+from svm_cvx.files.encode import is_missing, looks_numeric
+
+_LAYOUT = (
+    f"Every line needs the same number of cells. Skip title lines with {option('skip_rows')}, "
+    f"or name the {option('separator')}."
+)
+
+
+def read_parquet(path: Path) -> pd.DataFrame:
+    """Read a Parquet file, or all those in a folder."""
+    pattern = glob.escape(str(path)) + ("/**/*.parquet" if path.is_dir() else "")
+    try:
+        frame = _query("read_parquet", pattern, hive_partitioning=path.is_dir())
+    except duckdb.Error as error:
+        raise InvalidProblemError(f"it is not readable Parquet ({_cause(error)}).") from error
+    stored_index = frame.columns.str.fullmatch(r"__index_level_\d+__|__null_dask_index__")
+    return frame.loc[:, ~stored_index]
+
+
+def read_delimited(
+    path: Path, options: ReadOptions, like: Encoding | None
+) -> tuple[pd.DataFrame, bool]:
+    """Return the cells as text, and whether the file names its columns."""
+    # Nothing is skipped or taken for a comment unasked, since that could be a row of data.
+    settings = {"all_varchar": True, "header": False, "skip": options.skip_rows, "comment": ""}
+    settings |= {"sample_size": -1, "hive_partitioning": False}
+    settings |= {"delim": options.separator} if options.separator else {}
+    try:
+        cells = _query("read_csv", glob.escape(str(path)), **settings)
+    except duckdb.Error as error:
+        raise InvalidProblemError(
+            f"it is not a table of UTF-8 text ({_cause(error)}). {_LAYOUT}"
+        ) from error
+    cells = cells.fillna("").astype(str).apply(lambda column: column.str.strip())
+    filled = cells != ""
+    cells = cells.loc[filled.any(axis=1)]
+    while cells.shape[1] and not filled.iloc[:, cells.shape[1] - 1].any():
+        cells = cells.iloc[:, :-1]
+    if cells.empty:
+        raise InvalidProblemError("it has no data.")
+    if cells.shape[1] < (1 if like and len(like.features) == 1 else 2):
+        raise InvalidProblemError(f"only one column was found. {_LAYOUT}")
+    if not options.separator and any(cells[c].str.contains("[;\t]").all() for c in cells):
+        raise InvalidProblemError(
+            f"its separator is ambiguous. Name the {option('separator')}, and for decimal commas "
+            f"set {option('decimal')}."
+        )
+
+    named = _has_header(cells, options, like) if options.header is None else options.header
+    names = [str(j + 1) for j in range(cells.shape[1])]
+    if named:
+        names, cells = [name or j for name, j in zip(cells.iloc[0], names, strict=True)], cells[1:]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise InvalidProblemError(f"two columns are called {min(twice)!r}. Rename one.")
+    return cells.set_axis(names, axis=1).reset_index(drop=True), named
+
+
+def _has_header(cells: pd.DataFrame, options: ReadOptions, like: Encoding | None) -> bool:
+    """A header has words over the numeric columns. Where that is not clear, ask."""
+    first, body = cells.iloc[0], cells[1:1001]
+    if like and like.named and set(like.features) <= set(first):
+        return True
+    numeric = [c for c in cells if looks_numeric(body[c][~is_missing(body[c], options)])]
+    above = first[numeric][~is_missing(first[numeric], options)]
+    words = [not looks_numeric(above[[c]]) for c in above.index]
+    new = [not (cells[c][1:] == first[c]).any() for c in cells if c not in numeric]
+    counting = len(above) > 2 and list(above) in (
+        [str(j + k) for j in range(len(above))] for k in (0, 1)
+    )
+    if (first == "").sum() > max(1, len(first) / 2):
+        raise InvalidProblemError(
+            f"its first line, {' '.join(first).strip()!r}, is not a header. {_LAYOUT}"
+        )
+    if all(words) and all(new) and (like is None or numeric):
+        return True
+    if not any(words) and not (counting and all(new)):
+        return False
+    raise InvalidProblemError(
+        f"its first line ({', '.join(first)[:60]}) could be a header or a row with a stray word. "
+        "Say which with header=True or False (--header, --no-header)."
+    )
+
+
+def _query(reader: str, pattern: str, **settings: Any) -> pd.DataFrame:
+    arguments = ", ".join(f"{name} = ?" for name in settings)
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as database:
+        return database.execute(
+            f"from {reader}(?, {arguments})", [pattern, *settings.values()]
+        ).df()
+
+
+def _cause(error: Exception) -> str:
+    lines = str(error).splitlines()
+    return " ".join(line for line in lines[:4] if line and "file" not in line.lower()) or lines[0]
