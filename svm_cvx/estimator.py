@@ -156,7 +156,7 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if self.decision_function_shape == "ovo":
             return -scores
         votes, confidence = self._votes(scores)
-        return votes + confidence / (3 * (np.abs(confidence) + 1))
+        return np.asarray(votes + confidence / (3 * (np.abs(confidence) + 1)))
 
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes, or with "ovr" the highest score."""
@@ -170,12 +170,16 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         if not self.kernel == "linear":
             raise AttributeError("coef_ exists only for the linear kernel.")
         check_is_fitted(self)
-        return self._orientation * np.array([solution.w for solution in self.solutions_])
+        return np.asarray(
+            self._orientation * np.array([solution.w for solution in self.solutions_])
+        )
 
     @property
     def intercept_(self) -> Array:
         check_is_fitted(self)
-        return self._orientation * np.array([solution.b for solution in self.solutions_])
+        return np.asarray(
+            self._orientation * np.array([solution.b for solution in self.solutions_])
+        )
 
     @property
     def fit_status_(self) -> int:
@@ -266,7 +270,7 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.support_vectors_ = (
             np.zeros((0, 0)) if self.kernel == "precomputed" else X[self.support_]
         )
-        self.shape_fit_ = (
+        self.shape_fit_: tuple[int, ...] = (
             len(self.solutions_[0].alpha) if labels is None else X.shape[0],
             X.shape[1],
         )

@@ -58,14 +58,14 @@ def judge(instance: Instance, answer: Answer, tol: float) -> Judged:
     stretch = np.float64(1.0)
     if instance.hard and not terms.smallest_margin >= 1:
         stretch = 1 / np.maximum(terms.smallest_margin, 0.0)
-    primal = (stretch**2 * found.penalty + terms.loss) * (1 + fix.rounding)
+    primal = float((stretch**2 * found.penalty + terms.loss) * (1 + fix.rounding))
     violation = slackness = 0.0
     if constraints := instance.constraints:
         z = np.append(answer.weights, answer.b)
         violation = constraints.worst_violation(z)
         slackness = np.abs(fix.given_multipliers) @ np.abs(constraints.G @ z - constraints.h)
         primal += _price_of_violations(constraints, stretch * z, answer.multipliers)
-    primal = math.inf if math.isnan(primal) else float(primal)
+    primal = math.inf if math.isnan(primal) else primal
     dual = float(found.dual) if found.dual > 0 else 0.0
 
     unit = np.float64(primal if primal < math.inf else found.penalty)

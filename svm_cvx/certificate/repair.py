@@ -84,7 +84,7 @@ def _masses(limit: float, block: Block, alpha: Array) -> list[float]:
     return [
         (clipped - positive).sum(),
         positive.sum(),
-        alpha @ block.signs,
+        float(alpha @ block.signs),
         sizes.sum(),
         largest,
         -alpha.min(initial=0.0),

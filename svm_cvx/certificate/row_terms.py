@@ -65,7 +65,7 @@ def row_terms(
     if isinstance(loss, Hinge):
         slack = np.maximum(shortfall, 0.0) if slack is None else slack
         dual = size = feasible.sum()
-        paid = 0.0 if hard else costs @ loss.value(lowered)
+        paid = 0.0 if hard else float(costs @ loss.value(lowered))
         off_margin = np.abs(alpha * (slack - shortfall))
         off_slack = slack if hard else np.abs((costs - alpha) * slack)
     else:

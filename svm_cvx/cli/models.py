@@ -49,7 +49,7 @@ def fit(
         C, multiclass=multiclass, n_jobs=n_jobs, **model.arguments(), **vars(solving)
     )
     with opened(file, shared.read_options(columns, layout), scheduler) as data, working("Fitting"):
-        if plot and (scheduler or len(inputs.distinct(data.y)) > 2):
+        if plot and (scheduler or len(inputs.distinct(np.asarray(data.y))) > 2):
             raise UnsupportedError("--plot draws one two-class problem whose rows are in memory.")
         scaler = fit_scaler(data.X) if model.standardize else None
         X = rescale(scaler, data.X)

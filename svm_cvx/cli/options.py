@@ -104,7 +104,8 @@ def read_options(*groups: FileOptions | ColumnOptions) -> ReadOptions:
     given: dict[str, Any] = {
         k: v for group in groups for k, v in vars(group).items() if v is not None
     }
-    return ReadOptions(**{k: tuple(v) if isinstance(v, list) else v for k, v in given.items()})
+    given |= {k: tuple(v) for k, v in given.items() if isinstance(v, list)}
+    return ReadOptions(**given)
 
 
 def with_groups(command: Callable[..., None]) -> Callable[..., None]:

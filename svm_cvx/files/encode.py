@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import Column, Dataset, Encoding, ReadOptions, option
-from svm_cvx.model.arrays import Array
+from svm_cvx.model.arrays import Array, dense
 
 MAX_CATEGORIES = 2_000
 
@@ -63,7 +63,7 @@ def encode(
     if text and len(frame) * sum(part.shape[1] for part in parts) > _DENSE_ENTRIES:
         X = sp.hstack([sp.csr_array(part) for part in parts], format="csr")
     else:
-        X = np.hstack([part.toarray() if sp.issparse(part) else part for part in parts])
+        X = np.hstack([dense(part) for part in parts])
     y = None
     if label and label not in as_text and _is_numeric(frame[label]):
         y = whole_labels(_numbers(frame[label], options))

@@ -154,7 +154,7 @@ def _build(content: dict[str, Any]) -> Any:
     if isinstance(parameters["class_weight"], list):
         parameters["class_weight"] = dict(parameters["class_weight"])
     classifier = CertifiedSVC(**parameters)
-    vars(classifier).update(_unpick(content["classifier"], _CLASSIFIER))
+    classifier.__dict__.update(_unpick(content["classifier"], _CLASSIFIER))
     classifier.shape_fit_ = tuple(classifier.shape_fit_)
     classifier.solutions_ = [_solution(stored) for stored in content["solutions"]]
     classifier._encoding = encoding and Encoding(
@@ -165,7 +165,7 @@ def _build(content: dict[str, Any]) -> Any:
     steps = [classifier]
     for stored in content["scaler"]:
         steps.insert(0, StandardScaler(**stored["parameters"]))
-        vars(steps[0]).update(_unpick(stored, _SCALER))
+        steps[0].__dict__.update(_unpick(stored, _SCALER))
     return (
         Pipeline(list(zip(content["steps"], steps, strict=True)))
         if content["steps"]

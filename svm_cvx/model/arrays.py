@@ -124,6 +124,17 @@ def weighted_sum(X: Matrix, weights: Array) -> Array:
     return total
 
 
+def dot_products(left: Matrix, right: Matrix) -> Array:
+    """Return the dot product of each row of `left` with each row of `right`."""
+    if isinstance(left, np.ndarray) or sp.issparse(right):
+        return dense(left @ right.T)
+    from svm_cvx.model.sparse_loops import multiply
+
+    products = np.empty((left.shape[0], len(right)))
+    multiply(left.data, left.indices, left.indptr, np.ascontiguousarray(right.T), products)
+    return products
+
+
 def weighted_gram(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * (x, 1)(x, 1)', for weights >= 0."""
     d = X.shape[1]

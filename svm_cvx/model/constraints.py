@@ -159,7 +159,8 @@ def _check(name: str, constraint: Any, w: cp.Variable, b: cp.Variable) -> None:
 def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> Constraints:
     """Read G and h off the affine constraints, as their slope and value at zero."""
     w.value, b.value = np.zeros(w.size), 0.0
-    rows, limits, equality, spans = [sp.csr_array((0, w.size + 1))], [], [], {}
+    limits: list[float] = []
+    rows, equality, spans = [sp.csr_array((0, w.size + 1))], [], {}
     for name, constraint in named.items():
         if isinstance(constraint, Inequality | Equality | Zero | NonNeg):
             excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr

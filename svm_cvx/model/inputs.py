@@ -166,7 +166,7 @@ def _as_floats(name: str, values: Any) -> Array:
         if hasattr(values, "columns"):
             return np.asarray(values.to_numpy(dtype=np.float64, na_value=np.nan))
         if np.ma.isMaskedArray(values):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         values = np.asarray(values)
         if values.dtype.kind in "cmM":
             raise TypeError("it holds dates or complex numbers")

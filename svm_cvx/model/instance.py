@@ -12,7 +12,7 @@ from svm_cvx.model.constraints import Constraints, Multipliers
 from svm_cvx.model.gram import Gram
 from svm_cvx.model.losses import Hinge, Loss, ZeroOne
 from svm_cvx.model.penalty import Penalty
-from svm_cvx.model.rows import MemoryRows, Rows
+from svm_cvx.model.rows import MemoryRows, Rows, shift_intercept
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,10 @@ class Answer:
         """w, for code that a kernel never reaches."""
         assert self.w is not None
         return self.w
+
+    def point(self, centre: Array) -> Array:
+        """Return z = (w, b), with the intercept that goes with rows centred there."""
+        return np.append(self.weights, shift_intercept(self.b, self.weights, centre))
 
     def stretched(self, factor: float) -> "Answer":
         """Return the answer with every margin multiplied by `factor`."""

@@ -12,7 +12,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model import arrays
 from svm_cvx.model.arrays import EPS, Array, Matrix
 
-TILE_ROWS, TILE_COLUMNS = 256, 256  # half a megabyte, which stays in cache between steps
+TILE_ROWS, TILE_COLUMNS = 512, 128  # half a megabyte, which stays in cache between steps
 
 _NARROW = 512  # sparse rows up to this wide are multiplied dense, which is faster
 
@@ -50,10 +50,13 @@ class Kernel(ABC):
     def product(self, left: Matrix, right: Matrix, weights: Array) -> Array:
         """Return K(left, right) @ weights, in the precision of `weights`."""
         result = np.zeros((left.shape[0], *weights.shape[1:]), weights.dtype)
-        for j in range(0, right.shape[0], TILE_COLUMNS):
-            columns, part = right[j : j + TILE_COLUMNS], weights[j : j + TILE_COLUMNS]
-            for i in range(0, len(result), TILE_ROWS):
-                result[i : i + TILE_ROWS] += self.tile(left[i : i + TILE_ROWS], columns) @ part
+        spans = [slice(j, j + TILE_COLUMNS) for j in range(0, right.shape[0], TILE_COLUMNS)]
+        # Column-major tiles are the transposes that the products read.
+        columns = [right[s] if sp.issparse(right) else np.asfortranarray(right[s]) for s in spans]
+        for i in range(0, len(result), TILE_ROWS):
+            rows, total = left[i : i + TILE_ROWS], result[i : i + TILE_ROWS]
+            for span, part in zip(spans, columns, strict=True):
+                total += self.tile(rows, part) @ weights[span]
         return result
 
 
@@ -70,7 +73,7 @@ class Polynomial(Kernel):
         return self.coef0 >= 0
 
     def tile(self, left: Matrix, right: Matrix) -> Array:
-        base = self.gamma * arrays.dense(left @ right.T) + self.coef0
+        base = self.gamma * arrays.dot_products(left, right) + self.coef0
         power = np.ones_like(base)
         for _ in range(self.degree):
             power *= base
@@ -95,7 +98,11 @@ class Gaussian(Kernel):
     def left(self, X: Matrix) -> Matrix:
         if self.centre is None:
             return super().left(X)
-        X = arrays.centred(super().left(X), self.centre)
+        X = (
+            X
+            if _stays_sparse(X) and not self.centre.any()
+            else arrays.centred(super().left(X), self.centre)
+        )
         squares = -self.gamma * arrays.squared_norms(X)
         return arrays.with_columns(2 * self.gamma * X, squares, np.ones_like(squares))
 
@@ -110,7 +117,7 @@ class Gaussian(Kernel):
         if self.centre is None:
             exponent = -self.gamma * _distances(left, right, "sqeuclidean")
         else:
-            exponent = arrays.dense(left @ right.T)
+            exponent = arrays.dot_products(left, right)
         return np.exp(exponent, out=exponent)
 
     def rounding(self, X: Matrix) -> tuple[float, Array]:
@@ -118,7 +125,7 @@ class Gaussian(Kernel):
             return _decay_rounding(X)
         # The exponent's terms add up to at most 2 gamma (|x|^2 + |z|^2), and each meets at most
         # `terms` roundings in the norms and again in the product.
-        X = arrays.centred(super().left(X), self.centre)
+        X = arrays.centred(super().left(X), self.centre) if self.centre.any() else X
         terms = arrays.longest_row(X) + 5
         largest = 4 * self.gamma * float(arrays.squared_norms(X).max())
         return float(np.expm1(min(terms * EPS * largest, 700))) + 4 * EPS, np.ones(X.shape[0])
@@ -181,9 +188,13 @@ class Function(Kernel):
 
 def gaussian_for(X: Matrix, gamma: float, mean: Array) -> Gaussian:
     """Return the fast form of the Gaussian kernel where it is accurate on X."""
-    wide = sp.issparse(X) and X.shape[1] > _NARROW
-    fast = Gaussian(gamma, np.zeros_like(mean) if wide else mean)
+    fast = Gaussian(gamma, np.zeros_like(mean) if _stays_sparse(X) else mean)
     return fast if fast.rounding(X)[0] < 1e-11 else Gaussian(gamma, None)
+
+
+def _stays_sparse(X: Matrix) -> bool:
+    n, d = X.shape
+    return bool(sp.issparse(X) and (d > _NARROW or (n > 2_000 and 5 * X.nnz < n * d)))
 
 
 def _decay_rounding(X: Matrix) -> tuple[float, Array]:

@@ -83,7 +83,7 @@ class Hinge(SlackLoss):
     name = "hinge"
 
     def value(self, margins: Array) -> Array:
-        return np.maximum(1 - margins, 0.0)
+        return np.asarray(np.maximum(1 - margins, 0.0))
 
     def derivative(self, margins: Array) -> Array:
         return -1.0 * (margins < 1)
@@ -108,16 +108,16 @@ class SquaredHinge(SlackLoss):
     dual_limit = np.inf
 
     def value(self, margins: Array) -> Array:
-        return np.maximum(1 - margins, 0.0) ** 2
+        return np.asarray(np.maximum(1 - margins, 0.0) ** 2)
 
     def derivative(self, margins: Array) -> Array:
-        return 2 * np.minimum(margins - 1, 0.0)
+        return np.asarray(2 * np.minimum(margins - 1, 0.0))
 
     def second_derivative(self, margins: Array) -> Array:
         return 2.0 * (margins < 1)
 
     def dual(self, u: Array) -> Array:
-        return u - u**2 / 4
+        return np.asarray(u - u**2 / 4)
 
     def slack_cost(self, slack: cp.Expression) -> cp.Expression:
         return cp.square(slack)
@@ -137,15 +137,15 @@ class Logistic(Loss):
 
     def derivative(self, margins: Array) -> Array:
         with np.errstate(over="ignore"):
-            return -1 / (1 + np.exp(margins))
+            return np.asarray(-1 / (1 + np.exp(margins)))
 
     def second_derivative(self, margins: Array) -> Array:
         tail = np.exp(-np.abs(margins))
-        return tail / (1 + tail) ** 2
+        return np.asarray(tail / (1 + tail) ** 2)
 
     def dual(self, u: Array) -> Array:
         # log1p keeps the digits of a tiny u, which 1 - u would lose.
-        return _entropy(u) - (1 - u) * np.log1p(-np.minimum(u, np.nextafter(1.0, 0.0)))
+        return np.asarray(_entropy(u) - (1 - u) * np.log1p(-np.minimum(u, np.nextafter(1.0, 0.0))))
 
     def expression(self, margins: cp.Expression) -> cp.Expression:
         return cp.logistic(-margins)
@@ -216,7 +216,7 @@ def _entropy(u: Array) -> Array:
 def _check(loss: Loss) -> None:
     """Refuse a loss whose methods disagree: a wrong dual term would be a false lower bound."""
 
-    def require(condition: object, fault: str) -> None:
+    def require(condition: Array | bool, fault: str) -> None:
         if not np.all(condition):
             raise InvalidProblemError(f"The loss {loss.name!r} is not usable: {fault}.")
 

@@ -121,7 +121,7 @@ class SVCProblem:
             data = read_in_memory(X, y, sample_weight, class_weight, fit_intercept and linear)
         rows = data.rows_at(C)
         function = resolve_kernel(kernel, gamma, degree, coef0, rows.X, data.sample_weight)
-        gram = function and make_gram(function, rows.X, np.flatnonzero(rows.costs))
+        gram = make_gram(function, rows.X, np.flatnonzero(rows.costs)) if function else None
         traced = (
             None if constraints is None else trace_constraints(constraints, rows.d, fit_intercept)
         )

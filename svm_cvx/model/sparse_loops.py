@@ -1,12 +1,12 @@
 """Compiled sums over CSR rows, which skip rows of weight zero. Import only when needed."""
 
 import numpy as np
-from numba import njit
 
 from svm_cvx.model.arrays import Array
+from svm_cvx.model.compiling import compiled
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_rows(data: Array, indices: Array, indptr: Array, weights: Array, total: Array) -> None:
     """Add weight * x for each row to `total`."""
     for i in range(len(weights)):
@@ -17,7 +17,7 @@ def add_rows(data: Array, indices: Array, indptr: Array, weights: Array, total: 
                 total[np.uint64(indices[p])] += weight * data[p]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def add_gram(data: Array, indices: Array, indptr: Array, weights: Array, gram: Array) -> None:
     """Fill a zeroed `gram` with the sum over rows of weight * (x, 1)(x, 1)'."""
     d = len(gram) - 1
@@ -34,3 +34,22 @@ def add_gram(data: Array, indices: Array, indptr: Array, weights: Array, gram: A
     for row in range(d + 1):
         for column in range(row):
             gram[row, column] = gram[column, row] = gram[row, column] + gram[column, row]
+
+
+@compiled
+def multiply(data: Array, indices: Array, indptr: Array, other: Array, product: Array) -> None:
+    """Fill `product` with the rows times the dense matrix `other`."""
+    for i in range(len(product)):
+        row, p, end = product[i], indptr[i], indptr[i + 1]
+        row[:] = 0.0
+        while p + 4 <= end:  # four at a time, to store the row less often
+            a, b, c, d = data[p], data[p + 1], data[p + 2], data[p + 3]
+            A, B = other[indices[p]], other[indices[p + 1]]
+            C, D = other[indices[p + 2]], other[indices[p + 3]]
+            for k in range(len(row)):
+                row[k] += (a * A[k] + b * B[k]) + (c * C[k] + d * D[k])
+            p += 4
+        for q in range(p, end):
+            a, A = data[q], other[indices[q]]
+            for k in range(len(row)):
+                row[k] += a * A[k]

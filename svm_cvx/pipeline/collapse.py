@@ -43,7 +43,7 @@ class Collapse:
             alpha = (offsets < -radius) * inside.take(block.signs > 0)
             first, last = np.searchsorted(numbers, [block.start, block.start + len(alpha)])
             alpha[numbers[first:last] - block.start] = kept[first:last]
-            return alpha if hard else alpha * block.costs
+            return np.asarray(alpha if hard else alpha * block.costs)
 
         rows = self.whole.rows
         b = shift_intercept(answer.b, answer.weights, -rows.centre)
@@ -122,10 +122,10 @@ def collapse(instance: Instance, offsets: RowVector, radius: float) -> Collapse:
     _, first, groups = np.unique(X @ direction + 1j * signs, return_index=True, return_inverse=True)
     X, signs, costs = arrays.take(X, first), signs[first], np.bincount(groups, costs)
 
-    total, merged = sum(totals), np.full(2, -1)
+    total, merged = np.sum(totals, axis=0), np.full(2, -1)
     if len(present := np.flatnonzero(total)):
         merged[present] = len(signs) + np.arange(len(present))
-        X = arrays.stack([X, sum(sums)[present] / total[present, None]])
+        X = arrays.stack([X, np.sum(sums, axis=0)[present] / total[present, None]])
         signs, costs = np.append(signs, 2.0 * present - 1), np.append(costs, total[present])
     small = replace(instance.with_rows(X, signs, costs), constraints=instance.centred_constraints)
     return Collapse(instance, small, offsets, radius, np.concatenate(numbers), groups, merged)

@@ -121,4 +121,4 @@ def _witness(A: Matrix, target: Array, settings: Settings) -> Array | None:
 
 def _solver_finds_none(limits: Constraints) -> bool:
     placed = limits.at(cp.Variable(limits.w.size), cp.Variable())
-    return run_small(cp.Problem(cp.Minimize(0), list(placed.values())), 1e-8) == cp.INFEASIBLE
+    return run_small(cp.Problem(cp.Minimize(0), list(placed.values())), 1e-8) == "infeasible"

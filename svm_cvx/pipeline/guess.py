@@ -11,7 +11,7 @@ import numpy as np
 
 from svm_cvx.model.arrays import Array, RowVector
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.rows import Block, Rows, shift_intercept
+from svm_cvx.model.rows import Block, Rows
 from svm_cvx.solvers.descent import Descent, thinned
 from svm_cvx.solvers.entry import Settings
 
@@ -29,14 +29,14 @@ class SmoothedHinge:
 
     def value(self, margins: Array) -> Array:
         share = self.derivative(margins)
-        return share * (margins - 1 + self.width / 2 * (-1 - share))
+        return np.asarray(share * (margins - 1 + self.width / 2 * (-1 - share)))
 
     def derivative(self, margins: Array) -> Array:
         slope = (margins - (1 + self.width / 2)) * (1 / self.width)
         return np.clip(slope, -1.0, 0.0, out=slope)
 
     def second_derivative(self, margins: Array) -> Array:
-        return (np.abs(margins - 1) <= self.width / 2) * (1 / self.width)
+        return np.asarray((np.abs(margins - 1) <= self.width / 2) * (1 / self.width))
 
 
 @dataclass(frozen=True)
@@ -47,11 +47,11 @@ class _Narrowing(SmoothedHinge):
         inside = np.abs(margins - 1) <= self.width * _NARROWING / 2
         return np.where(inside, (margins - 1) / self.width - 0.5, -1.0 * (margins < 1))
 
-    def value(self, margins: Array) -> Array:
-        return np.maximum(1 - margins, 0.0)
-
     def second_derivative(self, margins: Array) -> Array:
-        return (np.abs(margins - 1) <= self.width * _NARROWING / 2) * (1 / self.width)
+        return np.asarray((np.abs(margins - 1) <= self.width * _NARROWING / 2) * (1 / self.width))
+
+    def value(self, margins: Array) -> Array:
+        return SmoothedHinge(self.width).value(margins)
 
 
 def rows_to_keep(d: int) -> int:
@@ -66,14 +66,18 @@ def guess(instance: Instance, settings: Settings) -> tuple[Array, float]:
         cost = 1e3 / instance.size**2
         rows = rows.with_costs(rows.map(lambda block: cost * (block.costs > 0), features=False))
     if start := settings.start:
-        z = np.append(start.weights, shift_intercept(start.b, start.weights, rows.centre))
+        z = start.point(rows.centre)
         descent, width = Descent(instance, rows, z), _WIDEST / _NARROWING**2
     else:
         descent, width = _rough(instance, rows, settings)
 
-    settled, previous = None, np.inf
+    settled, wider, previous = None, None, np.inf
     while True:
         band, converged = _converge(descent, width, settings)
+        if wider and 2 * _count_within(descent, _NARROWING * width) < descent.rows.n:
+            # The answer left the rows that were near it, so those set aside were needed.
+            descent = wider
+            band, converged = _converge(descent, width, settings)
         if settled and not converged:  # a wider band that is right beats a narrow one that is not
             return settled
         # A band that hardly shrinks holds rows that really lie on the margin.
@@ -81,8 +85,8 @@ def guess(instance: Instance, settings: Settings) -> tuple[Array, float]:
         if enough or settings.expired or (width < _NARROWEST and band > 0.4 * previous):
             return descent.z, width
         settled = descent.z, 2 * width
-        if 2 * band <= min(rows.room, descent.rows.n // 3):
-            descent = _set_aside(descent, width)
+        wider = descent if 2 * band <= min(rows.room, descent.rows.n // 3) else None
+        descent = _set_aside(descent, width) if wider else descent
         width, previous = _narrow(descent, width), band
 
 
@@ -134,7 +138,7 @@ def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, 
         length, change = descent.step(loss, gradient, hessian)
         moved = descent.rows.total(partial(_moved, loss), before, change, features=False)
         band = _count_within(descent, width / 2)
-        if not length or (length > 0.3 and not restrained and moved <= band / 20):
+        if not length or (0.3 < length < 1.5 and not restrained and moved <= band / 20):
             return band, True
     return band, False
 

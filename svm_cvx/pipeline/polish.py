@@ -103,7 +103,7 @@ def _exact_hinge(
     if penalty.l1:
         parts.append(active_set.l1_kinks(penalty, w, pull[:-1], spread))
 
-    z = np.append(w, shift_intercept(answer.b, w, rows.centre))
+    z = answer.point(rows.centre)
     curvature = np.append(np.full(len(w), penalty.l2), 0.0)
     damping = np.where(curvature > 0, 0.0, 1e-6 * force * spread**2)
     damping[-1] = 1e-4 * penalty.l2 / instance.size**2 or damping[-1]
@@ -128,7 +128,8 @@ def _exact_kernel(
 ) -> Iterator[Answer]:
     """Do the same with a kernel, where the unknowns are the free multipliers and b."""
     assert instance.gram is not None
-    y, costs, b, states = instance.signs, instance.costs, answer.b, []
+    y, costs, b = instance.signs, instance.costs, answer.b
+    states: list[arrays.Array] = []
     if budget == _CHEAP and instance.rows.n * np.count_nonzero(alpha) > budget:
         return
     for _ in range(5):

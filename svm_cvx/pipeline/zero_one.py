@@ -33,14 +33,15 @@ def solve_zero_one(instance: Instance, plan: Plan, settings: Settings) -> Judged
     candidates = [best]
     if found.slack is not None:
         candidates.insert(0, _refit(centred, found.slack == 0))
-    claim = {"status": found.status, "reported": found.reported, "bound": found.bound}
     verdicts = []
     for answer in candidates:
         # Rows on the margin must not slip below it by rounding.
         for extra in (1e-13, 1e-10, 1e-8, 1e-6):
             longer = answer.stretched(1 + extra)
             b = shift_intercept(longer.b, longer.weights, -centre)
-            verdicts.append(judge(instance, replace(longer, b=b, **claim), settings.tol))
+            verdicts.append(
+                judge(instance, replace(found, w=longer.w, b=b, alpha=longer.alpha), settings.tol)
+            )
     return min(verdicts, key=lambda judged: judged.certificate.primal_objective)
 
 

@@ -65,7 +65,8 @@ def refine(
     `damping` is added to the diagonal so that it can be inverted, and is then iterated away;
     where it is infinite the unknown is held fixed.
     """
-    origin, multipliers, seen = z, kinks.multipliers, []
+    origin, multipliers = z, kinks.multipliers
+    seen: list[Array] = []
     whiten = _inverse_root(hessian, damping)
     for _ in range(_PASSES):
         short = kinks.unit * (kinks.target - kinks.A @ z)

@@ -35,7 +35,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     if start := settings.start:
         alpha = np.clip(start.alpha, 0.0, block.costs)
         pull = block.combine(alpha)
-        z = np.append(pull[:-1], [shift_intercept(start.b, start.weights, centre), pull[-1]])
+        z = np.append(pull[:-1], [start.point(centre)[-1], pull[-1]])
 
     order, active, accuracy, status = np.arange(n), n, 1e-1, ITERATION_LIMIT
     budget = settings.options.get("max_passes", 20_000) * max(n, 1_000)

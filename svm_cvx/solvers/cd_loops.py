@@ -1,14 +1,14 @@
 """The compiled loop of `cd`. Import it only when it is needed."""
 
 import numpy as np
-from numba import njit
 
 from svm_cvx.model.arrays import Array
+from svm_cvx.model.compiling import compiled
 
 _OVERSHOOT = 1.35  # over-relaxation: any value below 2 converges
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def sweep(
     data: Array,
     indices: Array,

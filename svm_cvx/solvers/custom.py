@@ -27,7 +27,7 @@ class FunctionRun:
             sample_weight=None if instance.hard else instance.costs,
             loss=instance.loss.name if instance.kinked else instance.convex_loss,
             l1_ratio=instance.penalty.l1,
-            constraints=limits and limits.at,
+            constraints=limits.at if limits else None,
         )
         seconds = max(settings.seconds_left, 0.0) if settings.deadline < math.inf else None
         result = self.function(problem, settings.tol, seconds, **settings.options)
@@ -35,7 +35,7 @@ class FunctionRun:
             raise NoPointError('the function must return a dict with "w", "alpha" and "b"')
         given = dict(result)
         status, reported = str(given.pop("status", "optimal")), given.pop("objective", math.nan)
-        parts = {"b": 0.0, "multipliers": {}} | checked_parts(instance, **given)
+        parts: dict[str, Any] = {"b": 0.0, "multipliers": {}} | checked_parts(instance, **given)
         if limits and not parts["multipliers"]:
             parts["multipliers"] = limits.zero_multipliers()
         return replace(Answer(**parts), status=status, reported=float(reported))

@@ -34,7 +34,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         answer = _iterate(instance, spanned, None, settings)
         answer = replace(answer, w=block.combine(answer.alpha)[:-1])
     else:
-        z = start and np.append(start.weights, shift_intercept(start.b, start.weights, centre))
+        z = start.point(centre) if start else None
         answer = _iterate(instance, block, z, settings)
     return replace(answer, b=shift_intercept(answer.b, answer.weights, -centre))
 

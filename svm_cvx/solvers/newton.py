@@ -18,7 +18,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     rows, loss, start = instance.rows, instance.convex_loss, settings.start
     z = np.zeros(rows.d + 1)
     if start:
-        z = np.append(start.weights, shift_intercept(start.b, start.weights, rows.centre))
+        z = start.point(rows.centre)
     elif (spacing := rows.n // max(_ROWS_PER_COLUMN * rows.d, 2_000)) >= 4:
         z = _descend(instance, thinned(rows, spacing), z, settings, 1.0)[0].z
     descent, status = _descend(instance, rows, z, settings, settings.tol)

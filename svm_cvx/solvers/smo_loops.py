@@ -1,12 +1,12 @@
 """The compiled loop of `smo`. Import it only when it is needed."""
 
 import numpy as np
-from numba import njit
 
 from svm_cvx.model.arrays import Array
+from svm_cvx.model.compiling import compiled
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled
 def pair_steps(
     K: Array,
     low: Array,

@@ -104,7 +104,7 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
     judged = judge(problem._instance, Answer(given.w, given.b, alpha), _TOL)
 
     proof, signs = judged.certificate, problem.signs
-    findings = {
+    findings: dict[str, Any] = {
         "suboptimality": proof.primal_objective / solution.objective - 1,
         "changed_predictions": int(
             np.sum((signs * judged.margins > 0) != (signs * solution._margins > 0))

@@ -64,14 +64,31 @@ def plot_boundary(problem: SVCProblem, solution: Solution, ax: "Axes | None" = N
         lines = list(np.stack([X[short], ends], axis=1))
         ax.add_collection(LineCollection(lines, colors="0.55", linewidths=0.7, label="slack"))
     elif short.any():
-        ax.scatter(*X[short].T, s=60 + 120 * slack, color="0.5", alpha=0.2, lw=0, label="slack")
+        ax.scatter(
+            X[short, 0],
+            X[short, 1],
+            s=60 + 120 * slack,
+            color="0.5",
+            alpha=0.2,
+            lw=0,
+            label="slack",
+        )
     for sign, label, colour, marker in zip(
         (-1, 1), problem.classes, (_BLUE, _ORANGE), "o^", strict=True
     ):
         ax.scatter(
-            *X[y == sign].T, s=16, color=colour, marker=marker, zorder=3, label=f"class {label}"
+            X[y == sign, 0],
+            X[y == sign, 1],
+            s=16,
+            color=colour,
+            marker=marker,
+            zorder=3,
+            label=f"class {label}",
         )
-    ax.scatter(*X[solution.support].T, s=60, fc="none", ec="k", lw=0.6, label="support vector")
+    support = X[solution.support]
+    ax.scatter(
+        support[:, 0], support[:, 1], s=60, fc="none", ec="k", lw=0.6, label="support vector"
+    )
     names = problem._data.feature_names or ("feature 1", "feature 2")
     ax.set(xlim=(across.min(), across.max()), ylim=(up.min(), up.max()))
     return _finish(ax, str(names[0]), str(names[1]))
@@ -169,7 +186,8 @@ def plot_kkt(
         raise InvalidProblemError("Pass either a solution, or w, b and alpha.")
     _require_pair(problem, solution)
     named = instance.constraints.zero_multipliers() if instance.constraints else {}
-    answer = Answer(**{"w": None} | checked_parts(instance, w, b, alpha), multipliers=named)
+    given = checked_parts(instance, w, b, alpha)
+    answer = Answer(given.get("w"), given["b"], given["alpha"], multipliers=named)
     used, loss = instance.costs > 0, instance.convex_loss
     margins = judge(instance, answer, 1e-6).margins[used]
     unit = np.abs(answer.alpha).max() or 1.0 if instance.hard else instance.costs[used]

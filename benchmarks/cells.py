@@ -1,0 +1,90 @@
+"""What the benchmark measures: one cell per problem and contender."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from importlib.util import find_spec
+
+import svm_cvx
+
+PARTS = ("forms", "collapse", "peers", "growth", "features", "dask")
+SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`model` is "hinge", "no-intercept", "rbf", "constrained" or the name of another loss."""
+
+    part: str
+    data: str
+    model: str
+    C: float
+    contender: str
+
+
+def all_cells(quick: bool) -> list[Cell]:
+    """List the cells of the full or the quick benchmark."""
+    peers = {"rehline": "rehline", "intelex": "sklearnex", "dask": "distributed"}
+    groups = _quick() if quick else _full()
+    return [
+        Cell(part, data, model, C, contender)
+        for part, data, model, C, contenders in groups
+        for contender in contenders
+        if contender not in peers or find_spec(peers[contender])
+    ]
+
+
+_Groups = Iterator[tuple[str, str, str, float, list[str]]]
+
+
+def _pairs() -> list[str]:
+    table = svm_cvx.list_solvers()
+    able = table[table["installed"] & table["losses"].str.match(r"hinge\b")]
+    return [f"{form}/{row.solver}" for row in able.itertuples() for form in row.forms.split(", ")]
+
+
+def _full() -> _Groups:
+    for data in ("gaussian-20000x50", "a9a"):
+        yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
+    yield "peers", "heart_scale", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
+    for data in ("magic", "a9a"):
+        yield "peers", data, "rbf", 1.0, ["svm_cvx", "libsvm", "intelex"]
+    for data in ("a9a", "magic", SUITE[-1]):
+        yield (
+            "peers",
+            data,
+            "logistic",
+            1.0,
+            ["svm_cvx", "lbfgs", "newton-cholesky", "newton-cg", "liblinear-primal"],
+        )
+        yield "peers", data, "squared_hinge", 1.0, ["svm_cvx", "liblinear-primal"]
+    for data in SUITE:
+        for C in (0.01, 1.0, 100.0):
+            others = ["libsvm", "textbook"] if data in ("a9a", "magic") and C == 1 else []
+            yield "peers", data, "hinge", C, ["svm_cvx", *others]
+            yield "peers", data, "no-intercept", C, ["svm_cvx", "liblinear", "rehline"]
+    for shape in ("10000x50", "100000x50", "1000000x50", "20000x10", "20000x100", "20000x300"):
+        yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]
+    for model in ("hinge", "constrained"):
+        yield "features", SUITE[-1], model, 1.0, ["svm_cvx"]
+    yield "features", "a9a", "hinge", 1.0, ["warm-path", "cold-path"]
+    yield "features", "cancer", "hinge", 1.0, ["import-svm_cvx", "import-cvxpy"]
+    for number in range(5):
+        yield "features", f"n60d2ATj{number}", "zero_one", 1.0, ["svm_cvx"]
+    for data, C in (
+        ("heart_scale", 1.0),
+        ("german.numer", 100.0),
+        ("cancer-raw", 1.0),
+        ("breast-cancer", 1.0),
+    ):
+        yield "forms", data, "hinge", C, _pairs()
+    yield "dask", "gaussian-20000000x50", "hinge", 1.0, ["dask"]
+
+
+def _quick() -> _Groups:
+    yield "forms", "cancer", "hinge", 0.1, _pairs()
+    yield "collapse", "gaussian-5000x20", "hinge", 1.0, ["collapsed-clarabel", "textbook"]
+    yield "peers", "gaussian-5000x20", "no-intercept", 0.1, ["svm_cvx", "liblinear", "rehline"]
+    yield "peers", "gaussian-2000x20", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
+    yield "peers", "gaussian-2000x20", "rbf", 1.0, ["svm_cvx", "libsvm"]
+    for shape in ("10000x50", "100000x50"):
+        yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]

@@ -1,0 +1,127 @@
+"""Measuring one cell. This runs in a process of its own."""
+
+import statistics
+import subprocess
+import sys
+import time
+import tracemalloc
+import warnings
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cluster
+import datasets
+import numpy as np
+import peers
+from cells import Cell
+
+import svm_cvx
+
+TOL = 1e-6
+
+_GAMMAS = {"a9a": 1 / 123, "magic": 0.1}
+_PATH = np.geomspace(1e-3, 1e2, 50)
+
+
+def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
+    """Return the cell's figures. `announce(True)` starts the clock of the time cap."""
+    warnings.simplefilter("ignore")
+    if cell.contender == "dask":
+        return cluster.measure(*map(int, cell.data.split("-")[1].split("x")))
+    X, y = datasets.load(cell.data)
+    model = _arguments(cell, X)
+
+    def once(work: Callable[[], Any]) -> tuple[float, Any]:
+        announce(True)
+        began = time.perf_counter()
+        result = work()
+        seconds = time.perf_counter() - began
+        announce(False)
+        return seconds, result
+
+    def median(work: Callable[[], Any], first: float) -> float:
+        """Repeat after a first run, which is the warm-up unless it is too slow to repeat."""
+        repeats = 15 if first < 0.05 else 5 if first < 1 else 3 if first < 6 else 0
+        return statistics.median([once(work)[0] for _ in range(repeats)] or [first])
+
+    if ours := _our_solve(cell, X, y, model):
+        if cell.part == "forms" and cell.contender.endswith(("/cd", "/smo")):  # compile first
+            svm_cvx.solve(
+                svm_cvx.SVCProblem([[0], [1]], [0, 1]), solver=cell.contender.split("/")[1]
+            )
+        first, solution = once(ours)
+        row = {"seconds": first if cell.part == "forms" else median(ours, first)}
+        row |= {"status": solution.status, "solver_status": solution.solver_status}
+        row |= {"gap": solution.certificate.relative_gap}
+        if cell.part == "growth":
+            tracemalloc.start()
+            ours()
+            row |= {"peak_mb": tracemalloc.get_traced_memory()[1] / 1e6, "data_mb": X.nbytes / 1e6}
+        return row
+    if chore := _chore(cell.contender, X, y):
+        return {"seconds": median(chore, once(chore)[0]), "status": "done"}
+
+    # LIBLINEAR penalises an intercept, so its primal solvers are given the problem without one.
+    model |= {"fit_intercept": False} if cell.contender == "liblinear-primal" else {}
+    fit = peers.prepare(cell.contender, X, y, model)
+    problem = svm_cvx.SVCProblem(X, y, **model)
+    optimum = svm_cvx.solve(problem, tol=TOL / 50)
+    loosest = 3 if cell.contender in ("libsvm", "intelex") else 1
+    for tol in 10.0 ** -np.arange(loosest, 11):
+        first, fitted = once(partial(fit, tol))
+        gap = peers.objective(fitted, problem, optimum) / optimum.objective - 1
+        if gap <= TOL:
+            seconds = median(partial(fit, tol), first)
+            return {"seconds": seconds, "status": "reached", "gap": gap, "peer_tol": tol}
+        if cell.contender == "textbook":
+            break
+    return {"status": "never reached", "gap": gap}
+
+
+def _arguments(cell: Cell, X: Any) -> dict[str, Any]:
+    if cell.model == "constrained":
+        group = X[:, 10] + X[:, 11] > 0
+        covariance = (group - group.mean()) @ X / len(X)
+        return {
+            "C": cell.C,
+            "constraints": lambda w, b: {
+                "fair above": covariance @ w <= 0.01,
+                "fair below": covariance @ w >= -0.01,
+                "signs": w[:10] <= 0,
+            },
+        }
+    known: dict[str, dict[str, Any]] = {
+        "no-intercept": {"fit_intercept": False},
+        "rbf": {"kernel": "rbf", "gamma": _GAMMAS.get(cell.data, 1 / X.shape[1])},
+    }
+    return {"C": cell.C, **known.get(cell.model, {"loss": cell.model})}
+
+
+def _our_solve(cell: Cell, X: Any, y: Any, model: dict[str, Any]) -> Callable[[], Any] | None:
+    options: dict[str, Any] = {}
+    if cell.contender == "collapsed-clarabel":
+        options = {"form": "primal", "solver": "clarabel"}
+    elif cell.part == "forms":
+        form, solver = cell.contender.split("/")
+        options = {
+            "form": form,
+            "solver": solver,
+            "reduce": False,
+            "polish": False,
+            "time_limit": 5,
+        }
+    elif cell.contender != "svm_cvx":
+        return None
+    return lambda: svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL, **options)
+
+
+def _chore(name: str, X: Any, y: Any) -> Callable[[], Any] | None:
+    if name.startswith("import-"):
+        return partial(subprocess.check_call, [sys.executable, "-c", name.replace("-", " ")])
+    w, problem = np.ones(X.shape[1]), svm_cvx.SVCProblem(X, y)
+    return {
+        "X@w": lambda: X @ w,
+        "warm-path": lambda: svm_cvx.regularization_path(problem, _PATH),
+        "cold-path": lambda: [svm_cvx.solve(problem.replace(C=C)) for C in _PATH],
+    }.get(name)

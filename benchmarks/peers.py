@@ -1,0 +1,81 @@
+"""The other libraries. Each is a function of a tolerance that fits from arrays in memory."""
+
+import os
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from sklearn.linear_model import LogisticRegression
+from sklearn.svm import SVC, LinearSVC
+
+import svm_cvx
+
+_FOREVER = 10**9
+_MAX_DENSE_BYTES = 2e9
+
+
+def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float], Any]:
+    """Return the peer's fit. Any conversion that it needs is done now, outside the timing."""
+    C, loss = model["C"], model.get("loss", "hinge")
+    if name in ("libsvm", "intelex", "rehline") and sp.issparse(X):
+        if 8 * X.shape[0] * X.shape[1] > _MAX_DENSE_BYTES:
+            raise MemoryError("it needs X dense")
+        # LIBSVM is faster on sparse rows that are mostly zero, and the other two on dense ones.
+        X = X if name == "libsvm" and 4 * X.nnz < X.shape[0] * X.shape[1] else X.toarray()
+    kernel = {"kernel": model.get("kernel", "linear"), "gamma": model.get("gamma", "scale")}
+
+    def fit(tol: float) -> Any:
+        common = {"C": C, "tol": tol, "max_iter": _FOREVER}
+        if name == "textbook":
+            return _textbook(X, y, C)
+        if name == "libsvm":
+            return SVC(C=C, tol=tol, cache_size=200, **kernel).fit(X, y)
+        if name == "intelex":
+            from sklearnex.svm import SVC as IntelSVC
+
+            threads = int(os.environ["OMP_NUM_THREADS"])
+            return IntelSVC(C=C, tol=tol, cache_size=200, n_jobs=threads, **kernel).fit(X, y)
+        if name == "rehline":
+            return _rehline(X, y, common)
+        if name in ("lbfgs", "newton-cholesky", "newton-cg"):
+            return LogisticRegression(solver=name, **common).fit(X, y)
+        common |= {"fit_intercept": False, "random_state": 0}
+        if loss == "logistic":
+            return LogisticRegression(solver="liblinear", **common).fit(X, y)
+        return LinearSVC(loss=loss, dual=name == "liblinear", **common).fit(X, y)
+
+    return fit
+
+
+def objective(fitted: Any, problem: svm_cvx.SVCProblem, optimum: svm_cvx.Solution) -> float:
+    """Return the primal objective of a peer's answer."""
+    b = float(np.ravel(getattr(fitted, "intercept_", 0.0))[0])
+    if problem.kernel == "linear":
+        w = fitted.coef_.toarray() if sp.issparse(fitted.coef_) else fitted.coef_
+        return svm_cvx.certify(problem, w=np.ravel(w), b=b, alpha=optimum.alpha).primal_objective
+    alpha = np.zeros(len(problem.y))
+    alpha[fitted.support_] = np.abs(sp.csr_array(fitted.dual_coef_).toarray()[0])
+    return svm_cvx.certify(problem, alpha=alpha, b=b).primal_objective
+
+
+def _rehline(X: Any, y: Any, common: dict[str, Any]) -> Any:
+    from rehline import ReHLine
+
+    model = ReHLine(**common)
+    model._U, model._V = -y[None, :], np.ones((1, len(y)))
+    model.fit(X)
+    return model
+
+
+def _textbook(X: Any, y: Any, C: float) -> Any:
+    """The primal as a CVXPY user writes it, on Clarabel at its defaults."""
+
+    w, b, slack = cp.Variable(X.shape[1]), cp.Variable(), cp.Variable(len(y))
+    constraints = [cp.multiply(y, X @ w + b) >= 1 - slack, slack >= 0]
+    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + C * cp.sum(slack)), constraints).solve(
+        "CLARABEL"
+    )
+    return SimpleNamespace(coef_=w.value, intercept_=b.value)
