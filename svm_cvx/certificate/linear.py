@@ -72,7 +72,7 @@ def _block(
     margins, sizes = block.margins(w, b), arrays.magnitudes(block.X)
     errors = (arrays.longest_row(block.X) + 3) * EPS * (sizes @ np.abs(w) + abs(b))
     feasible = fix.apply(block, alpha)
-    sums = [arrays.weighted_sum(block.X, a * block.signs) for a in (alpha, feasible)]
-    sums.append(arrays.weighted_sum(sizes, feasible))
+    pulls = arrays.weighted_sum(block.X, np.array([alpha, feasible]) * block.signs)
+    sums = [*pulls, arrays.weighted_sum(sizes, feasible)]
     terms = row_terms(loss, hard, block, margins, errors, alpha, feasible, slack)
     return margins, (terms, np.array(sums))

@@ -5,7 +5,7 @@ from pathlib import Path
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions, option
 from svm_cvx.files.encode import choose_columns
-from svm_cvx.model.dask_rows import as_row_chunks
+from svm_cvx.model.dask_graphs import as_row_chunks
 
 
 def read_lazy_parquet(path: Path, options: ReadOptions, like: Encoding | None) -> Dataset:

@@ -65,6 +65,15 @@ def take(X: Matrix, index: Array) -> Matrix:
     return X.take(index, axis=0) if not sp.issparse(X) and X.flags.c_contiguous else X[index]
 
 
+def row_range(X: Matrix, start: int, stop: int) -> Matrix:
+    """Return consecutive rows, without SciPy's slow general slicing."""
+    if not sp.issparse(X):
+        return X[start:stop]
+    pointers = X.indptr[start : stop + 1]
+    entries, shape = slice(pointers[0], pointers[-1]), (len(pointers) - 1, X.shape[1])
+    return sp.csr_array((X.data[entries], X.indices[entries], pointers - pointers[0]), shape)
+
+
 def stack(parts: list[Matrix]) -> Matrix:
     """Join matrices top to bottom; the result is sparse if any part is."""
     if len(parts) == 1:
@@ -114,9 +123,11 @@ def column_peaks(X: Matrix) -> Array:
 
 
 def weighted_sum(X: Matrix, weights: Array) -> Array:
-    """Return the sum over rows of weight * x."""
+    """Return the sum over rows of weight * x, for a vector of weights or for each of several."""
     if isinstance(X, np.ndarray) or X.nnz < _WORTH_COMPILING:
         return np.asarray(weights @ X)
+    if weights.ndim == 2:
+        return np.array([weighted_sum(X, vector) for vector in weights])
     from svm_cvx.model.sparse_loops import add_rows
 
     total = np.zeros(X.shape[1])

@@ -54,7 +54,7 @@ class Kernel(ABC):
         # Column-major tiles are the transposes that the products read.
         columns = [right[s] if sp.issparse(right) else np.asfortranarray(right[s]) for s in spans]
         for i in range(0, len(result), TILE_ROWS):
-            rows, total = left[i : i + TILE_ROWS], result[i : i + TILE_ROWS]
+            rows, total = arrays.row_range(left, i, i + TILE_ROWS), result[i : i + TILE_ROWS]
             for span, part in zip(spans, columns, strict=True):
                 total += self.tile(rows, part) @ weights[span]
         return result

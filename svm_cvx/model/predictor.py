@@ -32,7 +32,7 @@ class Predictor:
         """Return the score of each row; for Dask data, lazily."""
         X = self._by_name(X)
         if is_lazy(X):
-            from svm_cvx.model.dask_rows import as_row_chunks
+            from svm_cvx.model.dask_graphs import as_row_chunks
 
             if self.kernel:
                 raise UnsupportedError("A kernel model scores rows in memory. Use X.compute().")

@@ -40,16 +40,18 @@ def add_gram(data: Array, indices: Array, indptr: Array, weights: Array, gram: A
 def multiply(data: Array, indices: Array, indptr: Array, other: Array, product: Array) -> None:
     """Fill `product` with the rows times the dense matrix `other`."""
     for i in range(len(product)):
-        row, p, end = product[i], indptr[i], indptr[i + 1]
-        row[:] = 0.0
+        p, end = indptr[i], indptr[i + 1]
+        for k in range(product.shape[1]):
+            product[i, k] = 0.0
         while p + 4 <= end:  # four at a time, to store the row less often
             a, b, c, d = data[p], data[p + 1], data[p + 2], data[p + 3]
-            A, B = other[indices[p]], other[indices[p + 1]]
-            C, D = other[indices[p + 2]], other[indices[p + 3]]
-            for k in range(len(row)):
-                row[k] += (a * A[k] + b * B[k]) + (c * C[k] + d * D[k])
+            A, B = np.uint64(indices[p]), np.uint64(indices[p + 1])
+            C, D = np.uint64(indices[p + 2]), np.uint64(indices[p + 3])
+            for k in range(product.shape[1]):
+                first, second = a * other[A, k] + b * other[B, k], c * other[C, k] + d * other[D, k]
+                product[i, k] += first + second
             p += 4
         for q in range(p, end):
-            a, A = data[q], other[indices[q]]
-            for k in range(len(row)):
-                row[k] += a * A[k]
+            a, A = data[q], np.uint64(indices[q])
+            for k in range(product.shape[1]):
+                product[i, k] += a * other[A, k]

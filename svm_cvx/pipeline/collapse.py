@@ -137,7 +137,7 @@ def _gather(
     near = np.abs(offsets) <= radius
     inside = np.zeros_like(offsets) if hard else block.costs * (offsets < -radius)
     positive = inside * (block.signs > 0)
-    sums = np.array([arrays.weighted_sum(block.X, part) for part in (inside - positive, positive)])
+    sums = arrays.weighted_sum(block.X, np.array([inside - positive, positive]))
     return (
         block.subset(near),
         block.start + np.flatnonzero(near),
