@@ -8,7 +8,7 @@ demo: $(VENV)/.core
 	$(BIN)/svm-cvx compare
 
 test: $(VENV)/.test
-	$(BIN)/python -m pytest -n auto --maxprocesses 4
+	$(BIN)/python -m pytest -n auto --maxprocesses 4 --dist loadgroup
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

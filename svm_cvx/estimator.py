@@ -137,11 +137,11 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         for solution in solutions:
             warn_if_uncertified(solution, stacklevel=3)
         self.classes_, self.class_weight_, self.solutions_ = classes, class_weight, solutions
-        self.n_features_in_ = solutions[0]._predictor.columns
         self._rows, self._sample_weight = rows, sample_weight
         self._encoding: Any = None
         if is_lazy(X):  # the support vectors may be most of X, and stay where they are
-            self._finish(np.zeros((0, self.n_features_in_)), None)
+            self.n_features_in_ = X.shape[1]
+            self._finish(np.zeros((0, X.shape[1])), None)
         else:
             self._finish(X, np.searchsorted(classes, y))
         return self

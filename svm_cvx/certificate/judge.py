@@ -51,7 +51,7 @@ def judge(instance: Instance, answer: Answer, tol: float) -> Judged:
     if instance.gram:
         found = kernel_evidence(instance, instance.gram, answer, fix, tol)
     else:
-        found = linear_evidence(instance, answer, fix)
+        found = linear_evidence(instance, answer, fix, tol)
     terms = found.rows
 
     # A point that falls short of the hard margin is feasible once it is stretched.

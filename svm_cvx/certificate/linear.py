@@ -16,7 +16,7 @@ from svm_cvx.model.losses import Loss
 from svm_cvx.model.rows import Block, shift_intercept
 
 
-def linear_evidence(instance: Instance, answer: Answer, fix: Repair) -> Evidence:
+def linear_evidence(instance: Instance, answer: Answer, fix: Repair, tol: float) -> Evidence:
     """Recompute the margins and v = sum of alpha y x, in one pass over the centred rows."""
     rows, penalty, w = instance.rows, instance.penalty, answer.weights
     b = shift_intercept(answer.b, w, rows.centre)
@@ -35,6 +35,11 @@ def linear_evidence(instance: Instance, answer: Answer, fix: Repair) -> Evidence
 
     gain -= fix.rounding * gain_size
     v_largest = np.abs(v) + fix.rounding * v_size
+    if not constraints and (v_largest @ v_largest - v @ v) > tol * abs(gain) / 2:
+        # The terms of v cancel so far that the quick allowance would use up the tolerance.
+        v = rows.total(partial(_careful_sum, fix), answer.alpha).astype(float)
+        extended = rows.longest_sum * float(np.finfo(np.longdouble).eps)
+        v_largest = np.abs(v) + (fix.balance_rounding + extended + 2 * EPS) * v_size
     upward = 1 + (rows.d + 8) * EPS
     stationarity = penalty.stationarity(w, v_given)
     curved = bool(constraints and constraints.curved)
@@ -51,6 +56,10 @@ def linear_evidence(instance: Instance, answer: Answer, fix: Repair) -> Evidence
     return Evidence(
         margins, terms, upward * penalty.value(w), dual, length, stationarity, not curved
     )
+
+
+def _careful_sum(fix: Repair, block: Block, alpha: Array) -> Array:
+    return np.asarray((fix.apply(block, alpha) * block.signs).astype(np.longdouble) @ block.X)
 
 
 def _push(on_z: Array, centre: Array) -> Array:

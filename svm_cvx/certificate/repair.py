@@ -27,6 +27,7 @@ class Repair:
     given_multipliers: Array
     leftover: float  # the imbalance left for curved constraints on b to absorb
     rounding: float
+    balance_rounding: float  # the part of `rounding` that more careful sums cannot remove
     stationarity_b: float
     dual_feasibility: float
 
@@ -63,8 +64,18 @@ def repair(instance: Instance, answer: Answer) -> Repair:
         shrink[sides.argmax()] = sides.min() / sides.max()
         multipliers = np.where(pulls == 0, 1.0, shrink.take(pulls > 0)) * multipliers
     rounding = 2 * (instance.rows.longest_sum + len(given) + 8) * EPS
+    # NumPy sums a block pairwise, in at most 40 roundings.
+    balance = (48 + len(parts) + len(given)) * EPS
     return Repair(
-        limit, shrink, multipliers, given, leftover, rounding, stationarity, float(infeasibility)
+        limit,
+        shrink,
+        multipliers,
+        given,
+        leftover,
+        rounding,
+        balance,
+        stationarity,
+        float(infeasibility),
     )
 
 

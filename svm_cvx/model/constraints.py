@@ -92,6 +92,7 @@ class Constraints:
         violation = np.where(self.equality, np.abs(excess), np.maximum(excess, 0.0))
         return violation, abs(self.G) @ np.abs(z) + np.abs(self.h)
 
+    @np.errstate(all="ignore")
     def curved_violations(self, z: Array) -> dict[str, tuple[Array, Array]]:
         """Return the same for each curved constraint."""
         if not self.curved:

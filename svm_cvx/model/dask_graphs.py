@@ -65,7 +65,7 @@ def as_row_chunks(X: Any) -> Any:
     """Return a Dask array or frame as an array of whole rows, with known chunk lengths."""
     if hasattr(X, "columns"):
         inputs.as_matrix(X._meta)  # names any column that is not numeric
-        X = X.astype(float).to_dask_array(lengths=True)
+        X = X.astype(float).to_dask_array()
     if X.ndim != 2:
         raise InvalidProblemError(f"X must have two dimensions, but its shape is {X.shape}.")
     X = _with_lengths(X)
@@ -75,7 +75,7 @@ def as_row_chunks(X: Any) -> Any:
 def chunked_like(name: str, values: Any, lengths: Lengths) -> RowVector:
     """Return a vector, lazy or not, in the chunks of X."""
     if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array(lengths=True)
+        values = values.to_dask_array()
     values = _with_lengths(values) if is_lazy(values) else np.asarray(values)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape != (sum(lengths),):

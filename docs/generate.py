@@ -1,0 +1,95 @@
+"""Rewrite the generated pages and the tutorial's figures: python docs/generate.py."""
+
+import contextlib
+import inspect
+import math
+import re
+from pathlib import Path
+from typing import Any
+
+import cvxpy as cp
+
+import svm_cvx
+from svm_cvx.errors import UnsupportedError
+from svm_cvx.forms.catalogue import forms_of
+from svm_cvx.model.losses import LOSSES
+from svm_cvx.solvers.registry import SOLVERS
+
+DOCS = Path(__file__).parent
+NOTICE = "<!-- Written by docs/generate.py; change the source and run it again. -->"
+
+VARIANTS: dict[str, dict[str, Any]] = {
+    "plain": {},
+    "hard margin": {"C": math.inf},
+    "kernel": {"kernel": "rbf"},
+    "L1": {"l1_ratio": 0.5},
+    "affine constraints": {"constraints": lambda w, b: [w >= 0]},
+    "norm-ball constraint": {"constraints": lambda w, b: [cp.norm(w) <= 1]},
+}
+
+
+def pages() -> dict[str, str]:
+    """Return each generated page's text, by file name."""
+    return {"combinations.md": _combinations(), "api.md": _reference()}
+
+
+def _combinations() -> str:
+    lines = ["# What combines with what", "", NOTICE, ""]
+    lines += [
+        "Weights, and fitting without an intercept, combine with everything. L1 and constraints",
+        "combine with each other and with the hard margin, but not with a kernel. Anything absent",
+        "raises `UnsupportedError` before any work.",
+        "",
+        "| Loss | With | Primal | Hinge form | Dual |",
+        "| --- | --- | --- | --- | --- |",
+    ]
+    for loss in LOSSES:
+        for name, variant in VARIANTS.items():
+            try:
+                instance = svm_cvx.SVCProblem(
+                    [[0, 0], [1, 1]], [0, 1], loss=loss, **variant
+                )._instance
+            except UnsupportedError:
+                continue
+            able = [entry for entry in SOLVERS.values() if entry.objection(instance) is None]
+            cells = [
+                ", ".join(e.name for e in able if form in e.forms and form in forms_of(instance))
+                for form in ("primal", "hinge", "dual")
+            ]
+            lines.append(f"| {loss} | {name} | {' | '.join(cells)} |")
+    return "\n".join(lines) + "\n"
+
+
+def _reference() -> str:
+    lines = ["# API reference", "", NOTICE, ""]
+    lines += [
+        "Only the names in `svm_cvx.__all__`, listed here, are public. Submodules, and names that",
+        "start with an underscore, may change. Each study has `to_csv`, `to_markdown` and",
+        "`to_latex`.",
+    ]
+    for name in svm_cvx.__all__:
+        item = getattr(svm_cvx, name)
+        title = name
+        if inspect.isfunction(item) or name in ("SVCProblem", "CertifiedSVC"):
+            signature = inspect.signature(item)
+            bare = [p.replace(annotation=p.empty) for p in signature.parameters.values()]
+            title += str(inspect.Signature(bare))
+        elif issubclass(item, Exception):
+            title += f"({', '.join(base.__name__ for base in item.__bases__)})"
+        lines += ["", f"## {name}", "", "```text", title, "", inspect.cleandoc(item.__doc__), "```"]
+    return "\n".join(lines) + "\n"
+
+
+def _draw_figures() -> None:
+    with contextlib.chdir(DOCS / "figures"):
+        names: dict[str, Any] = {}
+        for code in re.findall(
+            r"```python\n(.*?)```", (DOCS / "tutorial.md").read_text(), re.DOTALL
+        ):
+            exec(code, names)
+
+
+if __name__ == "__main__":
+    for file, text in pages().items():
+        (DOCS / file).write_text(text, encoding="utf-8")
+    _draw_figures()

@@ -1,0 +1,148 @@
+"""One suite for every registry entry on every form."""
+
+import itertools
+import math
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import svm_cvx
+from svm_cvx import SVCProblem, solve
+from tests.support import LINE, OVERLAP, SIGNS, attempt, blobs, cancer, libsvm, pairs
+
+HINGE = list(pairs(SVCProblem(LINE, SIGNS)))
+
+
+@pytest.mark.parametrize(("form", "solver"), HINGE)
+def test_hand_derived_answers(form, solver):
+    options = {"form": form, "solver": solver, "polish": False}
+    line = solve(SVCProblem(LINE, SIGNS), **options)
+    assert (line.form, line.solver, len(line.attempts)) == (form, solver, 1)
+    np.testing.assert_allclose([*line.w, line.b, *line.alpha], [1, -2, 0, 0.5, 0.5, 0], atol=1e-4)
+    overlap = solve(SVCProblem(OVERLAP, SIGNS, 2), **options)
+    np.testing.assert_allclose(overlap.slack, [0, 3, 0, 0], atol=1e-4)
+    assert overlap._reported == pytest.approx(6.5, rel=1e-5)
+    if form != "hinge":
+        hard = solve(SVCProblem(LINE, SIGNS, math.inf), **options)
+        assert hard.objective == pytest.approx(0.5)
+        with pytest.raises(svm_cvx.NotSeparableError):
+            solve(SVCProblem(OVERLAP, SIGNS, math.inf), **options)
+
+
+@pytest.mark.parametrize(("form", "solver"), HINGE)
+def test_collapse_wide_data_and_warm_starts(form, solver):
+    for problem, reduce in (
+        (SVCProblem(*blobs(3_000), 0.1), True),
+        (SVCProblem(*blobs(10, 50)), False),
+    ):
+        expected = solve(problem, solver="clarabel", reduce=False)
+        start = solve(problem.replace(C=0.05))
+        solution = solve(problem, form=form, solver=solver, reduce=reduce, start=start)
+        assert solution.objective == pytest.approx(expected.objective, rel=1e-6)
+        assert solution.attempts[0].rows < 300
+
+
+@pytest.mark.parametrize(
+    ("form", "solver"), [p for p in HINGE if p[1] in ("osqp", "ecos", "clarabel", "piqp")]
+)
+@pytest.mark.parametrize("load", [cancer, lambda: libsvm("heart_scale")])
+def test_certified_without_polish(form, solver, load):
+    assert solve(SVCProblem(*load()), form=form, solver=solver, polish=False).status == "certified"
+
+
+@pytest.mark.parametrize(
+    "solver", sorted({solver for _, solver in HINGE} - {"ecos", "piqp"} | {"newton"})
+)
+def test_a_time_limit_gives_an_honest_gap(solver):
+    problem = SVCProblem(*blobs(500, 20), 100, loss="logistic" if solver == "newton" else "hinge")
+    with pytest.warns(svm_cvx.UncertifiedWarning):
+        proof = solve(problem, solver=solver, time_limit=1e-6).certificate
+    assert proof.dual_objective <= solve(problem).objective <= proof.primal_objective < math.inf
+
+
+# Cells in which a third-party solver, even with polish, falls short of the tolerance.
+SHORT = set()
+
+MODELS = [
+    {"loss": loss, **shape, "fit_intercept": intercept, "sample_weight": weights}
+    for loss, shape, intercept, weights in itertools.product(
+        ["hinge", "squared_hinge", "logistic", "exponential"],
+        [
+            {},
+            {"kernel": "rbf"},
+            {"l1_ratio": 0.5},
+            {"l1_ratio": 1},
+            {"kernel": "poly", "l1_ratio": 1},
+        ],
+        [True, False],
+        [None, "weighted"],
+    )
+]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: "-".join(map(str, model.values())))
+def test_every_cell_is_certified_or_refused(model):
+    X, y = blobs(24, 3)
+    model = model | {"sample_weight": model["sample_weight"] and np.arange(24) % 3}
+    if model.get("kernel") == "poly":
+        with pytest.raises(svm_cvx.UnsupportedError):
+            SVCProblem(X, y, **model)
+        return
+    problem = SVCProblem(X, y, **model)
+    optimum, able, short = solve(problem, tol=1e-9), set(pairs(problem)), set()
+    for form, solver in itertools.product(
+        ["primal", "hinge", "dual"], svm_cvx.list_solvers()["solver"]
+    ):
+        if (form, solver) not in able:
+            with pytest.raises(svm_cvx.UnsupportedError):
+                solve(problem, form=form, solver=solver)
+        elif (
+            solution := attempt(problem, form=form, solver=solver)
+        ) and solution.certificate.holds:
+            assert solution.objective == pytest.approx(optimum.objective, rel=1e-6)
+        else:
+            short.add((model["loss"], form, solver))
+    assert short <= SHORT
+
+
+INTERRUPTED = """
+import signal, sys, numpy as np, svm_cvx
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
+solver, rng = sys.argv[1], np.random.default_rng(0)
+svm_cvx.solve(svm_cvx.SVCProblem([[0], [1]], [0, 1], loss=sys.argv[2]), solver=solver)
+n = 150 if solver == "scip" else 4000
+X = rng.normal(size=(n, 60 if n > 150 else 5))
+problem = svm_cvx.SVCProblem(X, np.arange(n) % 2, 100, loss=sys.argv[2])
+print("ready", flush=True)
+try:
+    while True:
+        svm_cvx.compare(problem, solvers=[solver], reduce=False, time_limit=30, tol=1e-12)
+except KeyboardInterrupt:
+    sys.exit(42)
+"""
+
+
+@pytest.mark.parametrize(
+    "solver", sorted({s for _, s in HINGE} & {"osqp", "ecos", "scs", "cd", "smo"} | {"scip"})
+)
+def test_ctrl_c_stops_the_whole_run(solver):
+    command = [
+        sys.executable,
+        "-c",
+        INTERRUPTED,
+        solver,
+        "zero_one" if solver == "scip" else "hinge",
+    ]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            while process.stdout.readline() not in ("ready\n", ""):
+                pass
+            time.sleep(2.5)
+            process.send_signal(signal.SIGINT)
+            assert process.wait(120) == 42
+        finally:
+            process.kill()
