@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import Column, Dataset, Encoding, ReadOptions, option
-from svm_cvx.model.arrays import Array, dense
+from svm_cvx.model.arrays import Array, Matrix, dense
 
 MAX_CATEGORIES = 2_000
 
@@ -32,31 +32,22 @@ def encode(
     as_text = _resolve(options.categorical, columns, "categorical")
     as_text += [label] if like and like.text_label and label else []
     frame = frame[used + ([label] if label else [])].set_axis(range(1, len(frame) + 1))
-    if like and label and is_missing(frame[label], options).all():
-        frame, label = frame[used], None
+    if like and label and options.missing == "error" and is_missing(frame[label], options).any():
+        frame, label = frame[used], None  # new rows can be scored without their labels
     frame, notes = _complete_rows(frame, options)
 
-    features: dict[str, list[str] | None] = {}
+    features: dict[str, list[str] | None] = dict(like.features) if like else {}
     parts = []
     for name in used:
         column = frame[name]
-        if like.features[name] is None if like else name not in as_text and _is_numeric(column):
-            features[name] = None
+        if not like:
+            numeric = name not in as_text and _is_numeric(column)
+            features[name] = None if numeric else _categories(_text(column), notes)
+        categories = features[name]
+        if categories is None:
             parts.append(_numbers(column, options)[:, None])
-            continue
-        column = column.astype(str)
-        features[name] = categories = (like and like.features[name]) or _categories(column)
-        codes = pd.Index(categories).get_indexer(column)
-        seen = np.flatnonzero(codes >= 0)
-        parts.append(
-            sp.csr_array((np.ones(len(seen)), (seen, codes[seen])), (len(codes), len(categories)))
-        )
-        if len(seen) < len(codes):
-            notes.append(
-                f"Column {name!r} has values not seen in training, such as "
-                f"{column[codes < 0].iloc[0]!r}; "
-                "they count as none of its categories."
-            )
+        else:
+            parts.append(_one_hot(_text(column), categories, notes))
     if text := [name for name, values in features.items() if values]:
         notes.append(f"One-hot encoded the text columns: {', '.join(text)}.")
 
@@ -68,7 +59,7 @@ def encode(
     if label and label not in as_text and _is_numeric(frame[label]):
         y = whole_labels(_numbers(frame[label], options))
     elif label:
-        y = frame[label].to_numpy(dtype=str)
+        y = _text(frame[label]).to_numpy(dtype=str)
     encoding = like or Encoding(
         features, columns, label, named, y is not None and y.dtype.kind == "U"
     )
@@ -178,11 +169,30 @@ def _numbers(column: pd.Series, options: ReadOptions) -> Array:
     return np.asarray(cells.astype(float))
 
 
-def _categories(column: pd.Series) -> list[str]:
-    values = column.unique()
+def _text(column: pd.Series) -> pd.Series:
+    return column.astype(str).str.normalize("NFC")
+
+
+def _categories(column: pd.Series, notes: list[str]) -> list[str]:
+    values = sorted(column.unique())
     if len(values) > MAX_CATEGORIES:
         raise InvalidProblemError(
             f"column {column.name!r} has {len(values):,} distinct texts, and the limit for one-hot "
             f"encoding is {MAX_CATEGORIES:,}. Leave it out with {option('drop')}."
         )
-    return sorted(values)
+    spellings = pd.Series(values)
+    alike = spellings.str.normalize("NFKC").str.casefold().str.rstrip(".").duplicated(keep=False)
+    if alike.any():
+        notes.append(f"Column {column.name!r} keeps these apart: {spellings[alike].tolist()[:6]}.")
+    return values
+
+
+def _one_hot(column: pd.Series, categories: list[str], notes: list[str]) -> Matrix:
+    codes = pd.Index(categories).get_indexer(column)
+    seen = np.flatnonzero(codes >= 0)
+    if len(seen) < len(codes):
+        notes.append(
+            f"Column {column.name!r} has values not seen in training, such as "
+            f"{column[codes < 0].iloc[0]!r}; they count as none of its categories."
+        )
+    return sp.csr_array((np.ones(len(seen)), (seen, codes[seen])), (len(codes), len(categories)))

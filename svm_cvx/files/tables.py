@@ -1,6 +1,7 @@
 """Delimited text and Parquet, read by DuckDB into a frame of named columns."""
 
 import glob
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -33,15 +34,19 @@ def read_delimited(
 ) -> tuple[pd.DataFrame, bool]:
     """Return the cells as text, and whether the file names its columns."""
     # Nothing is skipped or taken for a comment unasked, since that could be a row of data.
-    settings = {"all_varchar": True, "header": False, "skip": options.skip_rows, "comment": ""}
+    settings = {"all_varchar": True, "header": False, "skip": 0, "comment": ""}
     settings |= {"sample_size": -1, "hive_partitioning": False}
     settings |= {"delim": options.separator} if options.separator else {}
     try:
-        cells = _query("read_csv", glob.escape(str(path)), **settings)
+        with tempfile.TemporaryDirectory() as folder:
+            lines = path.read_text(encoding="utf-8-sig").split("\n")[options.skip_rows :]
+            tidy = Path(folder, "rows.csv")
+            tidy.write_text("\n".join(filter(str.strip, lines)), encoding="utf-8")
+            cells = _query("read_csv", glob.escape(str(tidy)), **settings)
+    except UnicodeDecodeError as error:
+        raise InvalidProblemError(f"it is not UTF-8 text ({error}). Save it as UTF-8.") from error
     except duckdb.Error as error:
-        raise InvalidProblemError(
-            f"it is not a table of UTF-8 text ({_cause(error)}). {_LAYOUT}"
-        ) from error
+        raise InvalidProblemError(f"it is not a table ({_cause(error)}). {_LAYOUT}") from error
     cells = cells.fillna("").astype(str).apply(lambda column: column.str.strip())
     filled = cells != ""
     cells = cells.loc[filled.any(axis=1)]

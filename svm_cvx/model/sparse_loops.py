@@ -1,9 +1,13 @@
 """Compiled sums over CSR rows, which skip rows of weight zero. Import only when needed."""
 
-import numpy as np
+from typing import Any
 
-from svm_cvx.model.arrays import Array
+import numpy as np
+from numpy.typing import NDArray
+
 from svm_cvx.model.compiling import compiled
+
+Array = NDArray[Any]
 
 
 @compiled

@@ -30,6 +30,7 @@ def read(tmp_path):
         (CLEAN, {"name": "odd [1]*.txt"}),
         (CLEAN.replace(",", ";"), {}),
         (CLEAN.replace(",", "\t"), {}),
+        (CLEAN.replace("yes\n", "yes\r\n  \n"), {}),
         (CLEAN.replace(",", " , "), {}),
         (CLEAN.replace(",", " "), {"separator": " "}),
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
@@ -83,6 +84,10 @@ def test_columns_by_name_and_position(read):
         read(CLEAN, label="okay")
     with pytest.raises(InvalidProblemError, match="does not apply to LIBSVM"):
         read("1 1:2\n", label="y")
+
+
+def test_near_duplicate_categories_are_noted(read):
+    assert "['RED', 'red']" in read(CLEAN + "4,RED,no\n").notes[0]
 
 
 def test_like_matches_columns_by_name(read):
