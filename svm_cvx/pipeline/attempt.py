@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from svm_cvx.certificate.judge import Judged
-from svm_cvx.model.arrays import Array
+from svm_cvx.model.arrays import Array, RowVector
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.pipeline.collapse import Collapse, collapse, first_offsets, radius_holding
 from svm_cvx.pipeline.feasibility import require_separable
@@ -66,27 +66,30 @@ class Attempts:
                 if best is None:
                     raise
                 return best
-            judged, misplaced = self._lift(reduced, answer)
+            judged, margins, misplaced = self._lift(reduced, answer)
             best = judged if best is None or judged.defect < best.defect else best
             if not misplaced or (not rows.in_memory and kept > MAX_GATHERED_ROWS):
                 return best
-            offsets, radius = reduced.widened(judged.margins, misplaced)
+            offsets, radius = reduced.widened(margins, misplaced)
 
-    def _lift(self, reduced: Collapse, answer: Answer) -> tuple[Judged, int]:
+    def _lift(self, reduced: Collapse, answer: Answer) -> tuple[Judged, RowVector, int]:
         """Judge the small answer on all rows, and count the misplaced ones if they matter."""
         instance, settings, tol = self.instance, self.settings, self.settings.tol
         judged = assess(instance, reduced.lift(answer), tol)
         if judged.certificate.holds or settings.expired:
-            return judged, 0
+            return judged, judged.margins, 0
         found = assess(reduced.small, answer, tol)
         if self.polished and not found.certificate.holds:
             found = polish(reduced.small, found, settings)
             lifted = assess(instance, reduced.lift(found.answer), tol)
             judged = lifted if lifted.defect < judged.defect else judged
-        misplaced, uncounted = reduced.misplaced(judged.margins)
+        margins = judged.margins
+        if instance.hard:  # judging stretched the answer until no row fell short
+            margins = instance.rows.margins(answer.weights, reduced.lift(answer).b)
+        misplaced, uncounted = reduced.misplaced(margins)
         scale = 1.0 if instance.hard else judged.certificate.dual_objective
         if self.polished and uncounted < 1e-2 * scale:
             judged = stretch(instance, judged, tol)
         # More rows cannot help a solver that fell far short on the small problem.
         done = judged.certificate.holds or found.defect > 1e-2 or uncounted <= tol * scale / 100
-        return judged, 0 if done else misplaced
+        return judged, margins, 0 if done else misplaced

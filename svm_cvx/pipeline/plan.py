@@ -1,6 +1,7 @@
 """Which forms and solvers to try, in which order: the rules of "auto"."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import scipy.sparse as sp
@@ -30,6 +31,7 @@ class Plan:
     solver: Solver
     collapse: bool
     unit_scale: bool = False  # scale X to unit size, instead of scaling C to 1
+    options: Mapping[str, float] = field(default_factory=dict)
 
 
 def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Reduce) -> list[Plan]:
@@ -45,7 +47,12 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
         require_able(entries[0], instance, forms)
     first = [Plan(next(f for f in forms if f in entry.forms), entry, collapse) for entry in entries]
     if solver == "auto" and reduce == "auto" and first[0].solver.name == "cd":
-        first[0] = Plan(first[0].form, first[0].solver, collapse and not instance.rows.in_memory)
+        first[0] = replace(first[0], collapse=collapse and not instance.rows.in_memory)
+    if [plan.solver.name for plan in first[1:2]] == ["ipm"]:
+        # ipm is indifferent to conditioning, so hand over once about its cost has been spent.
+        n = instance.rows.n
+        patience = {"smo": {"max_steps": 100_000 + n * n / 3}, "cd": {"max_passes": 2_000}}
+        first[0] = replace(first[0], options=patience.get(first[0].solver.name, {}))
     if form != "auto" and solver != "auto":
         return first
     scaled = [plan for plan in first if plan.solver.scaled]

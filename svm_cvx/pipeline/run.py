@@ -35,8 +35,9 @@ def run(instance: Instance, plan: Plan, settings: Settings) -> Answer:
 
 
 def _call(instance: Instance, plan: Plan, settings: Settings) -> Answer:
+    options = {**plan.options, **settings.options}
     try:
-        answer = plan.solver.run(instance, plan.form, settings)
+        answer = plan.solver.run(instance, plan.form, replace(settings, options=options))
     except NoPointError:
         raise
     except SVMError as error:

@@ -4,10 +4,12 @@ The intercept's condition, sum of alpha y = 0, is kept by the method of multipli
 penalty on the imbalance, with b as its multiplier. So b itself is never penalised.
 """
 
+import math
+
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.model import arrays
+from svm_cvx.model import arrays, inputs
 from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.rows import Block, shift_intercept
@@ -38,7 +40,8 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         z = np.append(pull[:-1], [start.point(centre)[-1], pull[-1]])
 
     order, active, accuracy, status = np.arange(n), n, 1e-1, ITERATION_LIMIT
-    budget = settings.options.get("max_passes", 20_000) * max(n, 1_000)
+    passes = settings.options.get("max_passes", 20_000 * max(1, 1_000 // n))
+    budget = math.ceil(inputs.as_number("max_passes", passes, 0) * n)
     data = (X.data, X.indices, X.indptr, block.signs, block.costs, squares)
     objective, memory = np.inf, np.array([np.inf, 1.0])
     while budget > 0:

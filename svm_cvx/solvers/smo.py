@@ -47,7 +47,8 @@ class _Search:
         entries = inputs.as_number("cache_size", megabytes, 0) * 2**20 / 8
         self.cached_rows = max(int(math.sqrt(entries)), 4)
         self.settings, self.paired = settings, instance.fit_intercept
-        self.steps_left = 5_000_000 + 1_000 * instance.rows.n
+        steps = settings.options.get("max_steps", 5_000_000 + 1_000 * instance.rows.n)
+        self.steps_left = inputs.as_number("max_steps", steps, 0)
 
     @property
     def stopped(self) -> bool:
@@ -183,5 +184,5 @@ ENTRY = Solver(
     takes_loss=hinge_only,
     extensions=False,
     factors_kernel=False,
-    option_names=frozenset({"cache_size"}),
+    option_names=frozenset({"cache_size", "max_steps"}),
 )

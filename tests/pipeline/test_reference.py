@@ -45,6 +45,13 @@ def test_linear_hinge_optima(name, position, C):
     assert solution.objective == pytest.approx(HINGE[name][position], rel=1e-8)
 
 
+@pytest.mark.parametrize("name", ["mushrooms", "colon-cancer"])
+def test_the_hard_margin_is_the_limit_of_large_C(name):
+    assert solve(SVCProblem(*libsvm(name), np.inf)).objective == pytest.approx(
+        HINGE[name][2], rel=1e-6
+    )
+
+
 @pytest.mark.parametrize(("name", "loss", "kernel", "l1_ratio", "optimum"), OTHERS)
 def test_other_optima(name, loss, kernel, l1_ratio, optimum):
     problem = SVCProblem(*libsvm(name), loss=loss, kernel=kernel, gamma="auto", l1_ratio=l1_ratio)
