@@ -46,10 +46,9 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
         return statistics.median([once(work)[0] for _ in range(repeats)] or [first])
 
     if ours := _our_solve(cell, X, y, model):
-        if cell.part == "forms" and cell.contender.endswith(("/cd", "/smo")):  # compile first
-            svm_cvx.solve(
-                svm_cvx.SVCProblem([[0], [1]], [0, 1]), solver=cell.contender.split("/")[1]
-            )
+        if cell.part == "forms":  # these run once, so warm up on a few rows
+            form, solver = cell.contender.split("/")
+            svm_cvx.solve(svm_cvx.SVCProblem(*datasets.gaussian(8, 2)), form=form, solver=solver)
         first, solution = once(ours)
         row = {"seconds": first if cell.part == "forms" else median(ours, first)}
         row |= {"status": solution.status, "solver_status": solution.solver_status}

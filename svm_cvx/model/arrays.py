@@ -141,7 +141,7 @@ def dot_products(left: Matrix, right: Matrix) -> Array:
         return dense(left @ right.T)
     from svm_cvx.model.sparse_loops import multiply
 
-    products = np.empty((left.shape[0], len(right)))
+    products = np.empty((left.shape[0], len(right)), right.dtype)
     multiply(left.data, left.indices, left.indptr, np.ascontiguousarray(right.T), products)
     return products
 

@@ -50,6 +50,7 @@ class Kernel(ABC):
     def product(self, left: Matrix, right: Matrix, weights: Array) -> Array:
         """Return K(left, right) @ weights, in the precision of `weights`."""
         result = np.zeros((left.shape[0], *weights.shape[1:]), weights.dtype)
+        weights = weights.astype(np.float32) if right.dtype == np.float32 else weights
         spans = [slice(j, j + TILE_COLUMNS) for j in range(0, right.shape[0], TILE_COLUMNS)]
         # Column-major tiles are the transposes that the products read.
         columns = [right[s] if sp.issparse(right) else np.asfortranarray(right[s]) for s in spans]

@@ -14,13 +14,15 @@ from svm_cvx.model import arrays, inputs
 from svm_cvx.model.arrays import Array
 from svm_cvx.model.gram import Gram, make_gram
 from svm_cvx.model.instance import Answer, Instance
-from svm_cvx.model.kernels import Polynomial
+from svm_cvx.model.kernels import Gaussian, Polynomial
 from svm_cvx.model.rows import shift_intercept
 from svm_cvx.solvers.entry import ITERATION_LIMIT, TIME_LIMIT, Settings, Solver, hinge_only
 
 CACHE_MEGABYTES = 200
 
 _BLOCK = 512
+_ROUGH = 2e-3  # the violation down to which single precision is used
+_SINGLE_NOISE = 2**29 / 20  # its typical error, relative to the worst case in double precision
 _WORK = 30_000_000  # entries that the compiled loop reads between checks of the clock
 
 
@@ -119,7 +121,7 @@ class _Search:
         from svm_cvx.solvers.smo_loops import pair_steps
 
         vectors = (state.low, state.high, state.beta, state.gradient)
-        K = np.ascontiguousarray(K)
+        K = np.ascontiguousarray(K, dtype=float)
         self.steps_left -= 100 + pair_steps(K, *vectors, self.paired, accuracy, _WORK // len(K))
 
 
@@ -135,6 +137,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     low, high = np.where(y > 0, 0.0, -costs), np.where(y > 0, costs, 0.0)
     state = _State(gram, low, high, beta, y - gram.product(beta))
     search, accuracy = _Search(instance, settings), min(100 * settings.tol, 0.1)
+    _rough_search(search, state, float(costs.max()))
     while True:
         search.improve(state, accuracy)
         b, violations = search.violations(state)
@@ -155,6 +158,24 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         return answer
     w = state.beta @ X
     return replace(answer, w=w, b=shift_intercept(b, w, -centre))
+
+
+def _rough_search(search: _Search, state: _State, cost: float) -> None:
+    """Do most of the work in single precision, which is twice as fast, where its noise is small.
+
+    The noise matters only to rows near the margin, so only their gradient is recomputed.
+    """
+    gram, n = state.gram, len(state.beta)
+    noise = gram.error * _SINGLE_NOISE * math.sqrt(n) * cost
+    as_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
+    if n < 8 * _BLOCK or not as_product or noise > _ROUGH:
+        return
+    state.gram = replace(gram, left=gram.left.astype("f4"), right=gram.right.astype("f4"))
+    search.improve(state, _ROUGH)
+    state.gram = gram
+    near = np.flatnonzero(search.violations(state)[1] > -10 * _ROUGH)
+    signs = np.where(state.high[near] > 0, 1.0, -1.0)
+    state.gradient[near] = signs - gram.product(state.beta, near)
 
 
 def _first_beta(instance: Instance, start: Answer | None) -> Array:

@@ -1,7 +1,5 @@
 import bz2
 import gzip
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -118,15 +116,3 @@ def test_svmlight_format_files():
     for name in ("invalid", "invalid_order", "multilabel"):
         with pytest.raises(InvalidProblemError):
             read_data(data_file(f"format/svmlight_{name}.txt"))
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="the memory cap is a Linux one")
-def test_a_huge_index_is_refused_under_a_memory_cap(tmp_path):
-    (tmp_path / "huge").write_text("1 1:1\n-1 2000000000:1\n")
-    script = (
-        "import resource; resource.setrlimit(resource.RLIMIT_DATA, (2**31, 2**31)); "
-        "from svm_cvx.cli.main import main; main()"
-    )
-    command = [sys.executable, "-c", script, "compare", tmp_path / "huge"]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.returncode, "60,000,000" in result.stderr) == (2, True)

@@ -141,7 +141,7 @@ def test_ctrl_c_stops_the_whole_run(solver):
         try:
             while process.stdout.readline() not in ("ready\n", ""):
                 pass
-            time.sleep(2.5)
+            time.sleep(5)  # until the solver is past its setup
             process.send_signal(signal.SIGINT)
             assert process.wait(120) == 42
         finally:
