@@ -36,7 +36,7 @@ def read(tmp_path):
         (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
         ("Survey of 2024\n" + CLEAN, {"skip_rows": 1}),
         (CLEAN + "?,red,no\n7,NA,no\nlost,red,no\n", {"missing": "drop", "na_values": ["lost"]}),
-        (gzip.compress(CLEAN.encode()), {"name": "data.csv.gz"}),
+        (gzip.compress(CLEAN.encode(), mtime=0), {"name": "data.csv.gz"}),
         (bz2.compress(CLEAN.encode()), {"name": "data.bz2"}),
     ],
 )
