@@ -48,16 +48,19 @@ class Descent:
         """Multiply the quadratic penalty by `factor`, which is like dividing C by it."""
         self._curvature = np.append(np.full(self.rows.d, factor * self.instance.penalty.l2), 0.0)
 
-    def slope(self, loss: Smooth) -> tuple[Array, Array | None]:
-        """Return the gradient of the smooth part, and its Hessian unless the rows are too wide."""
-        wide = self.rows.d > MAX_HESSIAN_COLUMNS
+    def slope(self, loss: Smooth, kept: Array | None = None) -> tuple[Array, Array | None]:
+        """Return the gradient of the smooth part, and its Hessian unless the rows are too wide.
+
+        `kept` is an earlier Hessian that will still do.
+        """
+        flat = kept is not None or self.rows.d > MAX_HESSIAN_COLUMNS
         sums = self.rows.total(
-            partial(_derivatives, loss, 0 if wide else self.stride), self.margins
+            partial(_derivatives, loss, 0 if flat else self.stride), self.margins
         )
         gradient = sums[0] + self._curvature * self.z - self.tilt
         gradient[-1] *= self.instance.fit_intercept
-        if wide:
-            return gradient, None
+        if flat:
+            return gradient, kept
         hessian = sums[1:]
         hessian.flat[:: len(gradient) + 1] += self._curvature
         # Where no row is curved, this caps the step in b at one margin.

@@ -39,17 +39,20 @@ def _descend(
     if not objective <= (at_zero := total_cost * loss.value(np.zeros(1))[0]) * (1 + 1e-9):
         descent, objective = Descent(instance, rows, 0 * z), at_zero
     descent.stride = max(1, rows.n // (_ROWS_PER_COLUMN * rows.d + 20_000)) if instance.plain else 1
+    kept = None
     for _ in range(_ITERATIONS):
-        gradient, hessian = descent.slope(loss)
+        gradient, hessian = descent.slope(loss, kept)
         # At alpha = -cost * slope, the gap is half the squared gradient in w.
         gap = gradient[:-1] @ gradient[:-1] / 2 + abs(gradient[-1]) * (1 + abs(descent.z[-1]))
-        if instance.plain and gap <= tol * objective / 10:
+        if instance.plain and gap <= tol * objective / 2:
             objective = descent.objective(loss)
-            if gap <= tol * objective / 10:
+            if gap <= tol * objective / 2:
                 return descent, "optimal"
         length, change = descent.step(loss, gradient, hessian, exact=True)
         sizes = rows.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, features=False)
         moved, previous = max(sizes), moved
+        # While the margins hardly move, a new sample of the Hessian is no better than the last.
+        kept = hessian if descent.stride > 1 and moved < min(1.0, previous / 3) else None
         if not moved < previous / 3:  # a sampled Hessian is not enough
             descent.stride = max(1, descent.stride // 4)
         if settings.expired:
