@@ -39,7 +39,7 @@ def linear_evidence(instance: Instance, answer: Answer, fix: Repair, tol: float)
         # The terms of v cancel so far that the quick allowance would use up the tolerance.
         v = rows.total(partial(_careful_sum, fix), answer.alpha).astype(float)
         extended = rows.longest_sum * float(np.finfo(np.longdouble).eps)
-        v_largest = np.abs(v) + (fix.balance_rounding + extended + 2 * EPS) * v_size
+        v_largest = (1 + EPS) * np.abs(v) + (fix.balance_rounding + extended) * v_size
     upward = 1 + (rows.d + 8) * EPS
     stationarity = penalty.stationarity(w, v_given)
     curved = bool(constraints and constraints.curved)

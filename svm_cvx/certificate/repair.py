@@ -65,7 +65,7 @@ def repair(instance: Instance, answer: Answer) -> Repair:
         multipliers = np.where(pulls == 0, 1.0, shrink.take(pulls > 0)) * multipliers
     rounding = 2 * (instance.rows.longest_sum + len(given) + 8) * EPS
     # NumPy sums a block pairwise, in at most 40 roundings.
-    balance = (48 + len(parts) + len(given)) * EPS
+    balance = (50 + len(parts) + len(given)) * EPS if instance.fit_intercept else 0.0
     return Repair(
         limit,
         shrink,

@@ -51,7 +51,7 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
     if [plan.solver.name for plan in first[1:2]] == ["ipm"]:
         # ipm is indifferent to conditioning, so hand over once about its cost has been spent.
         n = instance.rows.n
-        patience = {"smo": {"max_steps": 100_000 + n * n / 3}, "cd": {"max_passes": 2_000}}
+        patience = {"smo": {"max_steps": 100_000 + n * n / 3}, "cd": {"max_passes": 2e3}}
         first[0] = replace(first[0], options=patience.get(first[0].solver.name, {}))
     if form != "auto" and solver != "auto":
         return first

@@ -27,10 +27,21 @@ def polish(instance: Instance, judged: Judged, settings: Settings) -> Judged:
         with suppress(np.linalg.LinAlgError, NoPointError):
             for answer in islice(refinements(instance, judged, settings), passes):
                 candidate = stretch(instance, assess(instance, answer, tol), tol)
-                best = candidate if candidate.defect < best.defect else best
+                best = _best_of(instance, best, candidate, tol)
                 if settings.expired or candidate.defect < min(tol, judged.defect) / 100:
                     break
     return _centre_intercept(instance, stretch(instance, best, tol), tol)
+
+
+def _best_of(instance: Instance, first: Judged, second: Judged, tol: float) -> Judged:
+    """Return the better answer or, if neither holds, one's hyperplane with the other's alpha."""
+    best = min(first, second, key=lambda judged: judged.defect)
+    upper = min(first, second, key=lambda judged: judged.certificate.primal_objective)
+    lower = max(first, second, key=lambda judged: judged.certificate.dual_objective)
+    if best.certificate.holds or instance.gram or upper is lower:
+        return best
+    mixed = replace(upper.answer, alpha=lower.answer.alpha, multipliers=lower.answer.multipliers)
+    return min(best, assess(instance, mixed, tol), key=lambda judged: judged.defect)
 
 
 @np.errstate(all="ignore")

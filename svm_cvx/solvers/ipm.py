@@ -29,13 +29,16 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     if instance.fit_intercept and isinstance(X, np.ndarray):
         centre = X.mean(axis=0)
     block = Block(arrays.centred(X, centre), instance.signs, instance.costs, 0)
-    if instance.rows.d > instance.rows.n:
+    if instance.rows.d <= instance.rows.n:
+        answer = _iterate(instance, block, start.point(centre) if start else None, settings)
+    elif isinstance(X, np.ndarray):  # QR keeps the digits that X X' would lose
+        basis, coordinates = np.linalg.qr(block.X.T)
+        answer = _iterate(instance, replace(block, X=coordinates.T), None, settings)
+        answer = replace(answer, w=basis @ answer.weights)
+    else:
         spanned = replace(block, X=factorise(arrays.dense(block.X @ block.X.T)))
         answer = _iterate(instance, spanned, None, settings)
         answer = replace(answer, w=block.combine(answer.alpha)[:-1])
-    else:
-        z = start.point(centre) if start else None
-        answer = _iterate(instance, block, z, settings)
     return replace(answer, b=shift_intercept(answer.b, answer.weights, -centre))
 
 
@@ -65,11 +68,15 @@ def _iterate(instance: Instance, block: Block, z: Array | None, settings: Settin
         equations = NormalEquations(system, instance.fit_intercept)
         shortfall, unbalanced = 1 - margins + (sides * primal).sum(axis=0), pull - curvature * z
 
-        change = -products
+        change, lagging = -products, unbalanced @ unbalanced > complementarity / 100
         for predicting in (True, False):
             right = shortfall + (sides * change / dual).sum(axis=0)
             dz = equations.solve(unbalanced + block.combine(weights * right))
-            d_dual = sides * (weights * (right - block.margins(dz[:-1], dz[-1])))
+            d_alpha = weights * (right - block.margins(dz[:-1], dz[-1]))
+            if lagging:  # huge weights magnify the rounding in d_alpha; solve for what it left
+                mend = equations.solve(unbalanced + block.combine(d_alpha) - curvature * dz)
+                dz, d_alpha = dz + mend, d_alpha - weights * block.margins(mend[:-1], mend[-1])
+            d_dual = sides * d_alpha
             d_primal = (change - primal * d_dual) / dual
             reach = 1 / max(-(d_primal / primal).min(), -(d_dual / dual).min(), 1e-3)
             if predicting:

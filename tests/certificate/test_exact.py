@@ -58,6 +58,20 @@ def test_default_solve_certifies_badly_scaled_problems(problem):
     check_bounds(problem, solution)
 
 
+@pytest.mark.parametrize("shape", [(6, 40), (20, 60), (30, 3)])
+def test_contradictory_duplicates_far_from_the_origin_without_an_intercept(shape):
+    """Their multipliers are about C, and must cancel in v to nearly every digit."""
+    n, d = shape
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        X = 300 * (rng.normal(size=shape) + 10 ** rng.uniform(0, 6, d))
+        X[n // 2 :] = X[rng.integers(0, n // 2, n // 2)]
+        problem = SVCProblem(X, rng.permutation(np.arange(n) % 2), 3e3, fit_intercept=False)
+        solution = solve(problem)
+        assert solution.status == "certified"
+        check_bounds(problem, solution)
+
+
 def test_margins_that_are_one_only_in_floating_point():
     rng, false_in_exact = np.random.default_rng(0), 0
     for _ in range(60):
