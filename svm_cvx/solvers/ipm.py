@@ -19,17 +19,20 @@ from svm_cvx.solvers.normal_equations import NormalEquations
 MAX_SIDE = 5_000  # of the matrix that each iteration factors
 
 _ITERATIONS = 150
+_DENSE_WORK = 1e7  # multiplications in a dense step that cost less than SciPy's sparse calls
 
 
 @np.errstate(all="ignore")
 def run(instance: Instance, form: str, settings: Settings) -> Answer:
     """Solve the problem, in the span of the rows if they are fewer than the columns."""
     X, start = arrays.compact(instance.X), settings.start
-    centre = instance.rows.centre
+    n, d, centre = instance.rows.n, instance.rows.d, instance.rows.centre
+    if d <= n and n * d * d <= _DENSE_WORK:
+        X = arrays.dense(X)
     if instance.fit_intercept and isinstance(X, np.ndarray):
         centre = X.mean(axis=0)
     block = Block(arrays.centred(X, centre), instance.signs, instance.costs, 0)
-    if instance.rows.d <= instance.rows.n:
+    if d <= n:
         answer = _iterate(instance, block, start.point(centre) if start else None, settings)
     elif isinstance(X, np.ndarray):  # QR keeps the digits that X X' would lose
         basis, coordinates = np.linalg.qr(block.X.T)
