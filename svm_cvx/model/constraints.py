@@ -92,20 +92,12 @@ class Constraints:
         violation = np.where(self.equality, np.abs(excess), np.maximum(excess, 0.0))
         return violation, abs(self.G) @ np.abs(z) + np.abs(self.h)
 
-    @np.errstate(all="ignore")
     def curved_violations(self, z: Array) -> dict[str, tuple[Array, Array]]:
         """Return the same for each curved constraint."""
         if not self.curved:
             return {}
         placed = self.at(z[:-1], z[-1])
-        found = {}
-        for name in self.curved:
-            violation = np.nan_to_num(np.asarray(placed[name].residual, float), nan=np.inf)
-            sizes = [_size_of_terms(side) for side in placed[name].args]
-            if not isinstance(placed[name], Inequality | NonNeg):
-                sizes = [size.max() for size in sizes]
-            found[name] = violation, np.asarray(sum(sizes))
-        return found
+        return {name: _violation(placed[name]) for name in self.curved}
 
     def worst_violation(self, z: Array) -> float:
         """Return the largest violation, relative to its constraint's own terms."""
@@ -184,6 +176,22 @@ def _slope(gradient: Any, variables: int, entries: int) -> Matrix:
     if not sp.issparse(gradient):
         gradient = np.reshape(gradient, (variables, entries))
     return sp.csr_array(gradient.T)
+
+
+@np.errstate(all="ignore")
+def _violation(constraint: cp.Constraint) -> tuple[Array, Array]:
+    """Return by how much a constraint on constants is broken, and the size of its terms."""
+    sizes = [_size_of_terms(side) for side in constraint.args]
+    if isinstance(constraint, Inequality | NonNeg):
+        size, residual = sum(sizes), constraint.residual
+    else:
+        # CVXPY finds the distance to some cones with a solver, which is accurate only near size 1.
+        size, residual = sum(part.max() for part in sizes), np.inf
+        if np.isfinite(size):
+            sides = [cp.Constant(side.value / (size or 1.0)) for side in constraint.args]
+            residual = size * np.asarray(constraint.copy(sides).residual, float)
+    # The sign of a residual differs between CVXPY's versions.
+    return np.nan_to_num(np.abs(np.asarray(residual, float)), nan=np.inf), np.asarray(size)
 
 
 def _size_of_terms(expression: cp.Expression) -> Array:

@@ -115,3 +115,28 @@ def test_certificate_is_frozen_and_picklable():
     assert pickle.loads(pickle.dumps(proof)) == proof
     with pytest.raises(TypeError):
         proof.kkt["stationarity_w"] = 1
+
+
+CURVED = {  # for x > 0, each says x <= t
+    "inequality": lambda x, t: cp.norm(x) <= t,
+    "nonnegative": lambda x, t: cp.NonNeg(t - cp.abs(x)),
+    "second-order": lambda x, t: cp.SOC(cp.Constant(t), x),
+    "semidefinite": lambda x, t: cp.bmat([[t, x[0]], [x[0], t]]) >> 0,
+    "power": lambda x, t: cp.PowCone3D(t, t, x[0], 0.5),
+    "exponential": lambda x, t: cp.ExpCone(x[0], t, math.e * t),
+}
+if hasattr(cp, "RSOC"):  # from CVXPY 1.10
+    CURVED["rotated"] = lambda x, t: cp.RSOC(cp.Constant(t), cp.Constant(t / 2), x)
+
+
+@pytest.mark.parametrize("kind", CURVED)
+@pytest.mark.parametrize("unit", [1e-12, 1, 1e6])
+def test_every_kind_of_curved_constraint_is_checked_in_its_own_units(kind, unit):
+    problem = SVCProblem(LINE / unit, SIGNS, constraints=lambda w, b: {"c": CURVED[kind](w, unit)})
+
+    def violation(w):
+        proof = certify(problem, w=[w * unit], b=-2, alpha=np.zeros(4), multipliers={"c": 0.0})
+        return proof.kkt["constraint_feasibility"]
+
+    assert violation(0.5) < 1e-7
+    assert 1e-4 < violation(1.01) < 0.05
