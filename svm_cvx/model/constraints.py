@@ -7,14 +7,13 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms.affine.add_expr import AddExpression
-from cvxpy.atoms.affine.unary_operators import NegExpression
 from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 from cvxpy.lin_ops.lin_utils import get_id
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.arrays import Array, Matrix
 from svm_cvx.model.cones import cones_of
+from svm_cvx.model.violations import domain_of, violation_of
 
 Multipliers = Mapping[str, Any]
 
@@ -24,7 +23,9 @@ class Constraints:
     """Named CVXPY constraints over the placeholders `w` and `b`.
 
     The affine ones are also held as rows of ``G (w, b) <= h``, with equality where `equality`
-    is true; `spans` says which rows belong to which name. The others are called curved.
+    is true; `spans` says which rows belong to which name. The others are called curved. The
+    last rows hold the affine domains of their functions, such as x >= 0 for 1 / x, and have no
+    multipliers of their own. `owners` names the constraint behind every row.
     """
 
     w: cp.Variable
@@ -34,6 +35,7 @@ class Constraints:
     h: Array
     equality: Array
     spans: dict[str, slice]
+    owners: list[str]
     cones: frozenset[str]
 
     @property
@@ -73,7 +75,7 @@ class Constraints:
     def pack(self, multipliers: Multipliers) -> Array:
         """Return one multiplier for each affine row."""
         parts = [np.ravel(multipliers[name], order="F") for name in self.spans]
-        return np.concatenate([np.zeros(0), *parts])
+        return np.concatenate([*parts, np.zeros(len(self.h) - sum(map(len, parts)))])
 
     def unpack(self, packed: Array) -> dict[str, Any]:
         """Return the affine rows' multipliers by name, each in its constraint's shape."""
@@ -97,11 +99,14 @@ class Constraints:
         if not self.curved:
             return {}
         placed = self.at(z[:-1], z[-1])
-        return {name: _violation(placed[name]) for name in self.curved}
+        return {name: violation_of(placed[name]) for name in self.curved}
 
     def worst_violation(self, z: Array) -> float:
         """Return the largest violation, relative to its constraint's own terms."""
-        pairs = [self.affine_violations(z), *self.curved_violations(z).values()]
+        pairs = [self.affine_violations(z)]
+        placed = self.at(z[:-1], z[-1]) if self.curved else {}
+        for name in self.curved:
+            pairs += map(violation_of, [placed[name], *domain_of(placed[name])])
         tiny = np.finfo(float).tiny
         with np.errstate(invalid="ignore", over="ignore"):
             ratios = np.concatenate([np.ravel(v / np.maximum(size, tiny)) for v, size in pairs])
@@ -152,22 +157,31 @@ def _check(name: str, constraint: Any, w: cp.Variable, b: cp.Variable) -> None:
 def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> Constraints:
     """Read G and h off the affine constraints, as their slope and value at zero."""
     w.value, b.value = np.zeros(w.size), 0.0
+    curved = {name: c for name, c in named.items() if not _is_affine(c)}
+    affine: list[tuple[str, Any]] = [(name, c) for name, c in named.items() if name not in curved]
+    domains = [(name, part) for name, c in curved.items() for part in domain_of(c)]
+    affine += [(name, part) for name, part in domains if _is_affine(part) and part.variables()]
     limits: list[float] = []
-    rows, equality, spans = [sp.csr_array((0, w.size + 1))], [], {}
-    for name, constraint in named.items():
-        if isinstance(constraint, Inequality | Equality | Zero | NonNeg):
-            excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
-            if excess.is_affine():
-                spans[name] = slice(len(limits), len(limits) + excess.size)
-                slopes = excess.grad
-                rows.append(sp.hstack([_slope(slopes.get(v), v.size, excess.size) for v in (w, b)]))
-                limits += list(-np.ravel(excess.value, order="F"))
-                equality += [isinstance(constraint, Equality | Zero)] * excess.size
+    rows, equality, spans, owners = [sp.csr_array((0, w.size + 1))], [], {}, []
+    for name, constraint in affine:
+        excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
+        if name not in curved:
+            spans[name] = slice(len(limits), len(limits) + excess.size)
+        slopes = excess.grad
+        rows.append(sp.hstack([_slope(slopes.get(v), v.size, excess.size) for v in (w, b)]))
+        limits += list(-np.ravel(excess.value, order="F"))
+        equality += [isinstance(constraint, Equality | Zero)] * excess.size
+        owners += [name] * excess.size
     G = sp.csr_array(sp.vstack(rows))
     G.eliminate_zeros()
-    curved = [constraint for name, constraint in named.items() if name not in spans]
-    cones = cones_of(0.0, curved) if curved else frozenset[str]()
-    return Constraints(w, b, named, G, np.array(limits), np.array(equality, bool), spans, cones)
+    cones = cones_of(0.0, list(curved.values())) if curved else frozenset[str]()
+    h = np.array(limits)
+    return Constraints(w, b, named, G, h, np.array(equality, bool), spans, owners, cones)
+
+
+def _is_affine(constraint: Any) -> bool:
+    comparison = isinstance(constraint, Inequality | Equality | Zero | NonNeg)
+    return comparison and bool(constraint.expr.is_affine())
 
 
 def _slope(gradient: Any, variables: int, entries: int) -> Matrix:
@@ -176,26 +190,3 @@ def _slope(gradient: Any, variables: int, entries: int) -> Matrix:
     if not sp.issparse(gradient):
         gradient = np.reshape(gradient, (variables, entries))
     return sp.csr_array(gradient.T)
-
-
-@np.errstate(all="ignore")
-def _violation(constraint: cp.Constraint) -> tuple[Array, Array]:
-    """Return by how much a constraint on constants is broken, and the size of its terms."""
-    sizes = [_size_of_terms(side) for side in constraint.args]
-    if isinstance(constraint, Inequality | NonNeg):
-        size, residual = sum(sizes), constraint.residual
-    else:
-        # CVXPY finds the distance to some cones with a solver, which is accurate only near size 1.
-        size, residual = sum(part.max() for part in sizes), np.inf
-        if np.isfinite(size):
-            sides = [cp.Constant(side.value / (size or 1.0)) for side in constraint.args]
-            residual = size * np.asarray(constraint.copy(sides).residual, float)
-    # The sign of a residual differs between CVXPY's versions.
-    return np.nan_to_num(np.abs(np.asarray(residual, float)), nan=np.inf), np.asarray(size)
-
-
-def _size_of_terms(expression: cp.Expression) -> Array:
-    """Add up the sizes of a sum's terms, so that `f - 1 <= 0` is judged like `f <= 1`."""
-    if isinstance(expression, AddExpression | NegExpression):
-        return np.asarray(sum(_size_of_terms(term) for term in expression.args))
-    return np.asarray(np.abs(expression.value))

@@ -75,10 +75,9 @@ def _not_separable(rows: int) -> NotSeparableError:
 
 def _inequalities(limits: Constraints) -> tuple[Matrix, Array, list[str]]:
     """Write the affine constraints as A z >= target, with each row's name."""
-    owners = [name for name, span in limits.spans.items() for _ in range(span.start, span.stop)]
     twice = np.flatnonzero(limits.equality)
     A, target = arrays.stack([-limits.G, limits.G[twice]]), np.append(-limits.h, limits.h[twice])
-    return A, target, owners + [owners[i] for i in twice]
+    return A, target, limits.owners + [limits.owners[i] for i in twice]
 
 
 def _witness(A: Matrix, target: Array, settings: Settings) -> Array | None:

@@ -140,3 +140,18 @@ def test_every_kind_of_curved_constraint_is_checked_in_its_own_units(kind, unit)
 
     assert violation(0.5) < 1e-7
     assert 1e-4 < violation(1.01) < 0.05
+
+
+@pytest.mark.parametrize(
+    "limit",
+    [
+        lambda x: cp.inv_pos(x) <= 2,
+        lambda x: cp.power(x, 3) <= 8,
+        lambda x: cp.quad_over_lin(1, x) <= 2,
+        lambda x: cp.inv_pos(0.5 - cp.abs(x)) <= 4,
+    ],
+)
+def test_a_point_outside_a_functions_domain_is_infeasible(limit):
+    problem = SVCProblem(-LINE, SIGNS, constraints=lambda w, b: [limit(w[0])])
+    assert certify(problem, w=[-1], b=-2).kkt["constraint_feasibility"] > 0.1
+    assert solve(problem).status == "certified"

@@ -17,6 +17,8 @@ CONSTRAINTS = {
     "ball": lambda w, b: {"ball": cp.norm(w) <= 0.5},
     "diamond": lambda w, b: {"diamond": cp.norm1(w) - 0.3 <= 0, "floor": w[3] >= 0.1},
     "cone": lambda w, b: {"cone": cp.SOC(b, w)},
+    "domain": lambda w, b: {"cube": cp.power(-w[:2], 3) <= 8, "cap": w[2] <= 0.1},
+    "product": lambda w, b: {"product": cp.sum(cp.log(w / 2)) >= 0},
     "joint": lambda w, b: {"joint": cp.sum_squares(w) + cp.square(b - 1) <= 0.5},
 }
 
@@ -50,7 +52,7 @@ def test_constrained_optimum_matches_plain_cvxpy(name, loss, l1, reduce):
     assert solution.objective == pytest.approx(
         textbook(X, y, CONSTRAINTS[name], loss, l1), rel=2e-6
     )
-    assert solution.certificate.independent == (name not in ("ball", "diamond", "cone", "joint"))
+    assert solution.certificate.independent == (name in ("sign", "monotone", "tied", "intercept"))
     answer = {"w": solution.w, "b": solution.b, "alpha": solution.alpha}
     assert certify(problem, **answer, multipliers=solution.multipliers).holds
     free = solve(problem.replace(constraints=None))
@@ -79,6 +81,7 @@ def test_sign_constraint_on_large_data_values():
     [
         lambda w, b: {"up": w >= 1, "down": w <= 0.999},
         lambda w, b: {"up": w == 3, "down": cp.norm(w) <= 1},
+        lambda w, b: {"up": cp.power(w, 3) <= 8, "down": w <= -1},
     ],
 )
 def test_contradictions_raise(constraints):
