@@ -48,9 +48,13 @@ def magnitudes(X: Matrix) -> Matrix:
 
 def squared_norms(X: Matrix) -> Array:
     """Return the squared length of each row."""
-    if sp.issparse(X):
+    if not sp.issparse(X):
+        return np.asarray(np.einsum("ij,ij->i", X, X))
+    if X.nnz < _WORTH_COMPILING:
         return np.asarray(_with_entries(X, X.data**2) @ np.ones(X.shape[1]))
-    return np.asarray(np.einsum("ij,ij->i", X, X))
+    from svm_cvx.model.sparse_loops import row_squares
+
+    return row_squares(X.data, X.indptr)
 
 
 def scale_rows(X: Matrix, factors: Array) -> Matrix:

@@ -3,7 +3,7 @@
 import numpy as np
 
 from svm_cvx.model.arrays import Array
-from svm_cvx.model.compiling import compiled
+from svm_cvx.model.compiling import compiled, prefetch
 
 _OVERSHOOT = 1.35  # over-relaxation: any value below 2 converges
 
@@ -41,6 +41,14 @@ def sweep(
             other = position + (state * (active - position) >> 31)
             order[position], order[other] = order[other], order[position]
         while k < active:
+            # Rows come in random order, so waiting for memory is most of the cost.
+            soon, later = order[min(k + 3, active - 1)], order[min(k + 6, active - 1)]
+            prefetch(indptr, later)
+            for line in range(0, 24, 8):
+                prefetch(data, indptr[soon] + line)
+                prefetch(indices, indptr[soon] + line)
+            for vector in (signs, costs, squares, alpha):
+                prefetch(vector, soon)
             i = order[k]
             # Unsigned indices spare Numba its test for negative ones.
             first, last = np.uint64(indptr[i]), np.uint64(indptr[i + 1])

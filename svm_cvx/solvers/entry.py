@@ -17,6 +17,8 @@ TIME_LIMIT = "time_limit"
 ITERATION_LIMIT = "iteration_limit"
 STALLED = "stalled"
 
+_FOUND: set[str] = set()  # looking for modules each time would be a tenth of a small solve
+
 
 class NoPointError(Exception):
     """The solver ended without a point. The message is its status."""
@@ -75,7 +77,9 @@ class Solver:
 
     @property
     def installed(self) -> bool:
-        return importlib.util.find_spec(self.module) is not None
+        if self.module not in _FOUND and importlib.util.find_spec(self.module):
+            _FOUND.add(self.module)
+        return self.module in _FOUND
 
     @property
     def version(self) -> str:

@@ -87,7 +87,7 @@ class _Search:
                 part = state.subset(active)
                 steps = self.steps_left
                 self.improve(part, max(accuracy / 2, worst / 1e3))
-                resting = np.setdiff1d(np.arange(n), active, assume_unique=True)
+                resting = np.delete(np.arange(n), active)
                 state.gradient[resting] -= state.gram.product(
                     _scatter(part.beta - state.beta[active], active, n), resting
                 )
@@ -121,7 +121,7 @@ class _Search:
         from svm_cvx.solvers.smo_loops import pair_steps
 
         vectors = (state.low, state.high, state.beta, state.gradient)
-        K = np.ascontiguousarray(K, dtype=float)
+        K = np.ascontiguousarray(K)
         self.steps_left -= 100 + pair_steps(K, *vectors, self.paired, accuracy, _WORK // len(K))
 
 
