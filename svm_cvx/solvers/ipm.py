@@ -34,6 +34,8 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     block = Block(arrays.centred(X, centre), instance.signs, instance.costs, 0)
     if d <= n:
         answer = _iterate(instance, block, start.point(centre) if start else None, settings)
+        if start and answer.status == ITERATION_LIMIT:  # a poor start can jam it against a bound
+            answer = _iterate(instance, block, None, settings)
     elif isinstance(X, np.ndarray):  # QR keeps the digits that X X' would lose
         basis, coordinates = np.linalg.qr(block.X.T)
         answer = _iterate(instance, replace(block, X=coordinates.T), None, settings)

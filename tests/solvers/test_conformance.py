@@ -156,3 +156,8 @@ def test_the_compiled_search_agrees_with_numpy():
         values = rng.standard_normal(n) * 10.0 ** rng.integers(-300, 300, n)
         for case in (values, -abs(values), np.where(values > 0, -np.inf, values), np.ones(n)):
             assert _argmax(case) == case.argmax()
+
+
+def test_ipm_recovers_from_a_start_that_jams_it():
+    path = svm_cvx.regularization_path(SVCProblem(*libsvm("a9a")), np.geomspace(1e-3, 10, 5))
+    assert (path.solutions[-1].solver, path.solutions[-1].status) == ("ipm", "certified")
