@@ -166,24 +166,24 @@ def _support(svc: Any, problem: SVCProblem) -> Array:
 
 
 def _state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, Answer]:
-    penalty = getattr(model, "penalty", "deprecated")
-    if (
-        penalty is None
-        or math.inf == model.C
-        or getattr(model, "multi_class", "") in ("crammer_singer", "multinomial")
-    ):
+    # What scikit-learn has retired holds the word "deprecated". From 1.10, alpha stands for 1 / C.
+    given = {name: value for name, value in model.get_params().items() if value != "deprecated"}
+    C = given["C"] if "C" in given else 1 / model.alpha if model.alpha else math.inf
+    penalty, joint = given.get("penalty", ""), ("crammer_singer", "multinomial")
+    if penalty is None or math.inf == C or given.get("multi_class") in joint:
         raise UnsupportedError("audit needs a penalty, a finite C and the ordinary binary loss.")
     l1_ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, getattr(model, "l1_ratio", None) or 0.0)
     w, b = arrays.dense(model.coef_)[0], float(np.ravel(model.intercept_)[0])
     free_intercept = model.fit_intercept
     if free_intercept and getattr(model, "solver", "liblinear") == "liblinear":
         # LIBLINEAR treats the intercept as one more weight, and penalises it.
-        X = arrays.with_columns(X, np.full(X.shape[0], float(model.intercept_scaling)))
-        w, b, free_intercept = np.append(w, b / model.intercept_scaling), 0.0, False
+        scaling = float(given.get("intercept_scaling", 1.0))
+        X = arrays.with_columns(X, np.full(X.shape[0], scaling))
+        w, b, free_intercept = np.append(w, b / scaling), 0.0, False
     problem = SVCProblem(
         X,
         y,
-        model.C,
+        C,
         fit_intercept=free_intercept,
         sample_weight=weights,
         class_weight=model.class_weight,
