@@ -116,7 +116,8 @@ solver, rng = sys.argv[1], np.random.default_rng(0)
 svm_cvx.solve(svm_cvx.SVCProblem([[0], [1]], [0, 1], loss=sys.argv[2]), solver=solver)
 n = 150 if solver == "scip" else 4000
 X = rng.normal(size=(n, 60 if n > 150 else 5))
-problem = svm_cvx.SVCProblem(X, np.arange(n) % 2, 100, loss=sys.argv[2])
+C = 1e6 if solver == "scs" else 100  # one long solve, since SCS drops a signal during each setup
+problem = svm_cvx.SVCProblem(X, np.arange(n) % 2, C, loss=sys.argv[2])
 print("ready", flush=True)
 try:
     while True:
