@@ -52,10 +52,9 @@ def best_intercept(instance: Instance, margins_at_zero: RowVector) -> float:
         classes = [scores[used & (block.signs == sign)] for sign in (-1, 1)]
         return np.array([[s.max(initial=-np.inf), -s.min(initial=np.inf)] for s in classes])
 
-    (top_negative, _), (_, bottom_positive) = ends = np.max(
-        rows.scan(extremes, margins_at_zero, features=False), axis=0
-    )
+    ends: Array = np.max(rows.scan(extremes, margins_at_zero, features=False), axis=0)
     if instance.hard:
+        (top_negative, _), (_, bottom_positive) = ends
         return float(bottom_positive - top_negative) / 2
     loss, low, high = instance.convex_loss, -ends[:, 0].max() - 50, ends[:, 1].max() + 50
     for _ in range(80):
