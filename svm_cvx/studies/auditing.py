@@ -169,8 +169,8 @@ def _state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProbl
     # What scikit-learn has retired holds the word "deprecated". From 1.10, alpha stands for 1 / C.
     given = {name: value for name, value in model.get_params().items() if value != "deprecated"}
     C = given["C"] if "C" in given else 1 / model.alpha if model.alpha else math.inf
-    penalty, joint = given.get("penalty", ""), ("crammer_singer", "multinomial")
-    if penalty is None or math.inf == C or given.get("multi_class") in joint:
+    penalty = given.get("penalty", "")
+    if penalty is None or math.inf == C or given.get("multi_class") == "crammer_singer":
         raise UnsupportedError("audit needs a penalty, a finite C and the ordinary binary loss.")
     l1_ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, getattr(model, "l1_ratio", None) or 0.0)
     w, b = arrays.dense(model.coef_)[0], float(np.ravel(model.intercept_)[0])

@@ -30,6 +30,12 @@ def test_the_demonstration_fits_100_columns_and_ends_in_a_verdict():
     assert lines[-1].startswith("All three forms agree: the optimum is 26.52545")
 
 
+@pytest.mark.parametrize("command", ["compare", "fit", "predict", "verify", "path", "solvers"])
+def test_each_command_has_help(command):
+    assert command in run("--help").stdout
+    assert "--json" in run(command, "--help").stdout
+
+
 def test_compare_options_and_json():
     arguments = ["--C", 0.1, "--form", "dual", "--solver", "scs", "--solver", "osqp", "--json"]
     result = json.loads(run("compare", "two.csv", *arguments).stdout)
