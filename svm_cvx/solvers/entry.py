@@ -17,7 +17,9 @@ TIME_LIMIT = "time_limit"
 ITERATION_LIMIT = "iteration_limit"
 STALLED = "stalled"
 
-_FOUND: set[str] = set()  # looking for modules each time would be a tenth of a small solve
+# Looking for modules each time would be a tenth of a small solve. Missing ones are looked for
+# again, so that a solver installed from a running notebook is found.
+_FOUND: set[str] = set()
 
 
 class NoPointError(Exception):

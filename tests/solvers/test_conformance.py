@@ -128,7 +128,10 @@ except KeyboardInterrupt:
 
 
 @pytest.mark.parametrize(
-    "solver", sorted({s for _, s in HINGE} & {"osqp", "ecos", "scs", "cd", "smo"} | {"scip"})
+    "solver",
+    sorted(
+        {s for _, s in HINGE} & {"osqp", "ecos", "scs", "ipm", "cd", "smo"} | {"scip", "newton"}
+    ),
 )
 def test_ctrl_c_stops_the_whole_run(solver):
     command = [
@@ -136,7 +139,7 @@ def test_ctrl_c_stops_the_whole_run(solver):
         "-c",
         INTERRUPTED,
         solver,
-        "zero_one" if solver == "scip" else "hinge",
+        {"scip": "zero_one", "newton": "logistic"}.get(solver, "hinge"),
     ]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:

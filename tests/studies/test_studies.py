@@ -100,6 +100,19 @@ def test_audit_refuses_what_it_cannot_judge():
 
 
 @pytest.mark.parametrize(
+    "estimator",
+    [
+        LinearSVC(multi_class="crammer_singer"),
+        LogisticRegression(**({"alpha": 0.0} if "alpha" in STRONGER else {"C": np.inf})),
+    ],
+)
+def test_audit_refuses_a_joint_loss_or_no_penalty(estimator):
+    X, y = blobs()
+    with pytest.raises(svm_cvx.UnsupportedError, match="needs a penalty"):
+        audit(estimator.fit(X, y), X, y)
+
+
+@pytest.mark.parametrize(
     ("n", "model"),
     [
         (80, {}),
