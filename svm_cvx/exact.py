@@ -1,0 +1,308 @@
+"""The exact check: both bounds on the optimum again, in ball and rational arithmetic.
+
+This is a second implementation of P and D. It imports nothing from the package, and it needs no
+analysis of rounding: every float is read as the rational number that it is, and a ball (Arb's
+midpoint and radius) always contains the true result of the operations that made it.
+"""
+
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from flint import arb, ctx, fmpq, fmpq_mat
+
+Row = dict[int, float]  # a row's nonzero entries, by column
+Track = Callable[[Iterable[int], int], Iterable[int]]  # wraps a loop of known length
+
+MAX_PRODUCTS = 10**9  # some minutes of work
+
+_BITS = 256  # two hundred bits can cancel before a float's last digit is in doubt
+_PRODUCTS_PER_KERNEL_VALUE = 10  # what an exponential or a power costs, beyond the entries
+_PROJECTIONS = 20  # each adds the constraints that the last one broke; two or three are usual
+
+
+class RefusedError(Exception):
+    """The problem is not one that this check can prove."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    """Minimise (1 - l1)/2 |w|^2 + l1 |w|_1 + sum of cost * loss(margin) under G (w, b) <= h.
+
+    The rows of G where `equality` is true hold with equality. Infinite costs mean the hard margin.
+    """
+
+    X: Any
+    signs: Any
+    costs: Any
+    loss: str
+    fit_intercept: bool
+    l1: float
+    kernel: str
+    gamma: float
+    degree: int
+    coef0: float
+    G: Any
+    h: Any
+    equality: Any
+
+
+@dataclass(frozen=True, kw_only=True)
+class Point:
+    """Anyone's answer. With a kernel w is None, and stands for the sum of alpha y x."""
+
+    w: Any
+    b: float
+    alpha: Any
+    multipliers: Any  # one for each row of G
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """lower <= optimum <= upper, and a bound on the distance from w to the optimal w."""
+
+    lower: float
+    upper: float
+    w_distance: float
+
+
+def _entropy(u: fmpq) -> arb:
+    return -arb(u) * arb(u).log() if u else arb(0)
+
+
+_LOSSES: dict[str, Callable[[arb], arb]] = {
+    "hinge": lambda m: (1 - m).max(arb(0)),
+    "squared_hinge": lambda m: (1 - m).max(arb(0)) * (1 - m),
+    "logistic": lambda m: (-m).exp().log1p(),
+    "exponential": lambda m: (-m).exp(),
+}
+# The dual term of u = alpha / cost is the least of loss(m) + u m over all margins m.
+_DUAL_TERMS: dict[str, Callable[[fmpq], arb]] = {
+    "hinge": arb,
+    "squared_hinge": lambda u: arb(u - u * u / 4),
+    "logistic": lambda u: _entropy(u) + _entropy(1 - u),
+    "exponential": lambda u: u + _entropy(u),
+}
+_CAPPED = ("hinge", "logistic")  # their slope is at most 1, so alpha is at most the cost
+
+
+def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) -> Bounds:
+    """Return P at a feasible point near the answer, and D at its multipliers made feasible."""
+    require_provable(problem, int(np.count_nonzero(point.alpha)))
+    with ctx.workprec(_BITS):
+        alpha, multipliers = _feasible_multipliers(problem, point)
+        if problem.kernel == "linear":
+            dual = _linear_dual(problem, alpha, multipliers, track)
+            primal, moved = _linear_primal(problem, point, track)
+        else:
+            dual, primal, moved = _kernel_objectives(problem, point, alpha, track)
+        lower = max(-_rounded_up(-dual), 0.0)  # no objective here is negative
+        upper = _rounded_up(primal)
+        distance = math.inf
+        if problem.l1 < 1 and upper < math.inf:
+            # P is strongly convex in w, with modulus 1 - l1.
+            squared = 2 * (arb(upper) - lower) / (1 - arb(problem.l1))
+            distance = _rounded_up(squared.nonnegative_part().sqrt() + moved)
+    return Bounds(lower=lower, upper=upper, w_distance=distance)
+
+
+def require_provable(problem: Problem, support_vectors: int) -> None:
+    """Refuse, by name, what the check does not cover."""
+    if problem.loss not in _LOSSES:
+        raise RefusedError(f"the {problem.loss} loss; it takes {', '.join(_LOSSES)}")
+    if problem.kernel not in ("linear", "rbf", "laplacian", "poly"):
+        raise RefusedError(f"a {problem.kernel} kernel, which theory does not make semidefinite")
+    if problem.kernel == "poly" and problem.coef0 < 0:
+        raise RefusedError("a poly kernel with coef0 < 0, which theory does not make semidefinite")
+    entries = problem.X.nnz if sp.issparse(problem.X) else problem.X.size
+    products = 2 * entries
+    if problem.kernel != "linear":
+        products = support_vectors * (entries + _PRODUCTS_PER_KERNEL_VALUE * len(problem.signs))
+    if products > MAX_PRODUCTS:
+        raise RefusedError(f"{products:,} multiplications; its limit is {MAX_PRODUCTS:,}")
+
+
+def _feasible_multipliers(problem: Problem, point: Point) -> tuple[list[fmpq], list[fmpq]]:
+    """Clip the multipliers to their ranges, then shrink the side that pulls harder on b."""
+    ceilings = problem.costs if problem.loss in _CAPPED else np.where(problem.costs, np.inf, 0)
+    alpha = _rationals(np.clip(point.alpha, 0, ceilings))
+    floors = np.where(problem.equality, -np.inf, 0)
+    both = alpha + _rationals(np.maximum(point.multipliers, floors))
+    if problem.fit_intercept:
+        on_b = np.append(problem.signs, -problem.G[:, [-1]].toarray())
+        pulls = [value * slope for value, slope in zip(both, _rationals(on_b), strict=True)]
+        up = sum((pull for pull in pulls if pull > 0), fmpq(0))
+        down = sum((-pull for pull in pulls if pull < 0), fmpq(0))
+        for i, pull in enumerate(pulls):
+            if pull * (up - down) > 0:
+                both[i] *= min(up, down) / max(up, down)
+    return both[: len(alpha)], both[len(alpha) :]
+
+
+def _dual_terms(problem: Problem, alpha: list[fmpq]) -> arb:
+    """Return the sum of cost * dual term(alpha / cost)."""
+    total = arb(0)
+    for value, cost in zip(alpha, problem.costs.tolist(), strict=True):
+        if cost == math.inf:
+            total += value
+        elif value:
+            total += cost * _DUAL_TERMS[problem.loss](value / _rational(cost))
+    return total
+
+
+def _linear_dual(problem: Problem, alpha: list[fmpq], multipliers: list[fmpq], track: Track) -> arb:
+    """Return D = dual terms - h.multipliers - R*(v), for v = sum of alpha y x - G' multipliers."""
+    v = [arb(0)] * problem.G.shape[1]
+    for i, x in _rows(problem.X, [i for i, value in enumerate(alpha) if value], track):
+        weight = arb(alpha[i]) * float(problem.signs[i])
+        for j, entry in x.items():
+            v[j] += weight * entry
+    price = arb(0)
+    for i, g in _rows(problem.G, range(len(multipliers))):
+        price += arb(multipliers[i]) * float(problem.h[i])
+        for j, entry in g.items():
+            v[j] -= arb(multipliers[i]) * entry
+    sizes = [abs(entry) for entry in v[:-1]]
+    if problem.l1 == 1:  # R* is 0 where no entry of v exceeds 1, and infinite elsewhere
+        shrink = 1 / max(arb(1), *(size.upper() for size in sizes)).fmpq()
+        return _dual_terms(problem, [shrink * value for value in alpha]) - shrink * price
+    excess = [(size - problem.l1).max(arb(0)) for size in sizes]
+    return _dual_terms(problem, alpha) - price - _square(excess) / (2 * (1 - arb(problem.l1)))
+
+
+def _linear_primal(problem: Problem, point: Point, track: Track) -> tuple[arb, arb]:
+    """Return P at a feasible point near the answer, and how far w moved to get there."""
+    given = _rationals(np.append(point.w, point.b))
+    feasible = _feasible_point(problem, given) if len(problem.h) else given
+    if feasible is None:
+        return arb(math.inf), arb(0)
+    *w, b = map(arb, feasible)
+    scores = {i: _dot(x, w) + b for i, x in _rows(problem.X, np.flatnonzero(problem.costs), track)}
+    # Under constraints the hard margin holds already, as a part of the feasible point.
+    factor = arb(1) if len(problem.h) else _hard_margin_factor(problem, scores)
+    w = [factor * entry for entry in w]
+    penalty = (1 - arb(problem.l1)) / 2 * _square(w) + problem.l1 * sum(map(abs, w), arb(0))
+    moved = _square([new - old for new, old in zip(w, given[:-1], strict=True)])
+    return penalty + _total_loss(problem, scores), moved.nonnegative_part().sqrt()
+
+
+def _kernel_objectives(
+    problem: Problem, point: Point, alpha: list[fmpq], track: Track
+) -> tuple[arb, arb, arb]:
+    """Return D at the feasible alpha, P at the given one, and how far the hard margin moved w."""
+    support = dict(_rows(problem.X, np.flatnonzero(point.alpha)))
+    given = {j: arb(float(point.alpha[j] * problem.signs[j])) for j in support}
+    feasible = {j: arb(alpha[j]) * float(problem.signs[j]) for j in support}
+    w_squared = v_squared = arb(0)
+    scores = {}
+    for i, row in _rows(problem.X, np.flatnonzero((problem.costs > 0) | (point.alpha != 0)), track):
+        x = {j: arb(entry) for j, entry in row.items()}
+        values = {j: _kernel(problem, x, z) for j, z in support.items()}
+        score = sum((given[j] * value for j, value in values.items()), arb(0))
+        if problem.costs[i]:
+            scores[i] = score + point.b
+        if i in support:
+            w_squared += given[i] * score
+            v_squared += feasible[i] * sum(feasible[j] * value for j, value in values.items())
+    factor = _hard_margin_factor(problem, scores)
+    dual = _dual_terms(problem, alpha) - v_squared / 2
+    primal = factor * factor * w_squared / 2 + _total_loss(problem, scores)
+    return dual, primal, (factor - 1) * w_squared.nonnegative_part().sqrt()
+
+
+def _kernel(problem: Problem, x: dict[int, arb], z: Row) -> arb:
+    if problem.kernel == "poly":
+        dot = sum((x[j] * z[j] for j in x.keys() & z.keys()), arb(0))
+        return math.prod([problem.gamma * dot + problem.coef0] * problem.degree, start=arb(1))
+    zero = arb(0)
+    steps = [x.get(j, zero) - z.get(j, 0) for j in x.keys() | z.keys()]
+    distance = _square(steps) if problem.kernel == "rbf" else sum(map(abs, steps), zero)
+    return (-problem.gamma * distance).exp()
+
+
+def _total_loss(problem: Problem, scores: dict[int, arb]) -> arb:
+    total = arb(0)
+    for i, score in scores.items():
+        if problem.costs[i] < math.inf:
+            total += float(problem.costs[i]) * _LOSSES[problem.loss](score * int(problem.signs[i]))
+    return total
+
+
+def _hard_margin_factor(problem: Problem, scores: dict[int, arb]) -> arb:
+    """Return what (w, b) must be multiplied by, so that no hard margin is below 1."""
+    hard = [i for i in scores if problem.costs[i] == math.inf]
+    smallest = min([arb(1), *((scores[i] * int(problem.signs[i])).lower() for i in hard)])
+    return 1 / smallest if smallest > 0 else arb(math.inf)
+
+
+def _feasible_point(problem: Problem, start: list[fmpq]) -> list[fmpq] | None:
+    """Look for a rational point near `start` that meets every constraint and any hard margin."""
+    hard = np.flatnonzero(problem.costs == math.inf)
+    with_ones = sp.hstack([sp.csr_array(problem.X[hard]), np.ones((len(hard), 1))])
+    G = sp.vstack([problem.G, sp.diags_array(-problem.signs[hard]) @ with_ones], format="csr")
+    h = _rationals(np.append(problem.h, -np.ones(len(hard))))
+    rows = [{j: _rational(entry) for j, entry in g.items()} for _, g in _rows(G, range(len(h)))]
+    if not problem.fit_intercept:  # b is 0 and may not move
+        rows = [{j: entry for j, entry in g.items() if j < len(start) - 1} for g in rows]
+    equalities = np.flatnonzero(problem.equality).tolist()
+    z, tight = start, list[int]()
+    for _ in range(_PROJECTIONS):
+        excess = [_dot(g, z) - limit for g, limit in zip(rows, h, strict=True)]
+        broken = [i for i, value in enumerate(excess) if value > 0]
+        if not broken and not any(excess[i] for i in equalities):
+            return z
+        broken.sort(key=lambda i: -excess[i])
+        tight = equalities + broken + tight
+        z = _project(z, [rows[i] for i in tight], [excess[i] for i in tight])
+    return None
+
+
+def _project(z: list[fmpq], rows: list[dict[int, fmpq]], excess: list[fmpq]) -> list[fmpq]:
+    """Move z the least that removes the excess of each row that earlier rows do not span."""
+    columns = sorted({j for g in rows for j in g})
+    table = [[g.get(j, 0) for j in columns] for g in rows]
+    echelon, rank = fmpq_mat(table).transpose().rref()
+    kept = [next(i for i, entry in enumerate(line) if entry) for line in echelon.tolist()[:rank]]
+    A = fmpq_mat([table[i] for i in kept])
+    step = A.transpose() * (A * A.transpose()).solve(fmpq_mat([[excess[i]] for i in kept]))
+    steps = dict(zip(columns, step.entries(), strict=False))
+    return [entry - steps.get(j, 0) for j, entry in enumerate(z)]
+
+
+def _rows(X: Any, numbers: Any, track: Track = lambda rows, _: rows) -> Iterator[tuple[int, Row]]:
+    """Yield each of these rows of a dense or CSR matrix, with its number."""
+    for i in track(numbers, len(numbers)):
+        if isinstance(X, np.ndarray):
+            columns = np.flatnonzero(X[i])
+            entries = X[i, columns]
+        else:
+            span = slice(X.indptr[i], X.indptr[i + 1])
+            columns, entries = X.indices[span], X.data[span]
+        yield int(i), dict(zip(columns.tolist(), entries.tolist(), strict=True))
+
+
+def _dot(row: dict[int, Any], vector: list[Any]) -> Any:
+    return sum(vector[j] * entry for j, entry in row.items())
+
+
+def _square(vector: list[arb]) -> arb:
+    return sum((entry * entry for entry in vector), arb(0))
+
+
+def _rational(number: float) -> fmpq:
+    return fmpq(*number.as_integer_ratio())
+
+
+def _rationals(numbers: Any) -> list[fmpq]:
+    return [_rational(number) for number in numbers.tolist()]
+
+
+def _rounded_up(ball: arb) -> float:
+    """Return a float that is no less than any number in the ball."""
+    if not ball.is_finite():
+        return math.inf
+    nearest = float(ball.upper())
+    return nearest if arb(nearest) >= ball.upper() else math.nextafter(nearest, math.inf)
