@@ -25,7 +25,7 @@ $(VENV)/.core: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core
-	$(BIN)/python -m pip install --quiet --editable ".[dev,mip,dask]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,exact,mip,dask]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.core

@@ -1,6 +1,6 @@
 """Soft-margin support vector machines in CVXPY, with a proof for every answer.
 
-Only the names in `__all__` are public.
+Only the names in `__all__` are public, and `__version__`.
 """
 
 from importlib import import_module as _import_module
@@ -35,6 +35,8 @@ from svm_cvx.studies.plots import plot_boundary, plot_comparison, plot_kkt, plot
 if _TYPE_CHECKING:
     from svm_cvx.estimator import CertifiedSVC
     from svm_cvx.files.models import load_model, save_model
+
+__version__ = "0.2.0"
 
 __all__ = [
     "Audit",
@@ -90,4 +92,4 @@ if not _TYPE_CHECKING:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return [*__all__, "__version__"]

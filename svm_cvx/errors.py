@@ -1,5 +1,7 @@
 """The errors and the warning that svm_cvx raises."""
 
+from typing import Any
+
 
 class SVMError(Exception):
     """Base class of every error that svm_cvx raises on purpose."""
@@ -18,7 +20,17 @@ class InfeasibleError(SVMError):
 
 
 class NotSeparableError(InfeasibleError):
-    """The hard margin was asked of classes whose convex hulls meet."""
+    """The hard margin was asked of classes whose convex hulls meet.
+
+    Attributes
+    ----------
+    witness : array
+        A weight for each row. Each class's weights add up to 1, and the two weighted means are the
+        same point, in the kernel's feature space. Without an intercept all the weights add up to
+        1, and the weighted sum of y x is zero. An exact witness is proved to lie beside it.
+    """
+
+    witness: Any = None
 
 
 class SolverFailedError(SVMError):

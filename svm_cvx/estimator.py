@@ -10,15 +10,17 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, NotSeparableError
 from svm_cvx.model import inputs
 from svm_cvx.model.arrays import Array, Matrix
+from svm_cvx.model.conversion import require_lossless
 from svm_cvx.model.kernel_arguments import resolve_gamma
 from svm_cvx.model.losses import Loss
 from svm_cvx.model.problem import SVCProblem
 from svm_cvx.model.training_data import is_lazy
 from svm_cvx.pipeline.jobs import run_jobs
 from svm_cvx.pipeline.plan import Reduce
+from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.solve import solve_quietly, warn_if_uncertified
 from svm_cvx.solvers.registry import find_solver
 
@@ -122,22 +124,27 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f'for pairs need multiclass="ovo". They are {shapes}.'
             )
         if not is_lazy(X):
-            X, y = self._validate(X, y, reset=True)
+            given, (X, y) = X, self._validate(X, y, reset=True)
+            require_lossless(given)
         solver = self.solver if self.solver == "auto" else find_solver(self.solver)
-        work = partial(solve_quietly, solver=solver, **{k: getattr(self, k) for k in _SOLVER})
+        options = {name: getattr(self, name) for name in _SOLVER} | {"solver": solver}
+        work = partial(_solve_part, options, X.shape[0])
         classes, class_weight, problems = self._split(X, y, sample_weight)
         rows: list[Array | None] = []
 
-        def tasks() -> Iterator[tuple[SVCProblem]]:
+        def tasks() -> Iterator[tuple[Array | None, SVCProblem]]:
             for index, problem in problems:
                 rows.append(index)
-                yield (problem,)
+                yield index, problem
 
         solutions = run_jobs(work, tasks(), self.n_jobs, len(self._sides(len(classes))))
         for solution in solutions:
             warn_if_uncertified(solution, stacklevel=3)
         self.classes_, self.class_weight_, self.solutions_ = classes, class_weight, solutions
-        self._rows, self._sample_weight = rows, sample_weight
+        self._rows = rows
+        self._sample_weight = sample_weight
+        if sample_weight is not None and not is_lazy(sample_weight):
+            self._sample_weight = np.array(sample_weight, dtype=float)  # the caller's may change
         self._encoding: Any = None
         if is_lazy(X):  # the support vectors may be most of X, and stay where they are
             self.n_features_in_ = X.shape[1]
@@ -294,3 +301,15 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         """Return each class's votes, and the sum of the scores in its favour."""
         first, second = np.eye(len(self.classes_))[np.array(self._sides(len(self.classes_))).T]
         return (scores > 0) @ second + (scores <= 0) @ first, scores @ (second - first)
+
+
+def _solve_part(
+    options: dict[str, Any], total: int, rows: Array | None, problem: SVCProblem
+) -> Solution:
+    """Solve one binary problem. A witness is given over all `total` rows, not just its own."""
+    try:
+        return solve_quietly(problem, **options)
+    except NotSeparableError as error:
+        if rows is not None:
+            error.witness = np.bincount(rows, error.witness, total)
+        raise

@@ -1,37 +1,94 @@
-"""The dual bound under constraints that are not affine. It rests on a small CVXPY solve."""
+"""The two small CVXPY programs that constraints need where they are not affine.
+
+Both are written in unknowns of size 1 around the answer, since Clarabel's tolerances are absolute.
+"""
 
 import math
 
 import cvxpy as cp
 import numpy as np
 
-from svm_cvx.model.arrays import Array
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import Array, Matrix
+from svm_cvx.model.constraints import Constraints
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
+from svm_cvx.model.rescaling import rescaled
+from svm_cvx.model.violations import excess_of
+
+_TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest that Clarabel reaches is used
+_SAFETY = 10.0  # its measure of the gap is looser than the true one by less than this
+_BOX = 2.0  # units within which an interior point is sought; this takes in w = 0
 
 
 def curved_conjugate(
-    instance: Instance, v: Array, v_largest: Array, pull: float, near: Array, objective: float
+    instance: Instance, v: Array, v_largest: Array, pull: float, near: Array, upper: float
 ) -> tuple[float, Array]:
     """Return the most that v.w + pull b - R(w) can be under the curved constraints, and where.
 
-    `near` and `objective`, the answer's w and P, set the units in which the solver works.
+    `near` is a feasible (w, b), for centred rows, and `upper` is the objective there.
     """
     constraints, penalty = instance.centred_constraints, instance.penalty
-    if constraints is None or not 0 < objective < math.inf or not np.isfinite(v_largest).all():
-        return math.inf, near
-    length = max(float(np.abs(near).max()), 1e-3 * min(math.sqrt(objective), 1 / instance.size))
-    w, b = length * cp.Variable(len(v)), cp.Variable()
-    placed = constraints.at(w, b)
-    limits = [placed[name] for name in constraints.curved]
-    if not penalty.l2:
-        limits.append(cp.norm1(w) <= 2 * objective)  # true of the optimum, and keeps this bounded
-    program = cp.Problem(
-        cp.Maximize((v @ w + pull * b - penalty.expression(w)) / objective), limits
-    )
-    for tol in (1e-10, 1e-9, 1e-8):
+    w_near, b_near = near[:-1], near[-1]
+    if constraints is None or not 0 < upper < math.inf or not np.isfinite(v_largest).all():
+        return math.inf, w_near
+    # A w that is all but zero says nothing about sizes, so a small share of the natural one does.
+    length = max(float(np.abs(w_near).max()), 1e-3 * min(math.sqrt(upper), 1 / instance.size))
+    b_unit = max(abs(b_near), 1.0)
+    scaled_w, scaled_b = _unknowns(np.abs(w_near) / length), _unknowns(np.array(1.0))
+    w, b = length * scaled_w, b_unit * scaled_b
+    limits = _curved_at(constraints, w, b)
+    if not penalty.l2:  # true of the optimum, and keeps this bounded
+        limits.append(rescaled(cp.norm1(w) <= 2 * upper)[0])
+    gain = (v * length / upper) @ scaled_w + pull * b_unit / upper * scaled_b
+    if penalty.l2:
+        gain -= penalty.l2 * length**2 / (2 * upper) * cp.sum_squares(scaled_w)
+    if penalty.l1:
+        gain -= penalty.l1 * length / upper * cp.norm1(scaled_w)
+
+    program = cp.Problem(cp.Maximize(gain), limits)
+    known = v @ w_near + pull * b_near - penalty.value(w_near)
+    for tol in _TOLERANCES:
         if run_small(program, tol) == cp.OPTIMAL:
-            allowance = 10 * tol * (1 + abs(program.value)) * objective
-            rounding = (v_largest - np.abs(v)) @ np.abs(w.value)
-            return float(program.value * objective + allowance + 2 * rounding), w.value
-    return math.inf, near
+            allowance = _SAFETY * tol * (1 + abs(program.value)) * upper
+            rounding = 2 * (v_largest - np.abs(v)) @ np.abs(w.value)
+            most = float(program.value * upper + allowance + rounding)
+            if most >= known:  # a maximum that a known point beats is the solver's mistake
+                return most, w.value
+    return math.inf, w_near
+
+
+def interior_point(
+    instance: Instance, z: Array, G: Matrix, h: Array, equality: Array
+) -> Array | None:
+    """Propose a (w, b) near z that meets G (w, b) <= h, and lies deep in the curved constraints."""
+    assert instance.constraints is not None
+    units = instance.units_near(z[:-1])
+    units[:-1] = np.maximum(units[:-1], np.abs(z[:-1]))
+    step, depth = _unknowns(np.zeros(len(z))), cp.Variable()
+    w_step = cp.multiply(units[:-1], step[:-1])
+    b_step = units[-1] * step[-1] - instance.rows.centre @ w_step
+    curved = _curved_at(instance.constraints, z[:-1] + w_step, z[-1] + b_step)
+    limits = [excess_of(constraint) + depth <= 0 for constraint in curved]
+    limits += [step <= _BOX, step >= -_BOX, depth <= 1]
+    if len(h):
+        lengths = abs(G) @ np.append(units[:-1], 1 + np.abs(instance.rows.centre) @ units[:-1])
+        shrink = 1 / np.where(lengths > 0, lengths, 1.0)
+        excess = arrays.scale_rows(G, shrink) @ cp.hstack([w_step, b_step]) + shrink * (G @ z - h)
+        limits += [excess[equality] == 0] if equality.any() else []
+        limits += [excess[~equality] <= 0] if not equality.all() else []
+    if run_small(cp.Problem(cp.Maximize(depth), limits)) not in cp.settings.SOLUTION_PRESENT:
+        return None
+    return np.asarray(z + np.append(w_step.value, b_step.value))
+
+
+def _unknowns(near: Array) -> cp.Variable:
+    """Return a variable whose value, a little off `near`, tells `rescaled` its size."""
+    variable = cp.Variable(near.shape)
+    variable.value = near + np.random.default_rng(0).uniform(0.05, 0.15, near.shape)
+    return variable
+
+
+def _curved_at(constraints: Constraints, w: cp.Expression, b: cp.Expression) -> list[cp.Constraint]:
+    placed = constraints.at(w, b)
+    return [rescaled(placed[name])[0] for name in constraints.curved]

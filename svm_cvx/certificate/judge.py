@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from svm_cvx.certificate.feasible_point import feasible_point
 from svm_cvx.certificate.kernel import kernel_evidence
 from svm_cvx.certificate.linear import linear_evidence
 from svm_cvx.certificate.repair import repair
 from svm_cvx.certificate.report import Certificate, Residuals
 from svm_cvx.model import arrays
-from svm_cvx.model.arrays import EPS, Array, RowVector
-from svm_cvx.model.constraints import Constraints, Multipliers
+from svm_cvx.model.arrays import EPS, RowVector
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.rows import shift_intercept
 
@@ -48,23 +48,27 @@ def judge(instance: Instance, answer: Answer, tol: float) -> Judged:
     if not instance.convex:
         return _judge_zero_one(instance, answer, tol)
     fix = repair(instance, answer)
+    constraints = instance.centred_constraints
+    point = feasible_point(instance, answer) if constraints else None
     if instance.gram:
         found = kernel_evidence(instance, instance.gram, answer, fix, tol)
     else:
-        found = linear_evidence(instance, answer, fix, tol)
+        found = linear_evidence(instance, answer, fix, tol, point)
     terms = found.rows
 
-    # A point that falls short of the hard margin is feasible once it is stretched.
-    stretch = np.float64(1.0)
-    if instance.hard and not terms.smallest_margin >= 1:
+    # P is the objective at a feasible point, and `moved` is how far its w is from the answer's.
+    primal = found.penalty + terms.loss
+    moved = 0.0
+    if point:
+        primal = point.objective
+        moved = float(np.linalg.norm(np.abs(point.z[:-1] - answer.weights) + point.radii[:-1]))
+    elif constraints:
+        primal = math.inf
+    elif instance.hard and not terms.smallest_margin >= 1:
         stretch = 1 / np.maximum(terms.smallest_margin, 0.0)
-    primal = float((stretch**2 * found.penalty + terms.loss) * (1 + fix.rounding))
-    violation = slackness = 0.0
-    if constraints := instance.constraints:
-        z = np.append(answer.weights, answer.b)
-        violation = constraints.worst_violation(z)
-        slackness = np.abs(fix.given_multipliers) @ np.abs(constraints.G @ z - constraints.h)
-        primal += _price_of_violations(constraints, stretch * z, answer.multipliers)
+        primal = stretch**2 * found.penalty
+        moved = float((stretch - 1) * found.w_length)
+    primal = float(primal * (1 + fix.rounding))
     primal = math.inf if math.isnan(primal) else primal
     dual = float(found.dual) if found.dual > 0 else 0.0
 
@@ -78,14 +82,15 @@ def judge(instance: Instance, answer: Answer, tol: float) -> Judged:
         "complementarity_slack": terms.complementarity_slack / unit,
     }
     if constraints:
+        z = answer.point(instance.rows.centre)
+        slackness = np.abs(fix.given_multipliers) @ np.abs(constraints.G @ z - constraints.h)
         kkt |= {
-            "constraint_feasibility": violation,
+            "constraint_feasibility": constraints.worst_violation(z),
             "complementarity_constraints": slackness / unit,
         }
     distance = math.inf
     if instance.penalty.l2 and primal < math.inf:
-        distance = math.sqrt(2 * max(primal - dual, 0.0) / instance.penalty.l2)
-        distance += float((stretch - 1) * found.w_length)
+        distance = math.sqrt(2 * max(primal - dual, 0.0) / instance.penalty.l2) + moved
     rows = tuple(row for share, row in terms.faults if share > tol * unit / instance.rows.n)
     certificate = _conclude(primal, dual, kkt, tol, distance, found.independent, rows)
     return Judged(
@@ -107,14 +112,12 @@ def _judge_zero_one(instance: Instance, answer: Answer, tol: float) -> Judged:
     return Judged(answer, certificate, 1 + np.array(beyond), penalty)
 
 
-def _price_of_violations(constraints: Constraints, z: Array, multipliers: Multipliers) -> float:
-    """Estimate what the objective gained by breaking constraints."""
-    violations, sizes = constraints.affine_violations(z)
-    rounding = (len(z) + 2) * EPS * sizes
-    price = np.abs(constraints.pack(multipliers)) @ (violations + rounding)
-    for name, (violation, _) in constraints.curved_violations(z).items():
-        price += np.linalg.norm(np.ravel(multipliers[name])) * np.linalg.norm(np.ravel(violation))
-    return float(price)
+def with_bounds(
+    certificate: Certificate, lower: float, upper: float, distance: float
+) -> Certificate:
+    """Return the verdict that other bounds give on the same answer."""
+    kkt, tol, rows = dict(certificate.kkt), certificate.tol, certificate.worst_rows
+    return _conclude(upper, lower, kkt, tol, distance, certificate.independent, rows)
 
 
 def _conclude(
@@ -126,6 +129,8 @@ def _conclude(
     independent: bool,
     rows: tuple[int, ...],
 ) -> Certificate:
+    if not independent and dual > primal:  # a known point beats the solver's bound
+        dual = 0.0
     kkt = Residuals({k: math.inf if math.isnan(r) else abs(float(r)) for k, r in residuals.items()})
     gap = (primal - dual) / primal if _SMALLEST_OBJECTIVE < primal < math.inf else math.inf
     holds = _defect(gap, kkt) <= tol

@@ -7,8 +7,9 @@ import numpy as np
 
 from svm_cvx.certificate.curved import curved_conjugate
 from svm_cvx.certificate.evidence import Evidence
+from svm_cvx.certificate.feasible_point import FeasiblePoint
 from svm_cvx.certificate.repair import Repair
-from svm_cvx.certificate.row_terms import RowTerms, row_terms
+from svm_cvx.certificate.row_terms import RowTerms, margin_errors, row_terms
 from svm_cvx.model import arrays
 from svm_cvx.model.arrays import EPS, Array
 from svm_cvx.model.instance import Answer, Instance
@@ -16,7 +17,9 @@ from svm_cvx.model.losses import Loss
 from svm_cvx.model.rows import Block, shift_intercept
 
 
-def linear_evidence(instance: Instance, answer: Answer, fix: Repair, tol: float) -> Evidence:
+def linear_evidence(
+    instance: Instance, answer: Answer, fix: Repair, tol: float, point: FeasiblePoint | None
+) -> Evidence:
     """Recompute the margins and v = sum of alpha y x, in one pass over the centred rows."""
     rows, penalty, w = instance.rows, instance.penalty, answer.weights
     b = shift_intercept(answer.b, w, rows.centre)
@@ -43,9 +46,12 @@ def linear_evidence(instance: Instance, answer: Answer, fix: Repair, tol: float)
     upward = 1 + (rows.d + 8) * EPS
     stationarity = penalty.stationarity(w, v_given)
     curved = bool(constraints and constraints.curved)
-    if curved:
-        scale = penalty.value(w) + terms.loss
-        conjugate, nearest = curved_conjugate(instance, v, v_largest, fix.leftover, w, scale)
+    if curved and point is None:  # there is nothing to hold a solver's bound against
+        dual = 0.0
+    elif curved and point:
+        conjugate, nearest = curved_conjugate(
+            instance, v, v_largest, fix.leftover, point.z, point.objective
+        )
         dual, stationarity = gain - conjugate, float(np.linalg.norm(w - nearest))
     elif penalty.l2:
         dual = gain - upward * penalty.conjugate(v_largest)
@@ -54,7 +60,7 @@ def linear_evidence(instance: Instance, answer: Answer, fix: Repair, tol: float)
         dual = gain / np.maximum(1.0, upward * v_largest.max())
     length = float(np.linalg.norm(w))
     return Evidence(
-        margins, terms, upward * penalty.value(w), dual, length, stationarity, not curved
+        margins, terms, penalty.value_from_above(w), dual, length, stationarity, not curved
     )
 
 
@@ -79,7 +85,7 @@ def _block(
     slack: Array | None = None,
 ) -> tuple[Array, tuple[RowTerms, Array]]:
     margins, sizes = block.margins(w, b), arrays.magnitudes(block.X)
-    errors = (arrays.longest_row(block.X) + 3) * EPS * (sizes @ np.abs(w) + abs(b))
+    errors = margin_errors(sizes, w, b)
     feasible = fix.apply(block, alpha)
     pulls = arrays.weighted_sum(block.X, np.array([alpha, feasible]) * block.signs)
     sums = [*pulls, arrays.weighted_sum(sizes, feasible)]

@@ -22,6 +22,7 @@ class Certificate:
     """A proof of how far an answer is from the optimum.
 
     ``dual_objective <= optimum <= primal_objective``, with rounding error allowed for in both.
+    The upper bound is the objective at a feasible point, and is infinite if none was found.
 
     Attributes
     ----------
@@ -57,11 +58,13 @@ class Certificate:
     independent: bool
     tol: float
     worst_rows: tuple[int, ...]
+    _exact: bool = False
 
     def __repr__(self) -> str:
         verdict = "holds" if self.holds else "does not hold"
         lines = [
             f"Certificate {verdict} at tol={self.tol:g}"
+            + (", in ball arithmetic" if self._exact else "")
             + ("" if self.independent else " (its lower bound comes from a solver)"),
             f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
             f"  {'relative_gap':<29}{self.relative_gap:.1e}",

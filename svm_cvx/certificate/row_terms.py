@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svm_cvx.model.arrays import Array
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import EPS, Array, Matrix
 from svm_cvx.model.losses import Hinge, Loss
 from svm_cvx.model.rows import Block
 
@@ -38,6 +39,11 @@ class RowTerms:
             np.minimum(self.smallest_margin, other.smallest_margin),
             sorted(self.faults + other.faults, reverse=True)[:_NAMED_ROWS],
         )
+
+
+def margin_errors(sizes: Matrix, w: Array, b: float) -> Array:
+    """Bound the rounding in each margin, given the magnitudes of the centred rows."""
+    return np.asarray((arrays.longest_row(sizes) + 3) * EPS * (sizes @ np.abs(w) + abs(b)))
 
 
 @np.errstate(all="ignore")

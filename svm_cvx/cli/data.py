@@ -60,7 +60,9 @@ def rescale(scaler: Any, X: Matrix) -> Matrix:
     if scaler is None:
         return X
     if is_lazy(X):
-        return X.map_blocks(lambda block: (block - scaler.mean_) / scaler.scale_)
+        mean = scaler.mean_ if scaler.with_mean else 0.0
+        scale = scaler.scale_ if scaler.with_std else 1.0
+        return X.map_blocks(lambda block: (block - mean) / scale)
     return scaler.transform(X.toarray() if sp.issparse(X) and scaler.with_mean else X)
 
 

@@ -3,10 +3,11 @@
 import functools
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
-from typer import Exit, Typer
+from typer import Exit, Option, Typer
 
+import svm_cvx
 from svm_cvx.cli import models, studies
 from svm_cvx.cli.options import with_groups
 from svm_cvx.cli.output import say
@@ -18,6 +19,21 @@ app = Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        say(f"svm-cvx {svm_cvx.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _before_any_command(
+    version: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def _plainly(command: Callable[..., None]) -> Callable[..., None]:

@@ -15,8 +15,6 @@ from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveO
 from svm_cvx.cli.output import check_target, draw, print_json, print_table, say, working
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.model import inputs
-from svm_cvx.model.training_data import is_lazy
-from svm_cvx.pipeline.certify import recertify
 from svm_cvx.studies.tables import spreadsheet_text
 
 Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
@@ -112,11 +110,16 @@ def verify(
     file: Annotated[Path, Argument(help="The training data, with its rows in the same order.")],
     *,
     tol: Annotated[float | None, Option(help="By default, the one used to fit.")] = None,
+    exact: Annotated[
+        bool, Option("--exact", help="Compute the bounds in ball arithmetic (the extra exact).")
+    ] = False,
     json: shared.Json = False,
     scheduler: shared.Scheduler = None,
     layout: FileOptions,
 ) -> None:
     """Recompute a model's certificate from the data, with no solver. Exits 1 if it fails."""
+    from svm_cvx.files.verification import verify_classifier, verify_feature_names, verify_scaler
+
     saved = svm_cvx.load_model(model)
     scaler, classifier = split_model(saved)
     if classifier.loss == "zero_one":
@@ -128,14 +131,12 @@ def verify(
                 f"verify needs the labelled training data, of shape {classifier.shape_fit_}, read "
                 f"with the same options. {file} gives {data.X.shape}."
             )
-        X = rescale(scaler, data.X)
-        classes, _, problems = classifier._split(X, data.y, classifier._sample_weight)
-        if classes.tolist() != classifier.classes_.tolist():
-            raise InvalidProblemError(f"The labels in {file} are not those of the model.")
-        certificates = [
-            recertify(problem, solution, tol, check_scores=not is_lazy(X))
-            for (_, problem), solution in zip(problems, classifier.solutions_, strict=True)
-        ]
+        warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
+        if scaler:
+            verify_scaler(scaler)
+        if data._encoding.named:
+            verify_feature_names(classifier, data.feature_names)
+        certificates = verify_classifier(classifier, rescale(scaler, data.X), data.y, tol, exact)
     _report(classifier, certificates, json)
 
 
@@ -157,9 +158,11 @@ def _report(classifier: Any, certificates: list[Certificate], json: bool) -> Non
         )
     )
     holds, tol = all(proof.holds for proof in certificates), certificates[0].tol
+    exact = certificates[0]._exact
     if json:
-        print_json({"certified": holds, "tol": tol, "table": table})
+        print_json({"certified": holds, "tol": tol, "exact": exact, "table": table})
     else:
         print_table(table)
-        say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}.")
+        method = ", in ball arithmetic" if exact else ""
+        say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}{method}.")
     raise Exit(0 if holds else 1)

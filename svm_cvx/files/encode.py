@@ -10,6 +10,7 @@ import scipy.sparse as sp
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import Column, Dataset, Encoding, ReadOptions, option
 from svm_cvx.model.arrays import Array, Matrix, dense
+from svm_cvx.model.conversion import WHOLE_NUMBERS
 
 MAX_CATEGORIES = 2_000
 
@@ -45,7 +46,10 @@ def encode(
             features[name] = None if numeric else _categories(_text(column), notes)
         categories = features[name]
         if categories is None:
-            parts.append(_numbers(column, options)[:, None])
+            numbers = _numbers(column, options)
+            if not like:
+                _require_integers_kept(column, numbers)
+            parts.append(numbers[:, None])
         else:
             parts.append(_one_hot(_text(column), categories, notes))
     if text := [name for name, values in features.items() if values]:
@@ -93,7 +97,7 @@ def looks_numeric(column: pd.Series) -> bool:
 
 def whole_labels(labels: Array) -> Array:
     """Return labels that are whole numbers as integers."""
-    whole = np.all(np.abs(labels) < 2**53) and np.all(labels == np.round(labels))
+    whole = np.all(np.abs(labels) < WHOLE_NUMBERS) and np.all(labels == np.round(labels))
     return labels.astype(np.int64) if whole else labels
 
 
@@ -167,6 +171,17 @@ def _numbers(column: pd.Series, options: ReadOptions) -> Array:
             f"{option('categorical')}."
         )
     return np.asarray(cells.astype(float))
+
+
+def _require_integers_kept(column: pd.Series, numbers: Array) -> None:
+    """Refuse to train on long integers, such as ids or nanoseconds, that float64 would round."""
+    large = np.abs(numbers) >= WHOLE_NUMBERS
+    for (row, cell), number in zip(column[large].items(), numbers[large].tolist(), strict=True):
+        if str(cell).lstrip("+-").isdecimal() and int(cell) != number:
+            raise InvalidProblemError(
+                f"row {row}, column {column.name!r} holds {cell}, which float64 would round. "
+                f"Subtract an offset from the column, or leave it out with {option('drop')}."
+            )
 
 
 def _text(column: pd.Series) -> pd.Series:

@@ -21,7 +21,7 @@ def read_lazy_parquet(path: Path, options: ReadOptions, like: Encoding | None) -
         label, used = (
             (like.label, list(like.features)) if like else choose_columns(columns, options)
         )
-        X, y = as_row_chunks(frame[used]), frame[label]
+        X, y = as_row_chunks(frame[used], training=True), frame[label]
     except (OSError, ValueError, KeyError) as error:
         raise InvalidProblemError(f"Cannot read {path} as numeric Parquet: {error}") from error
     encoding = Encoding(dict.fromkeys(used), columns, label, True, y.dtype.kind not in "biuf")

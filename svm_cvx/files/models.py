@@ -1,38 +1,16 @@
-"""`save_model` and `load_model`. The keys written here are the file format: see docs/files.md."""
+"""`save_model` and `load_model`."""
 
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from svm_cvx.certificate.report import Certificate, Residuals
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimator import CertifiedSVC
+from svm_cvx.files import version_1
 from svm_cvx.files.archive import read_archive, write_archive
-from svm_cvx.files.dataset import Encoding
-from svm_cvx.model import kernels
-from svm_cvx.model.predictor import Predictor
-from svm_cvx.pipeline.solution import Attempt, Solution
-
-_KERNELS: dict[str, Any] = {
-    "rbf": kernels.Gaussian,
-    "poly": kernels.Polynomial,
-    "laplacian": kernels.Laplacian,
-    "precomputed": kernels.Precomputed,
-}
-_CLASSIFIER = (
-    *("classes_", "class_weight_", "n_features_in_", "feature_names_in_", "shape_fit_"),
-    *("support_", "n_support_", "dual_coef_", "support_vectors_", "_rows", "_sample_weight"),
-)
-_SCALER = ("mean_", "var_", "scale_", "n_samples_seen_", "n_features_in_", "feature_names_in_")
-_SOLUTION = (
-    *("w", "b", "alpha", "form", "solver", "solver_status", "seconds"),
-    *("_margins", "_costs", "_kinked", "_reported"),
-)
-_PREDICTOR = ("classes", "columns", "feature_names", "weights", "b", "centre", "references")
+from svm_cvx.files.writing import describe
 
 
 def save_model(model: Any, path: str | Path) -> None:
@@ -67,17 +45,9 @@ def save_model(model: Any, path: str | Path) -> None:
                 f"The model's {name} is a Python callable or object, and a model file holds no "
                 "code. Use pickle or cloudpickle for this model."
             )
-    if isinstance(parameters["class_weight"], dict):  # JSON would turn the labels into text
-        parameters["class_weight"] = list(parameters["class_weight"].items())
-    content = {
-        "steps": [name for name, _ in steps] if isinstance(model, Pipeline) else None,
-        "scaler": [_pick(s, _SCALER) | {"parameters": s.get_params()} for s in scalers],
-        "classifier": _pick(classifier, _CLASSIFIER) | {"parameters": parameters},
-        "encoding": classifier._encoding and _describe_encoding(classifier._encoding),
-        "solutions": [_describe(solution) for solution in classifier.solutions_],
-    }
+    names = [name for name, _ in steps] if isinstance(model, Pipeline) else None
     try:
-        write_archive(content, Path(path))
+        write_archive(describe(classifier, scalers[0] if scalers else None, names), Path(path))
     except (OSError, InvalidProblemError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidProblemError(
@@ -97,7 +67,7 @@ def load_model(path: str | Path) -> Any:
     CertifiedSVC(C=2)
     """
     try:
-        return _build(read_archive(Path(path)))
+        return version_1.build(read_archive(Path(path)))
     except (InvalidProblemError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InvalidProblemError(
             f"Cannot load {path}: {getattr(error, 'strerror', error)}"
@@ -106,68 +76,3 @@ def load_model(path: str | Path) -> Any:
         raise InvalidProblemError(
             f"Cannot load {path}: it is damaged, or is not an svm_cvx model file ({error})."
         ) from error
-
-
-def _pick(source: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    return {name.strip("_"): getattr(source, name) for name in names if hasattr(source, name)}
-
-
-def _unpick(stored: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
-    """Undo `_pick`. Only feature names may be absent."""
-    wanted = [n for n in names if n != "feature_names_in_" or "feature_names_in" in stored]
-    return {name: stored[name.strip("_")] for name in wanted}
-
-
-def _describe_encoding(encoding: Encoding) -> dict[str, Any]:
-    return asdict(encoding) | {"features": list(encoding.features.items())}
-
-
-def _describe(solution: Solution) -> dict[str, Any]:
-    predictor, proof = solution._predictor, solution.certificate
-    kernel = predictor.kernel
-    name = next((name for name, kind in _KERNELS.items() if type(kernel) is kind), None)
-    return _pick(solution, _SOLUTION) | {
-        "b_interval": solution.b_interval,
-        "certificate": vars(proof),
-        "attempts": [asdict(attempt) for attempt in solution.attempts],
-        "predictor": _pick(predictor, _PREDICTOR) | {"kernel": name and [name, vars(kernel)]},
-    }
-
-
-def _solution(stored: dict[str, Any]) -> Solution:
-    proof, kernel = stored["certificate"], stored["predictor"]["kernel"]
-    proof |= {"kkt": Residuals(proof["kkt"]), "worst_rows": tuple(proof["worst_rows"])}
-    scoring = _unpick(stored["predictor"], _PREDICTOR)
-    scoring["feature_names"] = scoring["feature_names"] and tuple(scoring["feature_names"])
-    return Solution(
-        certificate=Certificate(**proof),
-        attempts=tuple(Attempt(**attempt) for attempt in stored["attempts"]),
-        b_interval=tuple(stored["b_interval"]),
-        multipliers={},
-        _predictor=Predictor(**scoring, kernel=kernel and _KERNELS[kernel[0]](**kernel[1])),
-        **_unpick(stored, _SOLUTION),
-    )
-
-
-def _build(content: dict[str, Any]) -> Any:
-    parameters, encoding = content["classifier"]["parameters"], content["encoding"]
-    if isinstance(parameters["class_weight"], list):
-        parameters["class_weight"] = dict(parameters["class_weight"])
-    classifier = CertifiedSVC(**parameters)
-    classifier.__dict__.update(_unpick(content["classifier"], _CLASSIFIER))
-    classifier.shape_fit_ = tuple(classifier.shape_fit_)
-    classifier.solutions_ = [_solution(stored) for stored in content["solutions"]]
-    classifier._encoding = encoding and Encoding(
-        **encoding | {"features": dict(encoding["features"])}
-    )
-    if not np.isfinite(classifier.intercept_).all():
-        raise ValueError("an intercept is not finite")
-    steps = [classifier]
-    for stored in content["scaler"]:
-        steps.insert(0, StandardScaler(**stored["parameters"]))
-        steps[0].__dict__.update(_unpick(stored, _SCALER))
-    return (
-        Pipeline(list(zip(content["steps"], steps, strict=True)))
-        if content["steps"]
-        else classifier
-    )

@@ -105,16 +105,23 @@ def centred(X: Matrix, centre: Array) -> Matrix:
 
 
 def column_moments(X: Matrix) -> tuple[Array, Array]:
-    """Return each column's mean and standard deviation."""
+    """Return each column's mean and standard deviation, which for a constant one are exact."""
     if not sp.issparse(X):
-        mean = X.mean(axis=0)
-        deviations = X - mean
-        return mean, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(X))
+        deviations = X - X[0]
+        mean = deviations.mean(axis=0)
+        deviations -= mean
+        return X[0] + mean, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(X))
     n, d = X.shape
-    mean = np.bincount(X.indices, X.data, d) / n
     absent = n - np.bincount(X.indices, minlength=d)
+    origin = np.where(absent, 0.0, dense(row_range(X, 0, 1))[0])
+    mean = origin + np.bincount(X.indices, X.data - origin[X.indices], d) / n
     squares = np.bincount(X.indices, (X.data - mean[X.indices]) ** 2, d) + absent * mean**2
     return mean, np.sqrt(squares / n)
+
+
+def column_squares(X: Matrix, weights: Array) -> Array:
+    """Return the sum over rows of weight * x squared, column by column."""
+    return np.asarray(weights @ (_with_entries(X, X.data**2) if sp.issparse(X) else X * X))
 
 
 def column_peaks(X: Matrix) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -11,11 +12,16 @@ from cvxpy.constraints import Equality, Inequality, NonNeg, Zero
 from cvxpy.lin_ops.lin_utils import get_id
 
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.arrays import Array, Matrix
+from svm_cvx.model import arrays
+from svm_cvx.model.arrays import EPS, Array, Matrix
 from svm_cvx.model.cones import cones_of
-from svm_cvx.model.violations import domain_of, violation_of
+from svm_cvx.model.rescaling import rescaled
+from svm_cvx.model.translation import affine_parts, as_stated
+from svm_cvx.model.violations import domain_of, excess_of, measure
 
 Multipliers = Mapping[str, Any]
+
+_EVALUATION_ERROR = 16 * EPS  # of a curved constraint, relative to its terms; an estimate
 
 
 @dataclass(frozen=True)
@@ -53,14 +59,7 @@ class Constraints:
 
     def at(self, w: Any, b: Any) -> dict[str, cp.Constraint]:
         """Return fresh copies of the constraints, with these expressions for w and b."""
-        swap = {
-            id(self.w): cp.Expression.cast_to_const(w),
-            id(self.b): cp.Expression.cast_to_const(b),
-        }
-        copies = {name: c.tree_copy(dict(swap)) for name, c in self.named.items()}
-        for copy in copies.values():
-            copy.constr_id = get_id()
-        return copies
+        return dict(zip(self.named, self._placed(list(self.named.values()), w, b), strict=True))
 
     def moved(self, centre: Array, scale: float = 1.0) -> "Constraints":
         """Return the constraints for the problem whose rows are scale * (x - centre)."""
@@ -71,6 +70,21 @@ class Constraints:
         on_w = scale * (self.G[:, :-1] - on_b @ sp.csr_array(centre[None, :]))
         named = self.at(scale * w, b - (scale * centre) @ w if centre.any() else b)
         return replace(self, w=w, b=b, named=named, G=sp.hstack([on_w, on_b], format="csr"))
+
+    def rescaled(self, weight: float) -> tuple["Constraints", dict[str, float]]:
+        """Return the constraints with terms near 1, and what each was divided by.
+
+        `weight` is the size that an entry of w is expected to have.
+        """
+        w, b = cp.Variable(self.w.shape), cp.Variable()
+        # Unequal entries keep a difference of weights from looking like zero.
+        w.value, b.value = weight * np.random.default_rng(0).uniform(0.5, 1.5, w.size), 1.0
+        named, divisors = {}, {}
+        for name, constraint in self.at(w, b).items():
+            named[name], divisors[name] = rescaled(constraint)
+        shrink = np.array([1 / divisors[name] for name in self.owners])
+        G = arrays.scale_rows(self.G, shrink)
+        return replace(self, w=w, b=b, named=named, G=G, h=shrink * self.h), divisors
 
     def pack(self, multipliers: Multipliers) -> Array:
         """Return one multiplier for each affine row."""
@@ -94,23 +108,41 @@ class Constraints:
         violation = np.where(self.equality, np.abs(excess), np.maximum(excess, 0.0))
         return violation, abs(self.G) @ np.abs(z) + np.abs(self.h)
 
-    def curved_violations(self, z: Array) -> dict[str, tuple[Array, Array]]:
-        """Return the same for each curved constraint."""
-        if not self.curved:
-            return {}
-        placed = self.at(z[:-1], z[-1])
-        return {name: violation_of(placed[name]) for name in self.curved}
+    def curved_hold(self, z: Array) -> bool:
+        """Say whether z meets every curved constraint, with room for the rounding in its value."""
+        measures = self._measure_curved(z)
+        return all((excess + _EVALUATION_ERROR * size <= 0).all() for excess, size in measures)
 
     def worst_violation(self, z: Array) -> float:
         """Return the largest violation, relative to its constraint's own terms."""
-        pairs = [self.affine_violations(z)]
-        placed = self.at(z[:-1], z[-1]) if self.curved else {}
-        for name in self.curved:
-            pairs += map(violation_of, [placed[name], *domain_of(placed[name])])
+        pairs = [self.affine_violations(z), *self._measure_curved(z)]
         tiny = np.finfo(float).tiny
         with np.errstate(invalid="ignore", over="ignore"):
             ratios = np.concatenate([np.ravel(v / np.maximum(size, tiny)) for v, size in pairs])
         return float(np.nan_to_num(ratios, nan=np.inf, posinf=np.inf).max(initial=0.0))
+
+    @cached_property
+    def _curved_parts(self) -> list[cp.Constraint]:
+        """The curved constraints, and those parts of their domains that are not rows of G."""
+        curved = [self.named[name] for name in self.curved]
+        return curved + [part for c in curved for part in domain_of(c) if not _is_affine(part)]
+
+    def _measure_curved(self, z: Array) -> list[tuple[Array, Array]]:
+        if not self.curved:
+            return []
+        if not np.isfinite(z).all():
+            return [(np.array(np.inf), np.array(1.0))]
+        return list(map(measure, self._placed(self._curved_parts, z[:-1], z[-1])))
+
+    def _placed(self, constraints: list[cp.Constraint], w: Any, b: Any) -> list[cp.Constraint]:
+        swap = {
+            id(self.w): cp.Expression.cast_to_const(w),
+            id(self.b): cp.Expression.cast_to_const(b),
+        }
+        copies = [constraint.tree_copy(dict(swap)) for constraint in constraints]
+        for copy in copies:
+            copy.constr_id = get_id()
+        return copies
 
 
 def trace_constraints(build: Callable[..., Any], d: int, fit_intercept: bool) -> Constraints | None:
@@ -134,6 +166,8 @@ def trace_constraints(build: Callable[..., Any], d: int, fit_intercept: bool) ->
     named = {str(name): constraint for name, constraint in given.items()}
     for name, constraint in named.items():
         _check(name, constraint, w, b)
+        named[name] = as_stated(name, constraint)
+        _check(name, named[name], w, b)  # an exponent that was rounded to 1 is affine no longer
     return _split(named, w, b) if named else None
 
 
@@ -155,9 +189,10 @@ def _check(name: str, constraint: Any, w: cp.Variable, b: cp.Variable) -> None:
 
 
 def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> Constraints:
-    """Read G and h off the affine constraints, as their slope and value at zero."""
-    w.value, b.value = np.zeros(w.size), 0.0
+    """Read G and h off the affine constraints, and find the cones of the others."""
     curved = {name: c for name, c in named.items() if not _is_affine(c)}
+    for constraint in curved.values():
+        excess_of(constraint)  # refuses a kind that cannot be checked
     affine: list[tuple[str, Any]] = [(name, c) for name, c in named.items() if name not in curved]
     domains = [(name, part) for name, c in curved.items() for part in domain_of(c)]
     affine += [(name, part) for name, part in domains if _is_affine(part) and part.variables()]
@@ -167,9 +202,9 @@ def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> C
         excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
         if name not in curved:
             spans[name] = slice(len(limits), len(limits) + excess.size)
-        slopes = excess.grad
-        rows.append(sp.hstack([_slope(slopes.get(v), v.size, excess.size) for v in (w, b)]))
-        limits += list(-np.ravel(excess.value, order="F"))
+        matrix, limit = affine_parts(name, excess, w, b)
+        rows.append(matrix)
+        limits += list(limit)
         equality += [isinstance(constraint, Equality | Zero)] * excess.size
         owners += [name] * excess.size
     G = sp.csr_array(sp.vstack(rows))
@@ -182,11 +217,3 @@ def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> C
 def _is_affine(constraint: Any) -> bool:
     comparison = isinstance(constraint, Inequality | Equality | Zero | NonNeg)
     return comparison and bool(constraint.expr.is_affine())
-
-
-def _slope(gradient: Any, variables: int, entries: int) -> Matrix:
-    if gradient is None:
-        return sp.csr_array((entries, variables))
-    if not sp.issparse(gradient):
-        gradient = np.reshape(gradient, (variables, entries))
-    return sp.csr_array(gradient.T)

@@ -15,6 +15,7 @@ from dask.highlevelgraph import HighLevelGraph
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model import inputs
 from svm_cvx.model.arrays import RowVector
+from svm_cvx.model.conversion import may_round, require_lossless
 from svm_cvx.model.training_data import is_lazy
 
 Lengths = tuple[int, ...]
@@ -61,10 +62,12 @@ def fetch(carrier: Any) -> list[Any]:
     return list(Delayed(name, graph).compute(optimize_graph=False))
 
 
-def as_row_chunks(X: Any) -> Any:
+def as_row_chunks(X: Any, *, training: bool = False) -> Any:
     """Return a Dask array or frame as an array of whole rows, with known chunk lengths."""
     if hasattr(X, "columns"):
         inputs.as_matrix(X._meta)  # names any column that is not numeric
+        if training and any(map(may_round, X.dtypes)):
+            X = X.map_partitions(_lossless, meta=X._meta)
         X = X.astype(float).to_dask_array()
     if X.ndim != 2:
         raise InvalidProblemError(f"X must have two dimensions, but its shape is {X.shape}.")
@@ -83,6 +86,11 @@ def chunked_like(name: str, values: Any, lengths: Lengths) -> RowVector:
             f"{name} must have length {sum(lengths)} to match X, but its shape is {values.shape}."
         )
     return values.rechunk((lengths,)) if is_lazy(values) else da.from_array(values, (lengths,))
+
+
+def _lossless(partition: Any) -> Any:
+    require_lossless(partition)
+    return partition
 
 
 def _key(array: Any, i: int) -> Any:

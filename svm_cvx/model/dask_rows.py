@@ -5,13 +5,16 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
+import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model import arrays, inputs
 from svm_cvx.model.arrays import Array, Matrix, RowVector
+from svm_cvx.model.conversion import require_lossless
 from svm_cvx.model.dask_graphs import as_row_chunks, chunked_like, fetch, keep, part, per_chunk
+from svm_cvx.model.dask_pairing import checksum, read_together, require_unchanged
 from svm_cvx.model.rows import Block, Rows, locate, sample
 from svm_cvx.model.training_data import TrainingData, class_totals, signs_of, weigh_classes
 
@@ -24,8 +27,9 @@ class _Chunks:
 
     array: Any
     centre: Array
-    spread: Array
+    sampled_length: float
     peaks: Array
+    checksums: Any  # one for each chunk as first read, or None for a working copy
 
 
 class DaskRows(Rows):
@@ -45,8 +49,8 @@ class DaskRows(Rows):
         return self._chunks.centre
 
     @property
-    def spread(self) -> Array:
-        return self._chunks.spread
+    def sampled_length(self) -> float:
+        return self._chunks.sampled_length
 
     @property
     def peaks(self) -> Array:
@@ -77,7 +81,18 @@ class DaskRows(Rows):
         X, signs, costs = keep(
             *(part(triples, i, lengths, None if i else self.d) for i in range(3))
         )
-        return DaskRows(X, replace(self._chunks, array=X, centre=0 * self.centre), signs, costs)
+        chunks = replace(self._chunks, array=X, centre=0 * self.centre, checksums=None)
+        return DaskRows(X, chunks, signs, costs)
+
+    def originals(self, mask: RowVector) -> tuple[Matrix, Array, Array]:
+        def choose(block: Block, mask: Array) -> tuple[Matrix, Array, Array]:
+            chosen = block.subset(mask)
+            return chosen.X, chosen.signs, block.start + np.flatnonzero(mask)
+
+        chunks = replace(self._chunks, centre=0 * self.centre)
+        parts = DaskRows(self.X, chunks, self.signs, self.costs).scan(choose, mask)
+        X, signs, numbers = zip(*parts, strict=True)
+        return arrays.stack(list(X)), np.concatenate(signs), np.concatenate(numbers)
 
     def with_costs(self, costs: RowVector) -> Rows:
         return DaskRows(self.X, self._chunks, self.signs, costs)
@@ -89,16 +104,17 @@ class DaskRows(Rows):
         return self.map(check, chunked_like(name, values, self._lengths), features=False)
 
     def _lazily(self, work: Callable[..., Any], vectors: tuple[Any, ...], features: bool) -> Any:
-        X = self._chunks.array if features else None
+        X, checksums = (self._chunks.array, self._chunks.checksums) if features else (None, None)
         task = partial(_call, work, self.centre)
-        return per_chunk(task, self._lengths, X, self.signs, self.costs, *vectors)
+        return per_chunk(task, self._lengths, X, checksums, self.signs, self.costs, *vectors)
 
 
 def read_lazy(
     X: Any, y: Any, sample_weight: Any, class_weight: Any, may_centre: bool
 ) -> TrainingData:
     """Check Dask data, in one pass."""
-    array = as_row_chunks(X)
+    X, y, sample_weight = read_together(X, y, sample_weight)
+    array = as_row_chunks(X, training=True)
     inputs.require_rows(*array.shape)
     lengths = array.chunks[0]
     y = chunked_like("y", y, lengths)
@@ -107,11 +123,18 @@ def read_lazy(
     )
     checked = per_chunk(_check, lengths, array, y, weights)
     labels, unit, summaries = keep(*(part(checked, i) for i in range(3)))
-    seen, moments = zip(*fetch(summaries), strict=True)
+    seen, moments, checksums = zip(*fetch(summaries), strict=True)
 
     classes = inputs.two_classes(np.concatenate(seen))
     (signs,) = keep(per_chunk(lambda _, chunk: signs_of(chunk, classes), lengths, labels))
-    chunks = _Chunks(array, *_columns([m for m in moments if m], array.shape[1], may_centre))
+    centre, spread, peaks = _columns([m for m in moments if m], array.shape[1], may_centre)
+    chunks = _Chunks(
+        array=array,
+        centre=centre,
+        sampled_length=float(np.linalg.norm(spread)),
+        peaks=peaks,
+        checksums=da.from_array(np.array(checksums), 1),
+    )
     found = DaskRows(X, chunks, signs, unit)
     totals = found.total(lambda block: class_totals(block.signs, block.costs), features=False)
     factors = inputs.class_factors(class_weight, classes, totals)
@@ -124,6 +147,7 @@ def read_lazy(
 
 
 def _check(start: int, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Any]:
+    require_lossless(X)
     X = inputs.as_matrix(X, start)
     try:
         labels, weights = inputs.as_labels(y, X.shape[0]), inputs.as_weights(weights, X.shape[0])
@@ -134,7 +158,7 @@ def _check(start: int, X: Any, y: Any, weights: Any) -> tuple[Array, Array, Any]
         few = sample(X, weights)
         mean, deviation = arrays.column_moments(few)
         moments = len(weights), mean, deviation, arrays.column_peaks(arrays.dense(few) - mean)
-    return labels, weights, (inputs.distinct(labels)[:6], moments)
+    return labels, weights, (inputs.distinct(labels)[:6], moments, checksum(X))
 
 
 def _columns(moments: list[Any], d: int, may_centre: bool) -> tuple[Array, Array, Array]:
@@ -142,7 +166,7 @@ def _columns(moments: list[Any], d: int, may_centre: bool) -> tuple[Array, Array
     if not moments:
         return np.zeros(d), np.zeros(d), np.zeros(d)
     counts, means, deviations, peaks = map(np.array, zip(*moments, strict=True))
-    mean = np.average(means, axis=0, weights=counts)
+    mean = means[0] + np.average(means - means[0], axis=0, weights=counts)  # exact if all agree
     variance = np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts)
     centre, spread = locate(mean, np.sqrt(variance), may_centre)
     return centre, spread, (peaks + np.abs(means - centre)).max(axis=0)
@@ -153,12 +177,20 @@ def _call(
     centre: Array,
     start: int,
     X: Any,
+    checksums: Array | None,
     signs: Array,
     costs: Array,
     *vectors: Array,
 ) -> T:
     if X is not None:
-        X = sp.csr_array(X, dtype=float) if sp.issparse(X) else np.asarray(X, dtype=float)
+        X = _as_floats(X)
+        if checksums is not None:
+            require_unchanged(X, checksums[0], start)
         X = arrays.centred(X, centre)
     with np.errstate(all="ignore"):
         return work(Block(X, signs, costs, start), *vectors)
+
+
+def _as_floats(X: Any) -> Matrix:
+    """Convert a chunk as the first pass did, without checking its entries again."""
+    return inputs.canonical(X) if sp.issparse(X) else np.asarray(X, dtype=float)

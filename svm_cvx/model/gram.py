@@ -21,7 +21,8 @@ class Gram:
     """K, as a kernel and its prepared training rows.
 
     `deficit` bounds how far the smallest eigenvalue lies below zero. `error` and `sizes` bound
-    each entry and its rounding, as in `Kernel.rounding`.
+    each entry and its rounding, as in `Kernel.rounding`. `source` is the kernel that the user
+    named, which differs from `kernel` where K had to be computed whole.
     """
 
     kernel: Kernel
@@ -29,6 +30,7 @@ class Gram:
     right: Matrix
     error: float
     sizes: Array
+    source: Kernel
     deficit: float = 0.0
 
     def block(self, index: Array) -> Array:
@@ -90,11 +92,11 @@ def make_gram(kernel: Kernel, X: Matrix, used: Array) -> Gram:
     if rounding is not None and not rounding[1].max() < 1e150:
         raise InvalidProblemError("The kernel overflows on X. Scale X, or lower gamma or degree.")
     if kernel.semidefinite and rounding is not None:
-        return Gram(kernel, left, right, *rounding)
+        return Gram(kernel, left, right, *rounding, source=kernel)
     K = _symmetric(kernel.tile(left, right))
     deficit = _deficit(K[np.ix_(used, used)])
     error, sizes = rounding or (EPS, np.sqrt(np.abs(K).max(axis=1)))
-    return Gram(Precomputed(), K, np.arange(n), error, sizes, deficit)
+    return Gram(Precomputed(), K, np.arange(n), error, sizes, source=kernel, deficit=deficit)
 
 
 def _symmetric(K: Array) -> Array:

@@ -54,11 +54,17 @@ def as_matrix(X: Any, first_row: int = 0) -> Matrix:
             f"{X.shape}. For a single feature use X.reshape(-1, 1)."
         )
     if sp.issparse(X):
-        X = sp.csr_array(X, dtype=np.float64)
-        if not X.has_canonical_format:
-            X = X.copy()
-            X.sum_duplicates()
+        X = canonical(X)
     _require_finite(X, names, first_row)
+    return X
+
+
+def canonical(X: Any) -> Matrix:
+    """Return a sparse matrix as float64 CSR, with sorted columns and none twice in a row."""
+    X = sp.csr_array(X, dtype=np.float64)
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
     return X
 
 

@@ -70,7 +70,16 @@ class Instance:
     @cached_property
     def size(self) -> float:
         """A typical length of a row."""
-        return float(np.linalg.norm(self.rows.spread)) or 1.0
+        return self.rows.sampled_length or float(np.linalg.norm(self.rows.spread)) or 1.0
+
+    def units_near(self, w: Array) -> Array:
+        """Return changes in (w, b), for centred rows, that are each about as large in effect.
+
+        A weight acts through the margins by its column's spread, and through the penalty, so its
+        unit is finite even for a constant column. Each is a power of two, or 0 for a fixed b.
+        """
+        sensitivity = np.hypot(self.rows.spread, 1 / max(np.abs(w).max(), 1e-150) if w.any() else 1)
+        return np.append(2.0 ** -np.round(np.log2(sensitivity)), float(self.fit_intercept))
 
     @cached_property
     def centred_constraints(self) -> Constraints | None:

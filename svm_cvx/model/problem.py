@@ -32,7 +32,8 @@ class SVCProblem:
     Parameters
     ----------
     X : array, list, data frame, SciPy sparse matrix, or row-chunked Dask array or frame
-        One row per sample. A float64 X is not copied, so leave it unchanged while in use.
+        One row per sample. With the linear kernel a float64 X is not copied, so leave it
+        unchanged while in use. Integers that float64 would round are refused.
     y : array
         Any two labels. The greater one is the positive class.
     C : float
@@ -118,7 +119,10 @@ class SVCProblem:
 
             data = read_lazy(X, y, sample_weight, class_weight, fit_intercept)
         else:
-            data = read_in_memory(X, y, sample_weight, class_weight, fit_intercept and linear)
+            # A Gram matrix is prepared from X now and the predictor later, so X must not change.
+            data = read_in_memory(
+                X, y, sample_weight, class_weight, fit_intercept and linear, copy=not linear
+            )
         rows = data.rows_at(C)
         function = resolve_kernel(kernel, gamma, degree, coef0, rows.X, data.sample_weight)
         gram = make_gram(function, rows.X, np.flatnonzero(rows.costs)) if function else None

@@ -80,8 +80,19 @@ class Rows(ABC):
 
     @property
     @abstractmethod
+    def sampled_length(self) -> float:
+        """A typical length of a centred row in a sample; zero if those rows are all alike."""
+
+    @cached_property
     def spread(self) -> Array:
-        """A typical size of each centred column."""
+        """The root mean square of each centred column, over every row that has a cost."""
+
+        def squares(block: Block) -> Array:
+            counted = 1.0 * (block.costs > 0)
+            return np.append(arrays.column_squares(block.X, counted), counted.sum())
+
+        totals = self.total(squares)
+        return np.asarray(np.sqrt(totals[:-1] / totals[-1]))
 
     @property
     @abstractmethod
@@ -101,6 +112,10 @@ class Rows(ABC):
     @abstractmethod
     def select(self, mask: RowVector, weight: float = 1.0) -> "Rows":
         """Copy the centred rows where `mask` is true, with costs multiplied by `weight`."""
+
+    @abstractmethod
+    def originals(self, mask: RowVector) -> tuple[Matrix, Array, Array]:
+        """Fetch the rows where `mask` is true, not centred, with their signs and numbers."""
 
     @abstractmethod
     def with_costs(self, costs: RowVector) -> "Rows":
@@ -123,6 +138,17 @@ class Rows(ABC):
     ) -> RowVector:
         """Return an entry for each row."""
         return self.sweep(lambda *part: (work(*part), None), *vectors, features=features)[0]
+
+    def scatter(self, numbers: Array, values: Array) -> RowVector:
+        """Return a vector with these values at these sorted row numbers, and zero elsewhere."""
+
+        def fill(block: Block) -> Array:
+            entries = np.zeros(len(block.signs), values.dtype)
+            first, last = np.searchsorted(numbers, [block.start, block.start + len(entries)])
+            entries[numbers[first:last] - block.start] = values[first:last]
+            return entries
+
+        return self.map(fill, features=False)
 
     def margins(self, w: Array, b: float) -> RowVector:
         """Return y (x.w + b) for an intercept in the user's coordinates."""
@@ -153,8 +179,8 @@ class MemoryRows(Rows):
         return self._location[0] if self._may_centre else np.zeros(self.d)
 
     @property
-    def spread(self) -> Array:
-        return self._location[1]
+    def sampled_length(self) -> float:
+        return float(np.linalg.norm(self._location[1]))
 
     @cached_property
     def peaks(self) -> Array:
@@ -189,6 +215,10 @@ class MemoryRows(Rows):
         X = arrays.centred(part.X, self.centre)
         return MemoryRows(X, part.signs, weight * part.costs, may_centre=False)
 
+    def originals(self, mask: RowVector) -> tuple[Matrix, Array, Array]:
+        numbers = np.flatnonzero(mask)
+        return arrays.take(self.X, numbers), self.signs[numbers], numbers
+
     def with_costs(self, costs: RowVector) -> Rows:
         return MemoryRows(self.X, self.signs, costs, may_centre=self._may_centre)
 
@@ -197,7 +227,7 @@ class MemoryRows(Rows):
 
 
 def sample(X: Matrix, costs: Array) -> Matrix:
-    """Return a few evenly spaced rows among those that count."""
+    """Return a few evenly spaced rows among those that count. They may steer, but never decide."""
     if costs.min(initial=1.0) > 0:
         return X if len(costs) <= _SAMPLE_ROWS else X[:: len(costs) // _SAMPLE_ROWS + 1]
     used = np.flatnonzero(costs)
@@ -216,13 +246,14 @@ def shift_intercept(b: float, w: Array, centre: Array) -> float:
     if not used.size:
         return float(b)
     # Halves of 26 bits multiply without error, and fsum adds without error.
-    terms = np.concatenate([p * q for p in _halves(w[used]) for q in _halves(centre[used])])
+    terms = np.concatenate([p * q for p in halves(w[used]) for q in halves(centre[used])])
     if not np.isfinite(np.abs(terms).sum() + b):
         return math.nan
     return math.fsum([b, *terms.tolist()])
 
 
-def _halves(values: Array) -> tuple[Array, Array]:
+def halves(values: Array) -> tuple[Array, Array]:
+    """Split each float into two of 26 bits, by Veltkamp's method."""
     spread = values * (2.0**27 + 1)
     high = spread - (spread - values)
     return high, values - high

@@ -9,6 +9,7 @@ import numpy as np
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model import inputs
 from svm_cvx.model.arrays import Array, RowVector
+from svm_cvx.model.conversion import require_lossless
 from svm_cvx.model.rows import Block, MemoryRows, Rows
 
 
@@ -46,13 +47,15 @@ def is_lazy(X: Any) -> bool:
 
 
 def read_in_memory(
-    X: Any, y: Any, sample_weight: Any, class_weight: Any, may_centre: bool
+    X: Any, y: Any, sample_weight: Any, class_weight: Any, may_centre: bool, *, copy: bool
 ) -> TrainingData:
-    """Check arrays that are in memory."""
+    """Check arrays that are in memory. With `copy`, later changes to X have no effect."""
     names = inputs.column_names(X)
     if isinstance(X, list | tuple) and not X:
         inputs.require_rows(0, 0)
-    X = inputs.as_matrix(X)
+    given_X, X = X, inputs.as_matrix(X)
+    require_lossless(given_X)
+    X = X.copy() if copy else X
     inputs.require_rows(*X.shape)
     labels = inputs.as_labels(y, X.shape[0]).copy()
     classes = inputs.two_classes(labels)

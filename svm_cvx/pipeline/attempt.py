@@ -8,11 +8,12 @@ from svm_cvx.certificate.judge import Judged
 from svm_cvx.model.arrays import Array, RowVector
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.pipeline.collapse import Collapse, collapse, first_offsets, radius_holding
-from svm_cvx.pipeline.feasibility import require_separable
 from svm_cvx.pipeline.guess import guess, rows_to_keep
+from svm_cvx.pipeline.intercept import is_range, optimal_intercepts
 from svm_cvx.pipeline.plan import Plan
 from svm_cvx.pipeline.polish import polish, stretch
 from svm_cvx.pipeline.run import run
+from svm_cvx.pipeline.separability import require_separable
 from svm_cvx.pipeline.settle import assess
 from svm_cvx.pipeline.zero_one import solve_zero_one
 from svm_cvx.solvers.entry import NoPointError, Settings
@@ -37,7 +38,7 @@ class Attempts:
         if plan.collapse:
             return self._collapsed(plan)
         if self.instance.hard and not self._separable:
-            require_separable(self.instance, self.settings)
+            require_separable(self.instance, self.instance.costs > 0, self.settings)
             self._separable = True
         instance, settings = self.instance, self.settings
         judged = assess(instance, run(instance, plan, settings), settings.tol)
@@ -57,7 +58,8 @@ class Attempts:
                 radius = radius_holding(rows, offsets, 2 * kept + 10)
                 continue
             if small.hard:
-                require_separable(small, settings)
+                among = rows.scatter(reduced.numbers, np.ones(kept, bool))
+                require_separable(instance, among, settings)
             # A rough guess is a worse start for an interior-point method than none.
             hint = Answer(z[:-1], z[-1], 0 * small.signs) if width < 0.1 and not best else None
             try:
@@ -72,9 +74,17 @@ class Attempts:
                 return best
             offsets, radius = reduced.widened(margins, misplaced)
 
+    @staticmethod
+    def _has_free_intercept(small: Instance, answer: Answer) -> bool:
+        margins = small.rows.margins(answer.weights, answer.b)
+        return is_range(optimal_intercepts(small, answer, margins))
+
     def _lift(self, reduced: Collapse, answer: Answer) -> tuple[Judged, RowVector, int]:
         """Judge the small answer on all rows, and count the misplaced ones if they matter."""
         instance, settings, tol = self.instance, self.settings, self.settings.tol
+        if self.polished and self._has_free_intercept(reduced.small, answer):
+            # The objective hardly tells such answers apart, though their predictions differ.
+            answer = polish(reduced.small, assess(reduced.small, answer, tol), settings).answer
         judged = assess(instance, reduced.lift(answer), tol)
         if judged.certificate.holds or settings.expired:
             return judged, judged.margins, 0

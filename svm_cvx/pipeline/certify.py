@@ -13,8 +13,9 @@ from svm_cvx.model.answers import checked_parts
 from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.problem import SVCProblem, instance_of
+from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
 from svm_cvx.pipeline.intercept import best_intercept
-from svm_cvx.pipeline.solution import Solution, answer_of
+from svm_cvx.pipeline.solution import answer_of
 from svm_cvx.pipeline.solve import solve_quietly
 
 
@@ -27,6 +28,7 @@ def certify(
     slack: Any = None,
     multipliers: Any = None,
     tol: float = 1e-6,
+    exact: bool = False,
 ) -> Certificate:
     """Judge an answer from anywhere. What is given is judged as given; the rest is derived.
 
@@ -43,6 +45,10 @@ def certify(
     multipliers : dict, optional
         For the problem's constraints, by name.
     tol : float
+    exact : bool
+        Whether to compute both bounds again, by a separate implementation in ball arithmetic. It
+        needs the extra "exact". It refuses the 0/1 loss, a loss or kernel of your own, curved
+        constraints, Dask data, and more than 1e9 multiplications.
 
     Examples
     --------
@@ -54,6 +60,8 @@ def certify(
     """
     instance, tol = instance_of(problem), inputs.as_number("tol", tol, 0, 1)
     given = checked_parts(instance, w, b, alpha, slack, multipliers)
+    if inputs.as_flag("exact", exact):
+        require_provable(instance)
     limits = instance.constraints
     curved = bool(limits and limits.curved)
     if (
@@ -77,25 +85,8 @@ def certify(
     if b is None and free_b and instance.fit_intercept:
         margins = judge(instance, replace(answer, b=0.0), tol).margins
         answer = replace(answer, b=best_intercept(instance, margins))
-    return judge(instance, answer, tol).certificate
-
-
-def recertify(
-    problem: SVCProblem, solution: Solution, tol: float, check_scores: bool
-) -> Certificate:
-    """Judge a stored solution again, making sure that it is also what makes the predictions."""
-    instance = problem._instance
-    parts = checked_parts(instance, solution.w, solution.b, solution.alpha)
-    judged = judge(instance, replace(answer_of(solution), **parts), tol)
-    if check_scores and judged.certificate.holds:
-        margins = problem.signs * solution.decision_function(problem.X)
-        if not np.allclose(
-            margins, judged.margins, rtol=1e-6, atol=1e-6 + 1e3 * judged.margin_error
-        ):
-            raise InvalidProblemError(
-                "The model's predictions do not follow from its multipliers on this data."
-            )
-    return judged.certificate
+    certificate = judge(instance, answer, tol).certificate
+    return exact_certificate(instance, answer, certificate) if exact else certificate
 
 
 def _optimum(problem: SVCProblem, tol: float) -> Answer:

@@ -11,6 +11,7 @@ import numpy as np
 
 from svm_cvx.model import arrays
 from svm_cvx.model.arrays import Array, RowVector
+from svm_cvx.model.duplicates import find_duplicates
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.rows import Block, Rows, shift_intercept
 from svm_cvx.model.training_data import class_totals
@@ -116,10 +117,7 @@ def collapse(instance: Instance, offsets: RowVector, radius: float) -> Collapse:
     signs = np.concatenate([block.signs for block in blocks])
     costs = np.concatenate([block.costs for block in blocks])
 
-    # Rows that agree in a random projection are duplicates. The certificate would catch a fluke.
-    spread = instance.rows.spread
-    direction = np.random.default_rng(0).normal(size=len(spread)) / np.where(spread, spread, 1.0)
-    _, first, groups = np.unique(X @ direction + 1j * signs, return_index=True, return_inverse=True)
+    first, groups = find_duplicates(X, signs)
     X, signs, costs = arrays.take(X, first), signs[first], np.bincount(groups, costs)
 
     total, merged = np.sum(totals, axis=0), np.full(2, -1)

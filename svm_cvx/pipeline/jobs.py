@@ -23,6 +23,11 @@ def reporting_to(listener: Callable[[int, int], None]) -> Iterator[None]:
         _listener.reset(token)
 
 
+def is_reported() -> bool:
+    """Say whether anyone listens for progress."""
+    return _listener.get() is not None
+
+
 def counted(items: Iterable[T], total: int) -> Iterator[T]:
     """Yield the items, telling the listener of each."""
     listener = _listener.get() or (lambda done, total: None)
@@ -43,6 +48,6 @@ def run_jobs(
             f"n_jobs must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
         )
     calls = (delayed(work)(*task) for task in tasks)
-    if _listener.get() is None:
+    if not is_reported():
         return list(Parallel(n_jobs)(calls))
     return list(counted(Parallel(n_jobs, return_as="generator")(calls), total))

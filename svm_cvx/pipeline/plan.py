@@ -60,6 +60,10 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
     for plan in scaled[:1]:
         others = [f for f in forms if f in plan.solver.forms and f != plan.form]
         retries += [Plan(other, plan.solver, collapse) for other in others]
+    if collapse and solver == "auto" and reduce == "auto" and instance.rows.in_memory:
+        # Everything so far shares one guess and one collapse, and so any fault in them.
+        whole = next((plan for plan in first if plan.solver.name != "cd"), first[0])
+        retries.append(Plan(whole.form, whole.solver, collapse=False))
     return first + retries
 
 

@@ -10,7 +10,6 @@ import numpy as np
 from svm_cvx.certificate.judge import Judged
 from svm_cvx.model.arrays import EPS
 from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.intercept import optimal_intercepts
 from svm_cvx.pipeline.refinements import refinements
 from svm_cvx.pipeline.settle import assess
 from svm_cvx.solvers.entry import NoPointError, Settings
@@ -30,7 +29,7 @@ def polish(instance: Instance, judged: Judged, settings: Settings) -> Judged:
                 best = _best_of(instance, best, candidate, tol)
                 if settings.expired or candidate.defect < min(tol, judged.defect) / 100:
                     break
-    return _centre_intercept(instance, stretch(instance, best, tol), tol)
+    return stretch(instance, best, tol)
 
 
 def _best_of(instance: Instance, first: Judged, second: Judged, tol: float) -> Judged:
@@ -65,14 +64,3 @@ def stretch(instance: Instance, judged: Judged, tol: float) -> Judged:
         return judged
     candidate = assess(instance, answer.stretched(1 + best), tol)
     return candidate if candidate.defect < judged.defect else judged
-
-
-def _centre_intercept(instance: Instance, judged: Judged, tol: float) -> Judged:
-    """Where a range of intercepts is optimal, take its middle, as LIBSVM does."""
-    if not judged.certificate.holds or not instance.rows.in_memory:
-        return judged
-    low, high = optimal_intercepts(instance, judged.answer, judged.margins)
-    if not 1e-9 < high - low < math.inf:
-        return judged
-    centred = assess(instance, replace(judged.answer, b=(low + high) / 2, slack=None), tol)
-    return centred if centred.certificate.holds else judged

@@ -18,6 +18,7 @@ from svm_cvx.solvers.entry import Settings
 
 _CHEAP = 3e6  # multiplications that are worth spending on an answer that is already certified
 _AFFORDABLE = 3e10
+_CONSTANT = 1e-14  # a column this much smaller than a row holds only rounding error
 
 
 def refinements(instance: Instance, judged: Judged, settings: Settings) -> Iterator[Answer]:
@@ -53,7 +54,8 @@ def _exact_hinge(instance: Instance, answer: Answer, alpha: Array, unit: Array) 
     )
     used = np.flatnonzero(costs)
     X = arrays.centred(arrays.take(arrays.compact(instance.X), used), rows.centre)
-    signs, spread = instance.signs[used], np.where(rows.spread > 0, rows.spread, instance.size)
+    signs, size = instance.signs[used], float(np.linalg.norm(rows.spread)) or 1.0
+    spread = np.where(rows.spread > _CONSTANT * size, rows.spread, size)
     A = arrays.scale_rows(arrays.with_columns(X, np.ones(len(used))), signs)
     ones = np.ones(len(used))
     parts = [active_set.Kinks(A, ones, 0 * ones, costs[used], unit[used], alpha[used])]
@@ -68,7 +70,7 @@ def _exact_hinge(instance: Instance, answer: Answer, alpha: Array, unit: Array) 
     z = answer.point(rows.centre)
     curvature = np.append(np.full(len(w), penalty.l2), 0.0)
     damping = np.where(curvature > 0, 0.0, 1e-6 * force * spread**2)
-    damping[-1] = 1e-4 * penalty.l2 / instance.size**2 or damping[-1]
+    damping[-1] = 1e-4 * penalty.l2 / size**2 or damping[-1]
     damping[-1] = damping[-1] if instance.fit_intercept else np.inf
     for exact, found in active_set.refine(
         curvature, curvature * z, damping, z, active_set.join(parts)

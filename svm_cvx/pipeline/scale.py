@@ -18,6 +18,7 @@ class Scaled:
     instance: Instance
     centre: Array
     factor: float
+    divisors: dict[str, float]  # of the constraints, by name
 
     def restore(self, answer: Answer) -> Answer:
         """Return an answer to the scaled problem in the original units."""
@@ -27,7 +28,10 @@ class Scaled:
             w=w,
             b=shift_intercept(answer.b, w, -self.centre),
             alpha=square * answer.alpha,
-            multipliers={name: square * value for name, value in answer.multipliers.items()},
+            multipliers={
+                name: square * value / self.divisors[name]
+                for name, value in answer.multipliers.items()
+            },
             reported=square * answer.reported,
         )
 
@@ -45,5 +49,10 @@ def scale(instance: Instance, unit: bool) -> Scaled:
     else:
         factor = math.sqrt(float(np.median(instance.costs)))
     scaled = instance.with_rows(factor * X, instance.signs, instance.costs / factor**2)
-    constraints = instance.constraints and instance.constraints.moved(centre, factor)
-    return Scaled(replace(scaled, constraints=constraints), centre, factor)
+    divisors: dict[str, float] = {}
+    if instance.constraints:
+        # A weight is held back by the penalty, and by the margins once the rows are long.
+        weight = min(1.0, 1 / scaled.size)
+        constraints, divisors = instance.constraints.moved(centre, factor).rescaled(weight)
+        scaled = replace(scaled, constraints=constraints)
+    return Scaled(scaled, centre, factor, divisors)

@@ -26,7 +26,9 @@ def zero_weights(instance: Instance, answer: Answer) -> Answer:
     l1, limits, rows = instance.penalty.l1, instance.centred_constraints, instance.rows
     if not l1:
         return answer
-    effect = np.abs(answer.weights) * rows.spread
+    # A weight that moves no margin may still be needed by a constraint.
+    units = instance.units_near(answer.weights)[:-1]
+    effect = np.abs(answer.weights) / units if limits else np.abs(answer.weights) * rows.spread
     if limits and limits.curved:  # their share of v is not known
         zero = effect <= 1e-8 * effect.max()
     else:
@@ -44,8 +46,7 @@ def _project(instance: Instance, answer: Answer) -> Answer:
 
     assert instance.constraints is not None
     limits, z = instance.constraints, np.append(answer.weights, answer.b)
-    spread = instance.rows.spread
-    units = np.append(1 / np.where(spread > 0, spread, instance.size), instance.fit_intercept)
+    units = instance.units_near(answer.weights)
     if instance.penalty.l1:
         units[:-1] *= np.where(z[:-1] == 0, 1e-6, 1.0)
     active = np.zeros(len(limits.h), bool)

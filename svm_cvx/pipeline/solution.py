@@ -8,13 +8,13 @@ import numpy as np
 
 from svm_cvx.certificate.judge import Judged
 from svm_cvx.certificate.report import Certificate
+from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.arrays import Array, RowVector
 from svm_cvx.model.constraints import Multipliers
 from svm_cvx.model.instance import Answer
 from svm_cvx.model.predictor import Predictor
 from svm_cvx.model.problem import SVCProblem
 from svm_cvx.model.training_data import is_lazy
-from svm_cvx.pipeline.intercept import optimal_intercepts
 
 ROLES = np.array(["misclassified", "inside", "on_margin", "outside"])
 ON_MARGIN = 1e-4
@@ -50,7 +50,8 @@ class Solution:
     status : "certified" or "uncertified"
     certificate : Certificate
     form, solver, solver_status : str
-        What gave this answer, and what the solver said of it.
+        What gave this answer, and what the solver said of it. The solver is "stand-in" if time ran
+        out and no solver's answer was better than a first guess.
     attempts : tuple
         Every try, with its `form`, `solver`, `status`, `solver_status`, `relative_gap`, `rows`,
         `seconds` and `unit_scale`.
@@ -60,7 +61,7 @@ class Solution:
     roles : array
         "outside", "on_margin" (within 1e-4 of 1), "inside" or "misclassified" (margin <= 0).
     b_interval : (float, float)
-        The range of optimal intercepts.
+        The range of intercepts that are optimal with this w. A certified b is its middle.
     multipliers : dict
         Of the user's constraints, by name.
 
@@ -87,6 +88,21 @@ class Solution:
     _kinked: bool
     _predictor: Predictor
     _reported: float = field(default=np.nan)
+    _proved: tuple[Any, ...] | None = None
+
+    def __post_init__(self) -> None:
+        """Bind the point to its certificate, so that `dataclasses.replace` cannot part them."""
+        parts = (self.w, self.b, self.alpha, self.multipliers, self.certificate)
+        for array in (self.w, self.alpha):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+        if self._proved is None:
+            object.__setattr__(self, "_proved", parts)
+        elif not all(map(_same, parts, self._proved)):
+            raise InvalidProblemError(
+                "A Solution's point and its certificate belong together, so neither can be "
+                "replaced. To judge another point, use certify(problem, w=..., b=...)."
+            )
 
     @property
     def status(self) -> str:
@@ -136,6 +152,12 @@ class Solution:
         )
 
 
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray | float):
+        return np.array_equal(first, second)
+    return first is second
+
+
 def answer_of(solution: Solution) -> Answer:
     """Return the point of a solution."""
     return Answer(solution.w, solution.b, solution.alpha, multipliers=solution.multipliers)
@@ -151,41 +173,52 @@ def weight_distance(signs: Array, answer: Answer, margins: Array, other: Solutio
     return float(np.sqrt(max((signs * (answer.alpha - other.alpha)) @ scores, 0.0)))
 
 
-def make_solution(
-    problem: SVCProblem, judged: Judged, chosen: Attempt, attempts: list[Attempt], seconds: float
-) -> Solution:
-    """Package an answer. The result keeps no training rows but a kernel's support vectors."""
-    instance, answer, kernel = problem._instance, judged.answer, problem._kernel
+def predictor_of(problem: SVCProblem, answer: Answer) -> Predictor:
+    """Return what scores new rows for this answer."""
+    rows, kernel = problem._instance.rows, problem._kernel
     weights, references = answer.w, None
     if kernel:
         used = np.flatnonzero(answer.alpha)
-        weights, references = (
-            (answer.alpha * instance.signs)[used],
-            kernel.references(problem.X)[used],
-        )
+        weights = (answer.alpha * rows.signs)[used]
+        references = kernel.references(problem.X)[used]
     assert weights is not None
-    names, rows = problem._data.feature_names, instance.rows
-    predictor = Predictor(
-        problem.classes, rows.d, names, weights, answer.b, rows.centre, kernel, references
+    return Predictor(
+        classes=problem.classes,
+        columns=rows.d,
+        feature_names=problem._data.feature_names,
+        weights=weights,
+        b=answer.b,
+        centre=rows.centre,
+        kernel=kernel,
+        references=references,
     )
-    for array in (answer.w, answer.alpha):
-        if isinstance(array, np.ndarray):
-            array.flags.writeable = False
+
+
+def make_solution(
+    problem: SVCProblem,
+    judged: Judged,
+    b_interval: tuple[float, float],
+    chosen: Attempt,
+    attempts: list[Attempt],
+    seconds: float,
+) -> Solution:
+    """Package an answer. The result keeps no training rows but a kernel's support vectors."""
+    instance, answer, rows = problem._instance, judged.answer, problem._instance.rows
     return Solution(
-        answer.w,
-        float(answer.b),
-        answer.alpha,
-        judged.certificate,
-        chosen.form,
-        chosen.solver,
-        chosen.solver_status,
-        tuple(attempts),
-        seconds,
-        optimal_intercepts(instance, answer, judged.margins),
-        dict(answer.multipliers),
-        judged.margins,
-        rows.costs,
-        instance.kinked,
-        predictor,
-        answer.reported,
+        w=answer.w,
+        b=float(answer.b),
+        alpha=answer.alpha,
+        certificate=judged.certificate,
+        form=chosen.form,
+        solver=chosen.solver,
+        solver_status=chosen.solver_status,
+        attempts=tuple(attempts),
+        seconds=seconds,
+        b_interval=b_interval,
+        multipliers=dict(answer.multipliers),
+        _margins=judged.margins,
+        _costs=rows.costs,
+        _kinked=instance.kinked,
+        _predictor=predictor_of(problem, answer),
+        _reported=answer.reported,
     )

@@ -24,10 +24,13 @@ from svm_cvx.model.rows import shift_intercept
 from svm_cvx.pipeline import zero_one
 from svm_cvx.pipeline.attempt import Attempts
 from svm_cvx.pipeline.feasibility import require_consistent
+from svm_cvx.pipeline.intercept import centre_intercept
 from svm_cvx.pipeline.plan import Plan, Reduce, make_plans
 from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, make_solution
 from svm_cvx.pipeline.threads import one_blas_thread
 from svm_cvx.solvers.entry import TIME_LIMIT, NoPointError, Settings, Solver
+
+STAND_IN = "stand-in"  # in place of a solver's name, for an answer that no solver gave
 
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
 
@@ -155,13 +158,16 @@ def try_plans(
     if stand_in and settings.expired and results[-1][1].status != "certified":
         judged = judge(instance, _stand_in(runner), settings.tol)
         if all(found is None or judged.defect < found.defect for found, _ in results):
-            results.append((judged, _record(judged, plans[0], instance.rows.n, 0.0)))
+            record = _record(judged, plans[0], instance.rows.n, 0.0)
+            results.append((judged, replace(record, solver=STAND_IN)))
     attempts = [attempt for _, attempt in results]
     answered = [(judged, attempt) for judged, attempt in results if judged]
     if not answered:
         return None, attempts
     best, chosen = min(answered, key=lambda result: result[0].defect)
-    return make_solution(problem, best, chosen, attempts, time.perf_counter() - began), attempts
+    best, b_interval = centre_intercept(instance, best, settings.tol)
+    seconds = time.perf_counter() - began
+    return make_solution(problem, best, b_interval, chosen, attempts, seconds), attempts
 
 
 def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
@@ -170,10 +176,16 @@ def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
     if not certificate.holds:
         worst = max(certificate.kkt, key=certificate.kkt.__getitem__, default=None)
         residual = f", and {worst} is {certificate.kkt[worst]:.1e}" if worst else ""
+        advice = "Allow more time, standardise X, or try another solver."
+        if "constraint_feasibility" in certificate.kkt and certificate.primal_objective == math.inf:
+            advice = (
+                "No point near it was shown to meet every constraint exactly. Remove redundant "
+                "constraints, or loosen those that leave no room."
+            )
         warnings.warn(
             f"The answer is not certified at tol={certificate.tol:g}: its relative gap is "
             f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said "
-            f"{solution.solver_status!r}). Allow more time, standardise X, or try another solver.",
+            f"{solution.solver_status!r}). {advice}",
             UncertifiedWarning,
             stacklevel=stacklevel,
         )

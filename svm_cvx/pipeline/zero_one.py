@@ -18,6 +18,8 @@ from svm_cvx.solvers.entry import Settings
 DEFAULT_SECONDS = 60.0
 
 _SAMPLES = 60
+_OBJECTIVE = 16.0  # large enough that SCIP's absolute 1e-8 is a small part of a gap of 1e-6
+_RESCALE = 16.0  # an objective that falls by this factor is searched again in its own units
 
 
 @np.errstate(all="ignore")
@@ -29,10 +31,13 @@ def solve_zero_one(instance: Instance, plan: Plan, settings: Settings) -> Judged
     best = _heuristic(
         centred, replace(settings, deadline=settings.deadline - 0.8 * settings.seconds_left)
     )
-    found = run(centred, plan, replace(settings, start=best))
-    candidates = [best]
-    if found.slack is not None:
-        candidates.insert(0, _refit(centred, found.slack == 0))
+    while True:
+        found, searched = _search(centred, best, plan, settings)
+        candidates = [best] if searched is None else [searched, best]
+        # A far better answer means that the problem was not of order 1 after all.
+        if not candidates[0].reported < best.reported / _RESCALE or settings.expired:
+            break
+        best = candidates[0]
     verdicts = []
     for answer in candidates:
         # Rows on the margin must not slip below it by rounding.
@@ -43,6 +48,24 @@ def solve_zero_one(instance: Instance, plan: Plan, settings: Settings) -> Judged
                 judge(instance, replace(found, w=longer.w, b=b, alpha=longer.alpha), settings.tol)
             )
     return min(verdicts, key=lambda judged: judged.certificate.primal_objective)
+
+
+def _search(
+    instance: Instance, best: Answer, plan: Plan, settings: Settings
+) -> tuple[Answer, Answer | None]:
+    """Return the solver's claims, and the refitted answer if it found one.
+
+    Its tolerances are absolute, so it gets the same problem in units where the best objective so
+    far is near `_OBJECTIVE`: X times s and the costs over s squared divide P by s squared.
+    """
+    factor = 2.0 ** np.round(np.log2(best.reported / _OBJECTIVE) / 2)
+    # No row that costs more than the best objective is dropped, so its cost may be capped.
+    costs = np.minimum(instance.costs, 2 * best.reported) / factor**2
+    scaled = instance.with_rows(factor * instance.X, instance.signs, costs)
+    start = replace(best, w=best.weights / factor, reported=best.reported / factor**2)
+    found = run(scaled, plan, replace(settings, start=start))
+    claims = replace(found, bound=factor**2 * found.bound, reported=factor**2 * found.reported)
+    return claims, None if found.slack is None else _refit(instance, found.slack == 0)
 
 
 def _heuristic(instance: Instance, settings: Settings) -> Answer:

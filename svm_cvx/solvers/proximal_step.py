@@ -8,6 +8,7 @@ from svm_cvx.model.arrays import Array
 from svm_cvx.model.constraints import Multipliers
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
+from svm_cvx.model.rescaling import rescaled
 from svm_cvx.solvers import active_set
 from svm_cvx.solvers.entry import NoPointError
 
@@ -32,7 +33,10 @@ def proximal_step(
     change += cp.quad_form(scaled, cp.psd_wrap(model * np.outer(units, units) / objective)) / 2
     if l1:
         change += cp.norm1(l1 / objective * w)
-    placed = limits.at(w, b) if limits else {}
+    scaled.value = np.random.default_rng(0).uniform(0.05, 0.15, len(z))  # a typical step
+    placed, divisors = {}, {}
+    for name, constraint in (limits.at(w, b) if limits else {}).items():
+        placed[name], divisors[name] = rescaled(constraint)
     fixed = [] if instance.fit_intercept else [scaled[-1] == 0]
     status = run_small(cp.Problem(cp.Minimize(change), [*placed.values(), *fixed]))
     if status not in cp.settings.SOLUTION_PRESENT:
@@ -40,7 +44,9 @@ def proximal_step(
 
     moved = z + move.value
     moved[-1] *= instance.fit_intercept
-    multipliers = {name: objective * value for name, value in multipliers_of(placed).items()}
+    multipliers = {
+        name: objective * value / divisors[name] for name, value in multipliers_of(placed).items()
+    }
     if not exact or (limits and limits.curved):
         return moved, multipliers
     damping[-1] = damping[-1] if instance.fit_intercept else np.inf

@@ -47,7 +47,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         raise KeyboardInterrupt
     # The start is feasible, so "infeasible" is a numerical failure and proves nothing.
     bound = model.getDualbound() if model.getStatus() != "infeasible" else 0.0
-    claim = {"status": model.getStatus(), "bound": max(bound, 0.0) * (1 - 1e-9)}
+    claim = {"status": model.getStatus(), "bound": max(bound * (1 - 1e-9) - _FEASIBILITY, 0.0)}
     if status not in cp.settings.SOLUTION_PRESENT:
         return replace(settings.start, slack=None, reported=math.nan, **claim)
     dropped = np.round(declaration.variables["dropped"].value)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.certificate.judge import judge
 from svm_cvx.certificate.report import Certificate
@@ -71,7 +72,8 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
     Parameters
     ----------
     estimator
-        It may be the last step of a Pipeline.
+        It may be the last step of a Pipeline. A copy of each earlier step is fitted again, to
+        check that `transform` gives the rows that `fit_transform` gave.
     X, y, sample_weight
         What it was fitted on.
 
@@ -88,7 +90,8 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
     from sklearn.svm import SVC, LinearSVC
 
     if isinstance(estimator, Pipeline):
-        X = estimator[:-1].transform(X) if len(estimator) > 1 else X
+        for name, step in estimator.steps[:-1]:
+            X = X if step in (None, "passthrough") else _as_in_training(name, step, X, y)
         estimator = estimator[-1]
     if not isinstance(estimator, SVC | LinearSVC | LogisticRegression) or hasattr(estimator, "Cs"):
         raise UnsupportedError(
@@ -117,6 +120,40 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
     return Audit(problem, solution, proof, **findings, broken=broken, table=pd.DataFrame([row]))
 
 
+def _as_in_training(name: str, step: Any, X: Any, y: Any) -> Any:
+    """Apply a pipeline's step, unless it gave the estimator other rows when it was fitted."""
+    from sklearn.base import clone
+
+    transformed = step.transform(X)
+    again = clone(step)
+    if not _agree(again.fit_transform(X, y), again.transform(X)):
+        raise UnsupportedError(
+            f"The step {name!r} gives other rows in fit_transform than in transform, so the rows "
+            "that the estimator was fitted on are lost. Keep the result of fit_transform, fit the "
+            "estimator on it, and audit that."
+        )
+    return transformed
+
+
+def _agree(first: Any, second: Any) -> bool:
+    """Say whether two results of a step differ only by rounding. They may hold text and gaps."""
+    import pandas as pd
+
+    if sp.issparse(first):
+        return bool(abs(first - second).max() <= _rounding(first.dtype) * abs(first).max())
+    first, second = pd.DataFrame(first), pd.DataFrame(second)
+    floats = np.array([dtype.kind == "f" for dtype in first.dtypes])
+    if first.shape != second.shape or not first.loc[:, ~floats].equals(second.loc[:, ~floats]):
+        return False
+    allowed = max(map(_rounding, first.dtypes)) * first.loc[:, floats].abs().max().max()
+    return not ((first.loc[:, floats] - second.loc[:, floats]).abs() > allowed).any(axis=None)
+
+
+def _rounding(dtype: Any) -> float:
+    """Allow half the digits, since a decomposition takes another route to its training rows."""
+    return math.sqrt(np.finfo(np.float32 if dtype == np.float32 else np.float64).eps)
+
+
 def _training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
     if not hasattr(estimator, "classes_"):
         raise InvalidProblemError("The estimator is not fitted. Call fit(X, y) before audit.")
@@ -136,6 +173,11 @@ def _training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
 def _state_svc(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, Answer]:
     if svc.kernel == "sigmoid":
         raise UnsupportedError("The sigmoid kernel is indefinite, so there is no optimum to audit.")
+    has_gamma = svc.kernel in ("rbf", "poly")
+    if has_gamma and svc._gamma == 0:
+        raise UnsupportedError(
+            "With gamma=0 the kernel is a constant, so there is no fit to audit."
+        )
     problem = SVCProblem(
         X,
         y,
@@ -143,7 +185,7 @@ def _state_svc(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, A
         sample_weight=weights,
         class_weight=dict(zip(svc.classes_.tolist(), svc.class_weight_, strict=True)),
         kernel=svc.kernel,
-        gamma=svc._gamma or "scale",
+        gamma=svc._gamma if has_gamma else "scale",
         degree=svc.degree,
         coef0=svc.coef0,
     )

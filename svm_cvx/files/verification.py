@@ -1,0 +1,164 @@
+"""Checking a stored model against its training data: its proofs, and all else that it holds.
+
+A file states many facts more than once. Here each is derived again from the parameters, the point
+(w, b, alpha) and the data, so that the model that predicts is the one that was proved.
+"""
+
+import copy
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+from sklearn.preprocessing import StandardScaler
+
+from svm_cvx.certificate.judge import Judged, judge
+from svm_cvx.certificate.report import Certificate
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimator import CertifiedSVC
+from svm_cvx.model import arrays
+from svm_cvx.model.answers import checked_parts
+from svm_cvx.model.arrays import Matrix
+from svm_cvx.model.problem import SVCProblem, instance_of
+from svm_cvx.model.training_data import is_lazy
+from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
+from svm_cvx.pipeline.solution import Solution, answer_of, predictor_of
+
+_SAME = 1e-12  # a data file may hold the rows to fewer digits than the fit had them
+_SAME_BOUND = 1e-9  # the allowance for rounding depends on how the rows are split into blocks
+_SAME_SCORE = 1e-6  # prediction takes faster and rougher sums than the certificate does
+_SCORE_ROUNDING = 1e3  # and so may be off by this many of the certificate's allowances
+
+
+def verify_classifier(
+    classifier: CertifiedSVC, X: Matrix, y: Any, tol: float, exact: bool
+) -> list[Certificate]:
+    """Return a new certificate for each binary problem. Raise if they hold of another model."""
+    classes, class_weight, problems = classifier._split(X, y, classifier._sample_weight)
+    if classes.tolist() != classifier.classes_.tolist():
+        raise InvalidProblemError("The labels of the data are not those of the model.")
+    count = len(classifier._sides(len(classes)))
+    _require(count == len(classifier.solutions_) == len(classifier._rows), "binary problems")
+    certificates = []
+    for (rows, problem), stored_rows, solution in zip(
+        problems, classifier._rows, classifier.solutions_, strict=True
+    ):
+        same_rows = stored_rows is None if rows is None else _close(stored_rows, rows)
+        _require(same_rows, "rows of a binary problem")
+        certificates.append(_verify_solution(problem, solution, tol, exact))
+    if all(certificate.holds for certificate in certificates):
+        _require(_close(classifier.class_weight_, class_weight), "class weights")
+        _require(classifier.n_features_in_ == X.shape[1], "number of features")
+        _verify_support_vectors(classifier, X, y)
+    return certificates
+
+
+def verify_scaler(scaler: StandardScaler) -> None:
+    """Check the scales, since the training rows cannot confirm that of a constant column."""
+    if scaler.with_std:
+        own = np.isclose(scaler.scale_, np.sqrt(scaler.var_), rtol=_SAME, atol=0)
+        _require(bool((own | (scaler.scale_ == 1)).all()), "scales of the features")
+
+
+def verify_feature_names(classifier: CertifiedSVC, names: list[str]) -> None:
+    """Refuse stored names that would put a frame's columns in another order than the data's."""
+    for solution in classifier.solutions_:
+        stored = list(map(str, solution._predictor.feature_names or names))
+        _require(stored == names or set(stored) != set(names), "order of the features")
+
+
+def _verify_solution(
+    problem: SVCProblem, solution: Solution, tol: float, exact: bool
+) -> Certificate:
+    instance = instance_of(problem)
+    if exact:
+        require_provable(instance)
+    parts = checked_parts(instance, solution.w, solution.b, solution.alpha)
+    _require(("w" in parts) == (instance.gram is None), "kernel")
+    answer = replace(answer_of(solution), **parts)
+    judged = judge(instance, answer, tol)
+    certificate = judged.certificate
+    if exact:
+        certificate = exact_certificate(instance, answer, certificate)
+    if certificate.holds:
+        _verify_predictor(problem, solution, judged)
+        if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
+            judged = judge(instance, answer, solution.certificate.tol)
+        _verify_record(solution.certificate, judged.certificate, instance.penalty.l2)
+        low, high = solution.b_interval
+        _require(low <= solution.b <= high, "range of intercepts")
+        _require(solution._kinked == instance.kinked, "loss")
+        _require(_close(solution._costs, problem.costs), "costs")
+    return certificate
+
+
+def _verify_predictor(problem: SVCProblem, solution: Solution, judged: Judged) -> None:
+    stored, derived = solution._predictor, predictor_of(problem, judged.answer)
+    _require(stored.classes.tolist() == derived.classes.tolist(), "classes")
+    _require(stored.columns == derived.columns, "number of features")
+    _require(np.array_equal(stored.weights, derived.weights), "weights")
+    _require(type(stored.kernel) is type(derived.kernel), "kernel")
+    if derived.kernel:
+        _require(_close(stored.references, derived.references), "support vectors")
+        for name in ("gamma", "degree", "coef0"):
+            _require(
+                _close(getattr(stored.kernel, name, 0), getattr(derived.kernel, name, 0)), name
+            )
+
+    # The centres change scores only through rounding, which the training rows bring out.
+    allowed = _SAME_SCORE * (1 + abs(judged.margins)) + _SCORE_ROUNDING * judged.margin_error
+    predicted = problem.signs * solution.decision_function(problem.X)
+    _require(bool((abs(predicted - judged.margins) <= allowed).all()), "predictions")
+    _require(np.shape(solution._margins) == judged.margins.shape, "margins")
+    _require(bool((abs(judged.margins - solution._margins) <= allowed).all()), "margins")
+
+
+def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None:
+    """The recorded certificate is what `load_model` shows, so it may claim nothing more."""
+    upper, lower = recorded.primal_objective, recorded.dual_objective
+    if found.primal_objective == math.inf:
+        _require(upper == math.inf and not recorded.holds, "recorded bounds")
+        return
+    # Another release may allow for rounding differently, but never by more than the gap.
+    tighter = max(_SAME_BOUND, found.relative_gap / 2) * found.primal_objective
+    looser = max(tighter, recorded.tol * found.primal_objective)
+    _require(-tighter <= upper - found.primal_objective <= looser, "recorded bounds")
+    _require(-tighter <= found.dual_objective - lower <= looser, "recorded bounds")
+    _require(_close(recorded.relative_gap, (upper - lower) / upper), "recorded gap")
+    _require(recorded.relative_gap <= recorded.tol or not recorded.holds, "recorded verdict")
+    distance = math.sqrt(2 * max(upper - lower, 0.0) / l2) if l2 else math.inf
+    _require(recorded.w_distance_bound >= (1 - _SAME) * distance, "recorded distance of w")
+
+
+def _verify_support_vectors(classifier: CertifiedSVC, X: Matrix, y: Any) -> None:
+    derived = copy.copy(classifier)
+    if classifier.kernel == "linear" and not len(classifier.support_):  # as after a fit on Dask
+        derived._finish(np.zeros((0, X.shape[1])), None)
+    else:
+        derived._finish(X, np.searchsorted(classifier.classes_, np.asarray(y)))
+    _require(np.array_equal(classifier.support_, derived.support_), "support_")
+    _require(np.array_equal(classifier.n_support_, derived.n_support_), "n_support_")
+    _require(np.array_equal(classifier.dual_coef_, derived.dual_coef_), "dual_coef_")
+    _require(_close(classifier.support_vectors_, derived.support_vectors_), "support_vectors_")
+
+
+def _close(stored: Any, derived: Any) -> bool:
+    """Compare numbers or vectors entry by entry, and matrices by the size of each column."""
+    derived = derived.compute() if is_lazy(derived) else derived
+    if np.shape(stored) != np.shape(derived):
+        return False
+    if np.ndim(derived) < 2:
+        return bool(np.allclose(stored, derived, rtol=_SAME, atol=0))
+    if sp.issparse(stored) or sp.issparse(derived):
+        stored, derived = sp.csr_array(stored), sp.csr_array(derived)
+    errors = arrays.column_peaks(stored - derived)
+    return bool((errors <= _SAME * arrays.column_peaks(derived)).all())
+
+
+def _require(condition: bool, what: str) -> None:
+    if not condition:
+        raise InvalidProblemError(
+            f"The model file does not agree with its own proof on this data, in its {what}. The "
+            "file was changed, or was fitted on other data. Fit it again."
+        )

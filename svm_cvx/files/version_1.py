@@ -1,0 +1,177 @@
+"""The reader of format version 1. docs/model-files.md defines every key.
+
+Users have files with these keys, so the quoted names never change. What they are read into may.
+"""
+
+from typing import Any
+
+import numpy as np
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+
+from svm_cvx.certificate.report import Certificate, Residuals
+from svm_cvx.estimator import CertifiedSVC
+from svm_cvx.files.dataset import Encoding
+from svm_cvx.model import kernels
+from svm_cvx.model.predictor import Predictor
+from svm_cvx.pipeline.solution import Attempt, Solution
+
+Entry = dict[str, Any]
+
+# These are public arguments of CertifiedSVC, which keep their names.
+PARAMETERS = (
+    *("C", "fit_intercept", "class_weight", "loss", "l1_ratio", "constraints"),
+    *("kernel", "gamma", "degree", "coef0", "multiclass", "decision_function_shape"),
+    *("form", "solver", "tol", "time_limit", "reduce", "polish", "solver_options", "n_jobs"),
+)
+
+
+def build(content: Entry) -> Any:
+    """Return the classifier, or the Pipeline that ends in it."""
+    classifier = _classifier(content["classifier"])
+    classifier.solutions_ = [_solution(stored) for stored in content["solutions"]]
+    classifier._encoding = content["encoding"] and _encoding(content["encoding"])
+    steps = [*map(_scaler, content["scaler"]), classifier]
+    if not content["steps"] and len(steps) == 1:
+        return classifier
+    return Pipeline(list(zip(content["steps"], steps, strict=True)))
+
+
+def _scaler(stored: Entry) -> StandardScaler:
+    options = stored["parameters"]
+    scaler = StandardScaler(
+        copy=options["copy"], with_mean=options["with_mean"], with_std=options["with_std"]
+    )
+    scaler.mean_ = stored["mean"]
+    scaler.var_ = stored["var"]
+    scaler.scale_ = stored["scale"]
+    scaler.n_samples_seen_ = stored["n_samples_seen"]
+    _name_features(scaler, stored)
+    return scaler
+
+
+def _classifier(stored: Entry) -> CertifiedSVC:
+    parameters = {name: stored["parameters"][name] for name in PARAMETERS}
+    if isinstance(parameters["class_weight"], list):
+        parameters["class_weight"] = dict(parameters["class_weight"])
+    classifier = CertifiedSVC(**parameters)
+    classifier.classes_ = stored["classes"]
+    classifier.class_weight_ = stored["class_weight"]
+    classifier.shape_fit_ = tuple(stored["shape_fit"])
+    classifier.support_ = stored["support"]
+    classifier.n_support_ = stored["n_support"]
+    classifier.dual_coef_ = stored["dual_coef"]
+    classifier.support_vectors_ = stored["support_vectors"]
+    classifier._rows = stored["rows"]
+    classifier._sample_weight = stored["sample_weight"]
+    _name_features(classifier, stored)
+    return classifier
+
+
+def _name_features(step: Any, stored: Entry) -> None:
+    step.n_features_in_ = stored["n_features_in"]
+    if "feature_names_in" in stored:
+        step.feature_names_in_ = stored["feature_names_in"]
+
+
+def _encoding(stored: Entry) -> Encoding:
+    return Encoding(
+        features=dict(stored["features"]),
+        columns=stored["columns"],
+        label=stored["label"],
+        named=stored["named"],
+        text_label=stored["text_label"],
+        first_index=stored["first_index"],
+    )
+
+
+def _solution(stored: Entry) -> Solution:
+    _require_one_model(stored)
+    low, high = stored["b_interval"]
+    return Solution(
+        w=stored["w"],
+        b=stored["b"],
+        alpha=stored["alpha"],
+        certificate=_certificate(stored["certificate"]),
+        form=stored["form"],
+        solver=stored["solver"],
+        solver_status=stored["solver_status"],
+        attempts=tuple(map(_attempt, stored["attempts"])),
+        seconds=stored["seconds"],
+        b_interval=(low, high),
+        multipliers={},
+        _margins=stored["margins"],
+        _costs=stored["costs"],
+        _kinked=stored["kinked"],
+        _predictor=_predictor(stored["predictor"]),
+        _reported=stored["reported"],
+    )
+
+
+def _require_one_model(stored: Entry) -> None:
+    """The point is stored for the proof and again for prediction, and the two must be the same."""
+    predictor, alpha = stored["predictor"], stored["alpha"]
+    if not np.isfinite(stored["b"]):
+        raise ValueError("an intercept is not finite")
+    if predictor["kernel"] is None:
+        same = np.array_equal(predictor["weights"], stored["w"])
+    else:  # the signs are the labels, which only the training data can confirm
+        same = np.array_equal(np.abs(predictor["weights"]), np.abs(alpha[alpha != 0]))
+    if not same or predictor["b"] != stored["b"]:
+        raise ValueError("it would predict with other weights than those of its certificate")
+
+
+def _certificate(stored: Entry) -> Certificate:
+    return Certificate(
+        primal_objective=stored["primal_objective"],
+        dual_objective=stored["dual_objective"],
+        relative_gap=stored["relative_gap"],
+        holds=stored["holds"],
+        kkt=Residuals(stored["kkt"]),
+        w_distance_bound=stored["w_distance_bound"],
+        independent=stored["independent"],
+        tol=stored["tol"],
+        worst_rows=tuple(stored["worst_rows"]),
+    )
+
+
+def _attempt(stored: Entry) -> Attempt:
+    return Attempt(
+        form=stored["form"],
+        solver=stored["solver"],
+        status=stored["status"],
+        solver_status=stored["solver_status"],
+        relative_gap=stored["relative_gap"],
+        rows=stored["rows"],
+        seconds=stored["seconds"],
+        unit_scale=stored["unit_scale"],
+    )
+
+
+def _predictor(stored: Entry) -> Predictor:
+    names = stored["feature_names"]
+    return Predictor(
+        classes=stored["classes"],
+        columns=stored["columns"],
+        feature_names=None if names is None else tuple(names),
+        weights=stored["weights"],
+        b=stored["b"],
+        centre=stored["centre"],
+        kernel=_kernel(stored["kernel"]),
+        references=stored["references"],
+    )
+
+
+def _kernel(stored: list[Any] | None) -> kernels.Kernel | None:
+    match stored:
+        case None:
+            return None
+        case ["rbf", {"gamma": gamma, "centre": centre}]:
+            return kernels.Gaussian(gamma=gamma, centre=centre)
+        case ["poly", {"gamma": gamma, "degree": degree, "coef0": coef0}]:
+            return kernels.Polynomial(gamma=gamma, degree=degree, coef0=coef0)
+        case ["laplacian", {"gamma": gamma}]:
+            return kernels.Laplacian(gamma=gamma)
+        case ["precomputed", {}]:
+            return kernels.Precomputed()
+    raise ValueError("its kernel is unknown")

@@ -1,0 +1,98 @@
+"""Reading a user's CVXPY constraint so that the problem judged is the problem stated."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms import GeoMean, Pnorm
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.elementwise.power import Power
+from cvxpy.constraints import OpRelEntrConeQuad, PowCone3D, RelEntrConeQuad
+from cvxpy.expressions.leaf import Leaf
+
+from svm_cvx.errors import UnsupportedError
+from svm_cvx.model.arrays import EPS, Array, Matrix
+
+# So large a point leaves no trace of the constant term, and dividing by it is exact.
+_FAR = 2.0**300
+_AGREEMENT = 1e-9  # of a matrix with its expression, which adds its terms in another order
+
+
+def as_stated(name: str, node: Any) -> Any:
+    """Copy a constraint, with its own constants and with no atom that CVXPY would approximate."""
+    if isinstance(node, cp.Constant):
+        return cp.Constant(node.value.copy()) if isinstance(node.value, np.ndarray) else node
+    if isinstance(node, Leaf):
+        return node
+    quadrature = getattr(node, "quad_approx", None)
+    if quadrature or isinstance(node, RelEntrConeQuad | OpRelEntrConeQuad):
+        raise UnsupportedError(
+            f"Constraint {name!r} uses {type(node).__name__}, which CVXPY replaces by a "
+            "quadrature, so no bound would be about your problem. Use cp.rel_entr, cp.ExpCone, "
+            "or cp.von_neumann_entr without quad_approx."
+        )
+    args = [as_stated(name, arg) for arg in node.args]
+    if isinstance(node, PowCone3D):  # its subclass rounds the exponent
+        return PowCone3D(*args, node.alpha)
+    if getattr(node, "approx_error", 0.0) > EPS:
+        exact = next(kind for kind in (Power, Pnorm, GeoMean) if isinstance(node, kind))
+        return exact(*args, *node.get_data())
+    if isinstance(node, Power) and node.p.value == 1:
+        return args[0]
+    return node.copy(args)
+
+
+def affine_parts(
+    name: str, expression: Any, w: cp.Variable, b: cp.Variable
+) -> tuple[Matrix, Array]:
+    """Return G and h such that the expression, column by column, is G (w, b) - h."""
+
+    def value(z: Array) -> Array:
+        w.value, b.value = z[:-1], z[-1]
+        return np.ravel(expression.value, order="F")
+
+    if expression.is_complex():
+        raise UnsupportedError(f"Constraint {name!r} is complex. Take its cp.real and cp.imag.")
+    at_zero = value(np.zeros(w.size + 1))
+    G = _gradient(expression, w, b)
+    if G is None:
+        probes = (_FAR * np.eye(1, w.size + 1, j)[0] for j in range(w.size + 1))
+        G = sp.vstack([sp.csr_array([(value(z) - at_zero) / _FAR]) for z in probes]).T.tocsr()
+
+    point = _FAR * np.random.default_rng(0).normal(size=w.size + 1)
+    error = np.abs(value(point) - at_zero - G @ point)
+    # Terms that cancel inside the expression leave rounding error where G has nothing.
+    size = np.maximum(abs(G) @ np.abs(point), _FAR * (np.diff(G.indptr) == 0))
+    if not (error <= _AGREEMENT * size).all():
+        raise UnsupportedError(
+            f"The matrix that CVXPY gives for constraint {name!r} does not reproduce its value. "
+            "Write it as A @ w + c * b <= h."
+        )
+    return G, -at_zero
+
+
+def _gradient(expression: Any, w: cp.Variable, b: cp.Variable) -> Matrix | None:
+    """Return CVXPY's own matrix, or None where it knows none. It is faster than probing."""
+    if not _only_affine_atoms(expression):
+        return None
+    try:
+        gradients = expression.grad
+    except (NotImplementedError, ValueError, AttributeError, TypeError):  # as from cp.real
+        return None
+    blocks = []
+    for variable in (w, b):
+        shape = variable.size, expression.size
+        block = gradients.get(variable, sp.csr_array(shape))
+        if block is None:  # which means unknown, and not zero
+            return None
+        blocks.append(sp.csr_array(block if sp.issparse(block) else np.reshape(block, shape)))
+    G = sp.csr_array(sp.vstack(blocks).T)
+    G.eliminate_zeros()
+    return G
+
+
+def _only_affine_atoms(node: Any) -> bool:
+    if isinstance(node, Leaf) or not node.variables():
+        return True
+    return isinstance(node, AffAtom) and all(map(_only_affine_atoms, node.args))

@@ -1,0 +1,98 @@
+"""Handing a problem and an answer to the exact check, as plain arrays."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.certificate.judge import with_bounds
+from svm_cvx.certificate.report import Certificate
+from svm_cvx.errors import UnsupportedError
+from svm_cvx.model import kernels
+from svm_cvx.model.instance import Answer, Instance
+from svm_cvx.model.losses import LOSSES
+from svm_cvx.pipeline.jobs import counted, is_reported
+
+if TYPE_CHECKING:
+    from svm_cvx import exact
+
+_KERNEL_NAMES = {
+    type(None): "linear",
+    kernels.Gaussian: "rbf",
+    kernels.Laplacian: "laplacian",
+    kernels.Polynomial: "poly",
+    kernels.Precomputed: "precomputed",
+    kernels.Function: "callable",
+}
+_WORTH_A_BAR = 1_000  # rows; fewer are done before a bar could be read
+
+
+def require_provable(instance: Instance, support_vectors: int = 0) -> "exact.Problem":
+    """Return the problem as the exact check takes it, or say why it does not."""
+    if not find_spec("flint"):
+        raise UnsupportedError(
+            'The exact check needs python-flint. Install svm_cvx with the extra "exact".'
+        )
+    from svm_cvx import exact
+
+    try:
+        problem = _as_arrays(instance)
+        exact.require_provable(problem, support_vectors)
+    except exact.RefusedError as error:
+        raise UnsupportedError(f"The exact check cannot take {error}.") from error
+    return problem
+
+
+def exact_certificate(instance: Instance, answer: Answer, certificate: Certificate) -> Certificate:
+    """Return the certificate with the exact check's bounds. Its KKT residuals stay as they are."""
+    problem = require_provable(instance, int(np.count_nonzero(answer.alpha)))
+    from svm_cvx import exact
+
+    constraints = instance.constraints
+    multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
+    point = exact.Point(w=answer.w, b=float(answer.b), alpha=answer.alpha, multipliers=multipliers)
+    bounds = exact.bounds(problem, point, _with_progress)
+    proved = with_bounds(certificate, bounds.lower, bounds.upper, bounds.w_distance)
+    return replace(proved, _exact=True)
+
+
+def _as_arrays(instance: Instance) -> "exact.Problem":
+    from svm_cvx import exact
+
+    constraints, loss = instance.constraints, instance.loss
+    if not instance.rows.in_memory:
+        raise exact.RefusedError("Dask data; bring the rows into memory")
+    if constraints and constraints.curved:
+        raise exact.RefusedError(f"the constraint {constraints.curved[0]!r}, which is not affine")
+    # A loss of the user's may borrow a built-in one's name, or inherit it.
+    built_in = type(loss) is type(LOSSES.get(loss.name))
+    kernel = instance.gram and instance.gram.source
+    return exact.Problem(
+        X=instance.X,
+        signs=instance.signs,
+        costs=instance.costs,
+        loss=loss.name if built_in else f"custom {loss.name!r}",
+        fit_intercept=instance.fit_intercept,
+        l1=instance.penalty.l1,
+        kernel=_KERNEL_NAMES[type(kernel)],
+        gamma=getattr(kernel, "gamma", 1.0),
+        degree=getattr(kernel, "degree", 1),
+        coef0=getattr(kernel, "coef0", 0.0),
+        G=constraints.G if constraints else sp.csr_array((0, instance.rows.d + 1)),
+        h=constraints.h if constraints else np.zeros(0),
+        equality=constraints.equality if constraints else np.zeros(0, bool),
+    )
+
+
+def _with_progress(rows: Iterable[int], total: int) -> Iterator[int]:
+    """Report to the command's progress bar, or else show one of our own on a terminal."""
+    if is_reported() or total < _WORTH_A_BAR or not sys.stderr.isatty():
+        return counted(rows, total)
+    from rich.console import Console
+    from rich.progress import track
+
+    return iter(track(rows, "Exact check", total, console=Console(stderr=True), transient=True))
