@@ -11,6 +11,10 @@ class InvalidProblemError(SVMError, ValueError):
     """The data, an argument or a file is not valid."""
 
 
+class RowsChangedError(InvalidProblemError):
+    """Lazy data gave other rows on a later pass. No solver is at fault, and no other can help."""
+
+
 class UnsupportedError(SVMError):
     """This solver, form or option cannot take this problem; the message says what can."""
 

@@ -4,6 +4,7 @@ Both are written in unknowns of size 1 around the answer, since Clarabel's toler
 """
 
 import math
+from collections.abc import Iterator
 
 import cvxpy as cp
 import numpy as np
@@ -12,6 +13,7 @@ from svm_cvx.model import arrays
 from svm_cvx.model.arrays import Array, Matrix
 from svm_cvx.model.constraints import Constraints
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.programs import run_small
 from svm_cvx.model.rescaling import rescaled
 from svm_cvx.model.violations import excess_of
@@ -28,34 +30,57 @@ def curved_conjugate(
 
     `near` is a feasible (w, b), for centred rows, and `upper` is the objective there.
     """
-    constraints, penalty = instance.centred_constraints, instance.penalty
     w_near, b_near = near[:-1], near[-1]
-    if constraints is None or not 0 < upper < math.inf or not np.isfinite(v_largest).all():
+    if not 0 < upper < math.inf or not np.isfinite(v_largest).all():
         return math.inf, w_near
+    known = v @ w_near + pull * b_near - instance.penalty.value(w_near)
+    longest = math.sqrt(upper) if instance.penalty.l2 else upper  # about what the penalty allows
     # A w that is all but zero says nothing about sizes, so a small share of the natural one does.
-    length = max(float(np.abs(w_near).max()), 1e-3 * min(math.sqrt(upper), 1 / instance.size))
-    b_unit = max(abs(b_near), 1.0)
-    scaled_w, scaled_b = _unknowns(np.abs(w_near) / length), _unknowns(np.array(1.0))
-    w, b = length * scaled_w, b_unit * scaled_b
-    limits = _curved_at(constraints, w, b)
+    usual = max(float(np.abs(w_near).max()), 1e-3 * min(longest, 1 / instance.size))
+    for length in (usual, longest):
+        for most, w in _maxima(instance, v, pull, near, upper, length):
+            most += _effect_of_slope(instance.penalty, v_largest - np.abs(v), w, upper)
+            if most >= known:  # a maximum that a known point beats is the solver's mistake
+                return most, w
+    return math.inf, w_near
+
+
+def _maxima(
+    instance: Instance, v: Array, pull: float, near: Array, upper: float, length: float
+) -> Iterator[tuple[float, Array]]:
+    """Yield the maximum and its w at each tolerance that is reached, in units of `length`."""
+    constraints, penalty = instance.centred_constraints, instance.penalty
+    assert constraints is not None
+    b_unit = max(abs(near[-1]), 1.0)
+    scaled_w, scaled_b = _unknowns(np.abs(near[:-1]) / length), _unknowns(np.array(1.0))
+    w = length * scaled_w
+    limits = _curved_at(constraints, w, b_unit * scaled_b)
     if not penalty.l2:  # true of the optimum, and keeps this bounded
         limits.append(rescaled(cp.norm1(w) <= 2 * upper)[0])
-    gain = (v * length / upper) @ scaled_w + pull * b_unit / upper * scaled_b
+
+    # Beside P the slopes may be so small that the solver would stop wherever it starts.
+    slope = float(np.abs(v).max()) + penalty.l1 + penalty.l2 * length
+    unit = min(upper, slope * length + abs(pull) * b_unit)
+    gain = (v * length / unit) @ scaled_w + pull * b_unit / unit * scaled_b
     if penalty.l2:
-        gain -= penalty.l2 * length**2 / (2 * upper) * cp.sum_squares(scaled_w)
+        gain -= penalty.l2 * length**2 / (2 * unit) * cp.sum_squares(scaled_w)
     if penalty.l1:
-        gain -= penalty.l1 * length / upper * cp.norm1(scaled_w)
+        gain -= penalty.l1 * length / unit * cp.norm1(scaled_w)
 
     program = cp.Problem(cp.Maximize(gain), limits)
-    known = v @ w_near + pull * b_near - penalty.value(w_near)
     for tol in _TOLERANCES:
         if run_small(program, tol) == cp.OPTIMAL:
-            allowance = _SAFETY * tol * (1 + abs(program.value)) * upper
-            rounding = 2 * (v_largest - np.abs(v)) @ np.abs(w.value)
-            most = float(program.value * upper + allowance + rounding)
-            if most >= known:  # a maximum that a known point beats is the solver's mistake
-                return most, w.value
-    return math.inf, w_near
+            gap = _SAFETY * tol * (1 + abs(program.value)) * unit
+            unseen = np.full(len(v), tol * slope)  # a slope that passes for zero at this tolerance
+            overlooked = _effect_of_slope(penalty, unseen, 0 * v, upper)
+            yield float(program.value * unit + gap + overlooked), w.value
+
+
+def _effect_of_slope(penalty: Penalty, error: Array, w: Array, upper: float) -> float:
+    """Bound how much a maximum that is taken at w can rise when v is off by up to `error`."""
+    if penalty.l2:
+        return float(error @ np.abs(w) + error @ error / (2 * penalty.l2))
+    return float(2 * upper * error.max())
 
 
 def interior_point(

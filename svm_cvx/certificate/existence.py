@@ -87,7 +87,10 @@ def distance_to_solution(conditions: list[Condition]) -> float | None:
             return None
         if all(row.holds_at_zero for row in rows):
             return 0.0
-        A = _matrix(rows, _columns(rows))
+        columns = _columns(rows)
+        if len(rows) * len(columns) > MAX_ENTRIES:
+            return None
+        A = _matrix(rows, columns)
         R, order = qr(A.T, mode="r", pivoting=True)
         rank = int(np.count_nonzero(np.abs(R.diagonal()) > _DEPENDENT * abs(R[0, 0])))
         if rank == len(rows):

@@ -40,6 +40,17 @@ def opened(
             yield read_lazy_parquet(path, options, like and split_model(like)[1]._encoding)
 
 
+def named_columns(data: Dataset, names: list[str]) -> Matrix:
+    """Return these features, in this order."""
+    positions = {name: j for j, name in enumerate(data.feature_names)}
+    if absent := [name for name in names if name not in positions]:
+        raise InvalidProblemError(
+            f"The file lacks the features {absent} that the model needs. Its last column is taken "
+            "as the label."
+        )
+    return data.X[:, [positions[name] for name in names]]
+
+
 def fit_scaler(X: Matrix) -> Any:
     """Return a StandardScaler for X. Sparse data is scaled but not centred, so it stays sparse."""
     from sklearn.preprocessing import StandardScaler

@@ -10,7 +10,7 @@ from typer import Argument, Exit, Option
 import svm_cvx
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.cli import options as shared
-from svm_cvx.cli.data import fit_scaler, opened, rescale, split_model
+from svm_cvx.cli.data import fit_scaler, named_columns, opened, rescale, split_model
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
 from svm_cvx.cli.output import check_target, draw, print_json, print_table, say, working
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
@@ -125,18 +125,22 @@ def verify(
     if classifier.loss == "zero_one":
         raise UnsupportedError("The 0/1 loss has no proof that can be checked without its solver.")
     tol = inputs.as_number("tol", classifier.tol if tol is None else tol, 0, 1)
-    with opened(file, shared.read_options(layout), scheduler, saved) as data, working("Verifying"):
-        if data.y is None or data.X.shape != classifier.shape_fit_:
+    # A model that was fitted on a data frame knows the names of its features, but no label's.
+    names = None if classifier._encoding else getattr(saved, "feature_names_in_", None)
+    like = saved if names is None else None
+    with opened(file, shared.read_options(layout), scheduler, like) as data, working("Verifying"):
+        X = data.X if names is None else named_columns(data, list(names))
+        if data.y is None or X.shape != classifier.shape_fit_:
             raise InvalidProblemError(
                 f"verify needs the labelled training data, of shape {classifier.shape_fit_}, read "
-                f"with the same options. {file} gives {data.X.shape}."
+                f"with the same options. {file} gives {X.shape}."
             )
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
         if scaler:
             verify_scaler(scaler)
         if data._encoding.named:
             verify_feature_names(classifier, data.feature_names)
-        certificates = verify_classifier(classifier, rescale(scaler, data.X), data.y, tol, exact)
+        certificates = verify_classifier(classifier, rescale(scaler, X), data.y, tol, exact)
     _report(classifier, certificates, json)
 
 

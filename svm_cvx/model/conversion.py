@@ -27,7 +27,7 @@ def require_lossless(X: Any) -> None:
     else:
         # In a list, NumPy would already round an integer that stands beside a float.
         entries = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
-        if entries.ndim == 2 and may_round(entries.dtype):
+        if entries.ndim == 2 and may_round(entries.dtype) and not _are_short_integers(entries):
             for j, column in enumerate(entries.T):
                 _check(f"column {j} of X", column)
 
@@ -36,6 +36,12 @@ def may_round(dtype: Any) -> bool:
     """Say whether a type has values that float64 lacks."""
     kind, size = getattr(dtype, "kind", "f"), getattr(dtype, "itemsize", 8)
     return kind == "O" or (kind in "iu" and size > 4) or (kind == "f" and size > 8)
+
+
+def _are_short_integers(entries: Array) -> bool:
+    if entries.dtype.kind not in "iu":
+        return False
+    return bool(max(-float(entries.min(initial=0)), entries.max(initial=0)) < WHOLE_NUMBERS)
 
 
 def _check(place: str, column: Array) -> None:

@@ -3,17 +3,17 @@
 import zlib
 from typing import Any
 
-import dask
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, RowsChangedError
 from svm_cvx.model.arrays import Array, Matrix
 from svm_cvx.model.dask_graphs import fetch, per_chunk
 from svm_cvx.model.training_data import is_lazy
 
-# Dask's tasks that gather a partition's rows in the order in which they happen to arrive.
-_UNORDERED = ("shuffle-partition", "shuffle-transfer", "hash-join-transfer")
+# Dask's shuffle on disk, the default without a Client, gathers rows in the order that they arrive.
+_UNORDERED = "shuffle-partition"
+_LABEL, _WEIGHT = "svm_cvx label", "svm_cvx weight"
 _ADVICE = (
     "Persist the frame that holds them all (frame = frame.persist()), or write it to Parquet, and "
     "only then take X, y and any weights from it."
@@ -22,16 +22,8 @@ _ADVICE = (
 
 def read_together(X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
     """Return the three in one order of rows. After a shuffle or a merge, that computes them."""
-    given = [part for part in (X, y, weights) if part is not None]
-    shuffles = {_unordered_tasks(part) for part in given}
-    if len(shuffles) > 1:
-        raise InvalidProblemError(
-            "X, y and the weights do not come from one and the same shuffle or merge, so their "
-            f"rows may be in different orders. {_ADVICE}"
-        )
-    if shuffles.pop():
-        # Optimising would give each of them a shuffle of its own.
-        X, y, weights = dask.persist(X, y, weights, optimize_graph=False)
+    if any(map(_count_shuffles, (X, y, weights))):
+        return _from_one_shuffle(X, y, weights)
     for name, vector in (("y", y), ("sample_weight", weights)):
         if _is_frame(X) and _is_frame(vector) and _reordered(X.index, vector.index):
             raise InvalidProblemError(
@@ -53,16 +45,33 @@ def checksum(X: Matrix) -> int:
 def require_unchanged(X: Matrix, expected: int, start: int) -> None:
     """Refuse a chunk that is not the one that was paired with the labels."""
     if checksum(X) != expected:
-        raise InvalidProblemError(
+        raise RowsChangedError(
             f"The chunk of X that starts at row {start} changed between two passes, so its rows no "
             f"longer match their labels. {_ADVICE}"
         )
 
 
-def _unordered_tasks(collection: Any) -> frozenset[str]:
+def _from_one_shuffle(X: Any, y: Any, weights: Any) -> tuple[Any, ...]:
+    """Compute the three as one frame, provided that each of its shuffles then runs only once."""
+    vectors = {_LABEL: y} if weights is None else {_LABEL: y, _WEIGHT: weights}
+    parts = [X, *vectors.values()]
+    counts = set(map(_count_shuffles, parts))
+    if len(counts) == 1 and all(map(_is_frame, parts)) and hasattr(X, "columns"):
+        joined = X.assign(**vectors).optimize()
+        if counts == {_count_shuffles(joined)}:
+            joined = joined.persist()
+            weights = None if weights is None else joined[_WEIGHT]
+            return joined[list(X.columns)], joined[_LABEL], weights
+    raise InvalidProblemError(
+        "X, y and the weights do not come from one and the same shuffle or merge, so their rows "
+        f"may be in different orders. {_ADVICE}"
+    )
+
+
+def _count_shuffles(collection: Any) -> int:
     keys = collection.__dask_graph__() if is_lazy(collection) else ()
     names = {str(key[0] if isinstance(key, tuple) else key) for key in keys}
-    return frozenset(name for name in names if name.startswith(_UNORDERED))
+    return sum(name.startswith(_UNORDERED) for name in names)
 
 
 def _is_frame(collection: Any) -> bool:

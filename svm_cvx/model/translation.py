@@ -5,7 +5,6 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.atoms import GeoMean, Pnorm
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints import OpRelEntrConeQuad, PowCone3D, RelEntrConeQuad
@@ -16,6 +15,8 @@ from svm_cvx.model.arrays import EPS, Array, Matrix
 
 # So large a point leaves no trace of the constant term, and dividing by it is exact.
 _FAR = 2.0**300
+_DENOMINATORS = (2**20, 2**36, 2**52)  # CVXPY's is 2**10, and each bit costs one more cone
+_SAME_EXPONENT = 8 * EPS  # weights that add up to 1 are normalised with this much rounding
 _AGREEMENT = 1e-9  # of a matrix with its expression, which adds its terms in another order
 
 
@@ -35,12 +36,30 @@ def as_stated(name: str, node: Any) -> Any:
     args = [as_stated(name, arg) for arg in node.args]
     if isinstance(node, PowCone3D):  # its subclass rounds the exponent
         return PowCone3D(*args, node.alpha)
-    if getattr(node, "approx_error", 0.0) > EPS:
-        exact = next(kind for kind in (Power, Pnorm, GeoMean) if isinstance(node, kind))
-        return exact(*args, *node.get_data())
+    if _is_rounded(node):
+        return _with_full_exponent(name, node, args)
     if isinstance(node, Power) and node.p.value == 1:
         return args[0]
     return node.copy(args)
+
+
+def _is_rounded(atom: Any) -> bool:
+    """Say whether CVXPY would solve with another exponent than the one that it evaluates."""
+    error = getattr(atom, "approx_error", 0.0)
+    return bool(error > _SAME_EXPONENT)
+
+
+def _with_full_exponent(name: str, atom: Any, args: list[Any]) -> Any:
+    """Raise the exponent's denominator until nothing is lost.
+
+    Power cones would be exact too, but ECOS has none, and Clarabel often stalls on them.
+    """
+    for denominator in _DENOMINATORS:
+        data = [denominator if item is atom.max_denom else item for item in atom.get_data()]
+        finer = type(atom)(*args, *data)
+        if not _is_rounded(finer):
+            return finer
+    raise UnsupportedError(f"CVXPY rounds an exponent in constraint {name!r}. Pass approx=False.")
 
 
 def affine_parts(

@@ -9,7 +9,7 @@ from svm_cvx.model.arrays import Array, RowVector
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.pipeline.collapse import Collapse, collapse, first_offsets, radius_holding
 from svm_cvx.pipeline.guess import guess, rows_to_keep
-from svm_cvx.pipeline.intercept import is_range, optimal_intercepts
+from svm_cvx.pipeline.intercept import optimal_intercepts
 from svm_cvx.pipeline.plan import Plan
 from svm_cvx.pipeline.polish import polish, stretch
 from svm_cvx.pipeline.run import run
@@ -77,7 +77,8 @@ class Attempts:
     @staticmethod
     def _has_free_intercept(small: Instance, answer: Answer) -> bool:
         margins = small.rows.margins(answer.weights, answer.b)
-        return is_range(optimal_intercepts(small, answer, margins))
+        low, high = optimal_intercepts(small, answer, margins)
+        return low < high
 
     def _lift(self, reduced: Collapse, answer: Answer) -> tuple[Judged, RowVector, int]:
         """Judge the small answer on all rows, and count the misplaced ones if they matter."""

@@ -63,7 +63,7 @@ def guess(instance: Instance, settings: Settings) -> tuple[Array, float]:
     """Return z = (w, b) for the centred rows, and the width of the last band."""
     rows = instance.rows
     if instance.hard:  # a large finite cost finds much the same rows
-        cost = 1e3 / instance.size**2
+        cost = 1e3 / (float(rows.spread @ rows.spread) or 1.0)
         rows = rows.with_costs(rows.map(lambda block: cost * (block.costs > 0), features=False))
     if start := settings.start:
         z = start.point(rows.centre)

@@ -16,7 +16,7 @@ from svm_cvx.pipeline.settle import assess
 
 Interval = tuple[float, float]
 
-_POINT = 1e-9  # an interval no wider than this comes from rounding
+_POINT = 1e-4  # a narrower stretch lies between rows that are on the margin, but for inaccuracy
 _BALANCED = 1e-12  # slopes that cancel to this share of their sizes count as zero
 # A solver may stop just outside a flat stretch, so it is also looked for at these shifts of b.
 _PROBES = np.array([0.0, -1e-7, 1e-7, -1e-4, 1e-4])
@@ -30,7 +30,7 @@ def optimal_intercepts(instance: Instance, answer: Answer, margins: RowVector) -
 
     It is found from the margins alone, so that it does not depend on how well alpha is known.
     """
-    b, rows = answer.b, instance.rows
+    b, rows = float(answer.b), instance.rows
     if not instance.fit_intercept or isinstance(instance.loss, Logistic | Exponential):
         return b, b
     if instance.hard or isinstance(instance.loss, SquaredHinge):
@@ -44,24 +44,17 @@ def optimal_intercepts(instance: Instance, answer: Answer, margins: RowVector) -
         low, high = _shifts_without_loss(kept, margins)
     if instance.constraints and low < high:
         low, high = _feasible_shifts(instance.constraints, np.append(answer.weights, b), low, high)
-    if not low < high:
-        return b, b
-    return b + min(low, 0.0), b + max(high, 0.0)
+    return (b + low, b + high) if high - low > _POINT else (b, b)
 
 
 def centre_intercept(instance: Instance, judged: Judged, tol: float) -> tuple[Judged, Interval]:
     """Where a range of intercepts is optimal, take its middle, as LIBSVM does."""
-    low, high = interval = optimal_intercepts(instance, judged.answer, judged.margins)
-    if judged.certificate.holds and is_range(interval) and high - low < np.inf:
+    low, high = optimal_intercepts(instance, judged.answer, judged.margins)
+    if judged.certificate.holds and 0 < high - low < np.inf:
         centred = assess(instance, replace(judged.answer, b=(low + high) / 2, slack=None), tol)
-        if centred.certificate.holds:
-            return centred, interval
-    return judged, interval
-
-
-def is_range(interval: Interval) -> bool:
-    """Say whether more than one intercept is optimal."""
-    return interval[1] - interval[0] > _POINT
+        judged = centred if centred.certificate.holds else judged
+    b = float(judged.answer.b)
+    return judged, (min(low, b), max(high, b))
 
 
 @np.errstate(all="ignore")

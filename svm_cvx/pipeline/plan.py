@@ -41,7 +41,7 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
         require_form(instance, name)
     collapse = should_collapse(instance, reduce)
     if solver == "auto":
-        entries = _solvers_by_shape(instance, forms, collapse)
+        entries = _solvers_by_shape(instance, forms, collapse, reduce)
     else:
         entries = [find_solver(solver)]
         require_able(entries[0], instance, forms)
@@ -115,13 +115,17 @@ def _forms_by_shape(instance: Instance) -> list[str]:
     return sorted(forms, key=lambda form: form != "dual") if small_dual else forms
 
 
-def _solvers_by_shape(instance: Instance, forms: list[str], collapse: bool) -> list[Solver]:
+def _solvers_by_shape(
+    instance: Instance, forms: list[str], collapse: bool, reduce: Reduce
+) -> list[Solver]:
     n, d = instance.rows.n, instance.rows.d
     if instance.gram:
         native, entries = ["ipm", "smo"] if n <= _FEW_KERNEL_ROWS else ["smo", "ipm"], n * n
     else:
         native = ["ipm"] if min(n, d) <= MAX_HESSIAN_COLUMNS else ["cd", "ipm"]
-        native = ["cd", "ipm"] if _few_sweeps_will_do(instance) else native
+        # A collapse merges rows into heavy ones, on which a few sweeps will not do.
+        if reduce is not True and _few_sweeps_will_do(instance):
+            native = ["cd", "ipm"]
         entries = 0 if collapse or not instance.rows.in_memory else arrays.stored(instance.X)
     able = {entry.name: entry for entry in able_solvers(instance, forms)}
     chosen = [able[name] for name in (*native, "newton", "scip") if name in able]

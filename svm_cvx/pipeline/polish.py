@@ -8,6 +8,7 @@ from itertools import islice
 import numpy as np
 
 from svm_cvx.certificate.judge import Judged
+from svm_cvx.certificate.repair import repair
 from svm_cvx.model.arrays import EPS
 from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.refinements import refinements
@@ -29,7 +30,24 @@ def polish(instance: Instance, judged: Judged, settings: Settings) -> Judged:
                 best = _best_of(instance, best, candidate, tol)
                 if settings.expired or candidate.defect < min(tol, judged.defect) / 100:
                     break
-    return stretch(instance, best, tol)
+    return _rebalance(instance, stretch(instance, best, tol), tol)
+
+
+def _rebalance(instance: Instance, judged: Judged, tol: float) -> Judged:
+    """Where the gap is closed but alpha is infeasible, take the alpha that gave the lower bound.
+
+    If a constraint alone holds w in place, alpha is all rounding error, and balances no better.
+    """
+    if judged.certificate.holds or not judged.certificate.relative_gap <= tol:
+        return judged
+    fix, answer, constraints = repair(instance, judged.answer), judged.answer, instance.constraints
+    alpha = instance.rows.map(fix.apply, answer.alpha, features=False)
+    multipliers = {
+        **answer.multipliers,
+        **(constraints.unpack(fix.multipliers) if constraints else {}),
+    }
+    balanced = assess(instance, replace(answer, alpha=alpha, multipliers=multipliers), tol)
+    return balanced if balanced.defect < judged.defect else judged
 
 
 def _best_of(instance: Instance, first: Judged, second: Judged, tol: float) -> Judged:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.errors import SVMError
+from svm_cvx.errors import RowsChangedError, SVMError
 from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.pipeline.plan import Plan
@@ -38,7 +38,7 @@ def _call(instance: Instance, plan: Plan, settings: Settings) -> Answer:
     options = {**plan.options, **settings.options}
     try:
         answer = plan.solver.run(instance, plan.form, replace(settings, options=options))
-    except NoPointError:
+    except (NoPointError, RowsChangedError):
         raise
     except SVMError as error:
         if settings.options:

@@ -63,7 +63,10 @@ def _common_point(
     kernel = gram.source
     if isinstance(kernel, Polynomial) and kernel.semidefinite:
         found = _monomials(kernel, X, signs, intercept)
-        return found and find_witness(found[0], ones, np.zeros(0), seconds, found[1])
+        if found is None:
+            return None
+        A, exact_rows = found
+        return find_witness(A, ones, np.zeros(A.shape[1] - 1), seconds, exact_rows)
     if isinstance(gram.kernel, Precomputed) and not isinstance(kernel, Polynomial):
         if len(signs) > MAX_FACTORED_ROWS:
             return None

@@ -93,9 +93,6 @@ class Solution:
     def __post_init__(self) -> None:
         """Bind the point to its certificate, so that `dataclasses.replace` cannot part them."""
         parts = (self.w, self.b, self.alpha, self.multipliers, self.certificate)
-        for array in (self.w, self.alpha):
-            if isinstance(array, np.ndarray):
-                array.flags.writeable = False
         if self._proved is None:
             object.__setattr__(self, "_proved", parts)
         elif not all(map(_same, parts, self._proved)):
@@ -103,6 +100,9 @@ class Solution:
                 "A Solution's point and its certificate belong together, so neither can be "
                 "replaced. To judge another point, use certify(problem, w=..., b=...)."
             )
+        for array in (self.w, self.alpha):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
 
     @property
     def status(self) -> str:

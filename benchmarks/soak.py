@@ -1,0 +1,160 @@
+"""Look for a false claim among random hostile problems: python benchmarks/soak.py [--count N].
+
+Each problem is solved, and each answer is also disturbed and certified again. Every bound and
+every error is then held against something independent. It exits 1 on a false claim or a crash.
+"""
+
+import sys
+import time
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from resumable import parser_for, run_cases
+from soak_oracles import plain_cvxpy, witness_holds, zero_one_optimum
+from soak_problems import FAMILIES, Case, make_case
+
+import svm_cvx
+from svm_cvx import Certificate, Solution, SVCProblem
+
+_TIME_LIMIT = 10.0
+_EVALUATED = 1e-11  # the rounding in an objective that plain CVXPY evaluates
+_SOLVED = 1e-4  # how far plain CVXPY's objective may be above the optimum
+
+
+def main() -> None:
+    """Run the problems that the CSV file lacks, and print each family's shares."""
+    parser = parser_for(__doc__, "soak")
+    parser.add_argument("--count", type=int, default=20_000)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    arguments = parser.parse_args()
+    seeds = range(arguments.first, arguments.first + arguments.count)
+    table = run_cases(run_case, seeds, arguments.output, arguments.jobs)
+    print(summary(table).to_string())
+    faults = table.dropna(subset="fault")
+    for row in faults.itertuples():
+        print(f"Seed {row.case} ({row.family}): {row.fault}")
+    print(f"{len(table):,} problems, {len(faults)} with a false claim or a crash.")
+    sys.exit(1 if len(faults) else 0)
+
+
+def summary(table: pd.DataFrame) -> pd.DataFrame:
+    """Count each family's outcomes. The share is of the problems not shown to have no solution."""
+    outcomes = ["certified", "uncertified", "no point", "no solution"]
+    counts = pd.crosstab(table["family"], table["outcome"])
+    counts = counts.reindex(index=list(FAMILIES), columns=outcomes, fill_value=0)
+    counts.loc["all"] = counts.sum()
+    share = counts["certified"] / counts[outcomes[:3]].sum(axis=1)
+    return counts.assign(share=share.map("{:.1%}".format))
+
+
+def run_case(seed: int) -> dict[str, Any]:
+    """Solve one problem and judge what is claimed of it."""
+    family, case = make_case(seed)
+    began = time.perf_counter()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            outcome, faults = _judge(case, np.random.default_rng([seed, 1]))
+        except Exception as error:
+            outcome, faults = "crash", [f"{type(error).__name__}: {error}"]
+    seconds = round(time.perf_counter() - began, 3)
+    return {"family": family, "outcome": outcome, "fault": "; ".join(faults), "seconds": seconds}
+
+
+def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
+    problem = solved = SVCProblem(case.X, case.y, **case.model)
+    if case.chunk_rows:
+        import dask.array as da
+
+        solved = problem.replace(X=da.from_array(case.X, (case.chunk_rows, -1)))
+    try:
+        solution = svm_cvx.solve(solved, time_limit=_TIME_LIMIT, **case.options)
+    except svm_cvx.NotSeparableError as error:
+        holds = witness_holds(problem, error.witness, getattr(problem._kernel, "gamma", 1.0))
+        return "no solution", [] if holds else ["the witness does not hold"]
+    except svm_cvx.InfeasibleError:
+        false = case.feasible or (case.feasible is None and _has_feasible_point(problem))
+        return "no solution", ["it is feasible"] if false else []
+    except svm_cvx.SolverFailedError:
+        return "no point", []
+
+    answers = [_parts(solution), _disturbed(_parts(solution), problem.fit_intercept, rng)]
+    if problem.loss == "zero_one":
+        answers[1] = {"w": answers[1]["w"], "b": answers[1]["b"]}
+    proofs = [solution.certificate, svm_cvx.certify(problem, **answers[1])]
+    if case.feasible is False:
+        faults = ["it is infeasible" for proof in proofs if proof.primal_objective < np.inf]
+    elif problem.loss == "zero_one":
+        optimum = zero_one_optimum(problem)
+        faults = [fault for proof in proofs for fault in _outside(proof, optimum, optimum)]
+    elif case.reference:
+        faults = list(_against_plain_cvxpy(case.reference, case.factor, proofs))
+    else:
+        faults = list(_against_exact_check(problem, answers, proofs))
+    return solution.status, faults
+
+
+def _parts(solution: Solution) -> dict[str, Any]:
+    alpha = np.asarray(solution.alpha)
+    return {"w": solution.w, "b": solution.b, "alpha": alpha, "multipliers": solution.multipliers}
+
+
+def _disturbed(answer: dict[str, Any], intercept: bool, rng: np.random.Generator) -> dict[str, Any]:
+    """Change every part by a random share, and sometimes deny the constraints any price."""
+    share = 10 ** rng.uniform(-16, 0)
+
+    def shaken(values: Any) -> Any:
+        return None if values is None else values * (1 + share * rng.normal(size=np.shape(values)))
+
+    price = rng.choice([0.0, 1.0])
+    return {
+        "w": shaken(answer["w"]),
+        "b": shaken(answer["b"]) + intercept * share * rng.normal(),
+        "alpha": shaken(answer["alpha"]),
+        "multipliers": {name: price * shaken(v) for name, v in answer["multipliers"].items()},
+    }
+
+
+def _outside(proof: Certificate, lower: Any, upper: Any) -> Iterator[str]:
+    """Hold a certificate against an interval that is known to contain the optimum."""
+    if proof.dual_objective > upper:
+        yield f"lower bound {proof.dual_objective!r} exceeds {float(upper)!r}"
+    if proof.primal_objective < lower:
+        yield f"upper bound {proof.primal_objective!r} is below {float(lower)!r}"
+
+
+def _against_exact_check(
+    problem: SVCProblem, answers: list[dict[str, Any]], proofs: list[Certificate]
+) -> Iterator[str]:
+    exacts = [svm_cvx.certify(problem, **answer, exact=True) for answer in answers]
+    for proof, exact in zip(proofs, exacts, strict=True):
+        if proof.holds and not exact.holds:
+            yield f"the exact gap is {exact.relative_gap:.1e}"
+        # Both evaluate the same points, so each allowance must cover its own rounding. Under
+        # constraints each finds its own feasible point, and only the optimum links them.
+        at_least = exact.primal_objective
+        if problem.constraints:
+            at_least = max(other.dual_objective for other in exacts)
+        yield from _outside(proof, at_least, exact.dual_objective)
+
+
+def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -> Iterator[str]:
+    if found := plain_cvxpy(SVCProblem(case.X, case.y, **case.model)):
+        objective = factor * found[2]
+        for proof in proofs:
+            yield from _outside(proof, objective * (1 - _SOLVED), objective * (1 + _EVALUATED))
+
+
+def _has_feasible_point(problem: SVCProblem) -> bool:
+    """Say whether the exact check finds one, starting from plain CVXPY's answer or from zero."""
+    n, d = problem.X.shape
+    w, b, _ = plain_cvxpy(problem) or (np.zeros(d), 0.0, None)
+    proof = svm_cvx.certify(problem, w=w, b=b, alpha=np.zeros(n), exact=True)
+    return proof.primal_objective < np.inf
+
+
+if __name__ == "__main__":
+    main()

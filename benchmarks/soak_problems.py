@@ -1,0 +1,280 @@
+"""The soak's problems. Each is a function of its seed alone."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from numpy.random import Generator
+from sklearn.metrics.pairwise import rbf_kernel
+
+import svm_cvx
+
+LOSSES = ("hinge", "hinge", "squared_hinge", "logistic", "exponential")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Case:
+    """The arguments of a problem and of its solve, and what is known of it by construction."""
+
+    X: Any
+    y: Any
+    model: dict[str, Any]
+    options: dict[str, Any] = field(default_factory=dict)
+    chunk_rows: int | None = None  # if given, the rows go on Dask
+    feasible: bool | None = True  # whether the constraints leave a point; None if unknown
+    # For plain CVXPY: the same problem in units of 1, and the factor between their objectives.
+    reference: "Case | None" = None
+    factor: float = 1.0
+
+
+class HuberHinge(svm_cvx.Loss):
+    """The hinge with its corner rounded, as a loss that the exact check does not know."""
+
+    name = "huber_hinge"
+
+    def value(self, margins: Any) -> Any:
+        u = -self.derivative(margins)
+        return u * (1 - margins) - u**2 / 4
+
+    def derivative(self, margins: Any) -> Any:
+        return -np.clip(2 * (1 - margins), 0, 1)
+
+    def second_derivative(self, margins: Any) -> Any:
+        return 2.0 * ((margins > 0.5) & (margins < 1))
+
+    def dual(self, u: Any) -> Any:
+        return u - u**2 / 4
+
+    def expression(self, margins: Any) -> Any:
+        return cp.huber(cp.pos(1 - margins), 0.5)
+
+    def dual_expression(self, u: Any) -> Any:
+        return u - cp.square(u) / 4
+
+
+def make_case(seed: int) -> tuple[str, Case]:
+    """Return the family's name and the problem."""
+    family = _SCHEDULE[seed % len(_SCHEDULE)]
+    return family, FAMILIES[family][0](np.random.default_rng(seed))
+
+
+def _pick(rng: Generator, *choices: Any) -> Any:
+    return choices[rng.integers(len(choices))]
+
+
+def _blobs(rng: Generator, n: int, d: int, distance: float | None = None) -> tuple[Any, Any]:
+    y = np.where(rng.random(n) < _pick(rng, 0.5, 0.5, 0.1), 1.0, -1.0)
+    y[:2] = 1, -1
+    distance = _pick(rng, 0, 1, 5) if distance is None else distance
+    return rng.normal(size=(n, d)) + distance / math.sqrt(d) * y[:, None], y
+
+
+def _hostile(rng: Generator, X: Any) -> Any:
+    """Give the rows the ills of real tables: ties, rare and redundant columns, units, offsets."""
+    n, d = X.shape
+    if rng.random() < 0.2:
+        X = X.round()
+    if rng.random() < 0.2:
+        X[n // 2 :] = X[rng.integers(0, n // 2, n - n // 2)]
+    if rng.random() < 0.25:
+        rare = 1.0 * (np.arange(n) == rng.integers(n))
+        X[:, 0] = (rare - rare.mean()) / rare.std()
+    if rng.random() < 0.15:
+        X[:, -1] = _pick(rng, X[:, :-1].sum(axis=1), np.full(n, 0.1), np.zeros(n))
+    sizes = 10 ** rng.uniform(-1, 1, _pick(rng, 1, d))
+    sizes = sizes ** _pick(rng, 0, 1, 3, 5)
+    if rng.random() < 0.25:
+        return sp.csr_array(X * sizes * (rng.random(X.shape) < 0.5))
+    offsets = rng.choice([-1, 0, 1], d) * 10 ** rng.uniform(0, 6, d)
+    return (X + (rng.random() < 0.3) * offsets) * sizes
+
+
+def _model(rng: Generator, n: int, decades: float = 4.0, **fixed: Any) -> dict[str, Any]:
+    weights = rng.lognormal(0, 2, n) * ((rng.random(n) < 0.8) | (np.arange(n) < 2))
+    model = {
+        "C": 10 ** rng.uniform(-decades, decades),
+        "loss": _pick(rng, *LOSSES),
+        "fit_intercept": bool(rng.random() < 0.8),
+        "sample_weight": _pick(rng, None, None, weights),
+        "class_weight": _pick(rng, None, None, "balanced"),
+    }
+    return model | fixed
+
+
+def _small(rng: Generator) -> tuple[int, int]:
+    return _pick(rng, (4, 1), (12, 2), (30, 3), (60, 8), (6, 20))
+
+
+def _linear(rng: Generator) -> Case:
+    X, y = _blobs(rng, *_small(rng))
+    return Case(X=_hostile(rng, X), y=y, model=_model(rng, len(y)))
+
+
+def _l1(rng: Generator) -> Case:
+    X, y = _blobs(rng, *_small(rng))
+    model = _model(rng, len(y), l1_ratio=_pick(rng, 0.1, 0.7, 1.0, 1.0))
+    return Case(X=_hostile(rng, X), y=y, model=model)
+
+
+def _kernel_arguments(rng: Generator) -> dict[str, Any]:
+    kernel = _pick(rng, "rbf", "laplacian", "poly")
+    gamma = _pick(rng, "scale", "scale", 10 ** rng.uniform(-2, 1))
+    return {
+        "kernel": kernel,
+        "gamma": gamma,
+        "degree": int(rng.integers(1, 4)),
+        "coef0": _pick(rng, 0.0, 1.0),
+    }
+
+
+def _kernel(rng: Generator) -> Case:
+    # The largest has more support vectors than one tile of the Gram matrix holds.
+    X, y = _blobs(rng, *(_small(rng) if rng.random() < 0.95 else (170, 2)))
+    model = _model(rng, len(y), **_kernel_arguments(rng))
+    options = {"solver": "smo"} if model["loss"] == "hinge" and rng.random() < 0.2 else {}
+    return Case(X=_hostile(rng, X), y=y, model=model, options=options)
+
+
+def _hard(rng: Generator) -> Case:
+    X, y = _blobs(rng, *_small(rng))
+    shape = _pick(rng, {}, {}, {"l1_ratio": _pick(rng, 0.5, 1.0)}, _kernel_arguments(rng))
+    if rng.random() < 0.1:  # two rows of opposite classes that differ in their last digits
+        X[1] = X[0] * (1 + 2.0 ** -rng.integers(30, 53))
+    return Case(
+        X=_hostile(rng, X), y=y, model=_model(rng, len(y), C=math.inf, loss="hinge", **shape)
+    )
+
+
+def _affine_constraints(rng: Generator, X: Any, intercept: bool) -> tuple[Any, bool | None]:
+    """Return constraints in the units of X, and whether they leave a point."""
+    X = X.toarray() if sp.issparse(X) else X
+    d, mean = X.shape[1], X.mean(axis=0)
+    deviation = X.std(axis=0)
+    unit = 1 / np.where(deviation > 1e-9 * np.abs(mean), deviation, 1.0)
+    a, level = rng.normal(size=d) / unit, rng.normal()
+    tilt = 2.0 ** -rng.integers(10, 45)
+    kinds: list[tuple[Callable[..., Any], bool | None]] = [
+        (lambda w, b: [w <= 0], True),
+        (lambda w, b: [w**1 >= 0.1 * unit], True),
+        (lambda w, b: [w <= 0.1 * unit, w >= -0.1 * unit], True),
+        (lambda w, b: [3 * w[0] == unit[0]], True),
+        (lambda w, b: [a @ w == level, 2 * a @ w == 2 * level], True),
+        (lambda w, b: [a @ w <= level, a @ w >= level], True),
+        (lambda w, b: [w >= 0, (1 / unit) @ w == 1], True),
+        (lambda w, b: [cp.diff(cp.hstack([0, w / unit])) >= 0], True),
+        (lambda w, b: [X[1] @ w + b >= 1], intercept or None),
+        (lambda w, b: [mean @ w + b == level], intercept or None),
+        (lambda w, b: [b >= level], intercept or level <= 0),
+        (lambda w, b: [a @ w >= 1, a @ w + tilt * w[0] / unit[0] <= 1 - tilt], None),
+        (lambda w, b: [a @ w >= 1, a @ w <= 1 - tilt], False),
+    ]
+    return _pick(rng, *kinds)
+
+
+def _affine(rng: Generator) -> Case:
+    hard = rng.random() < 0.2
+    X, y = _blobs(rng, *_small(rng), distance=5 if hard else None)
+    X = _hostile(rng, X)
+    model = _model(rng, len(y), 3, l1_ratio=_pick(rng, 0.0, 0.0, 0.5, 1.0))
+    model["constraints"], feasible = _affine_constraints(rng, X, model["fit_intercept"])
+    if hard:
+        model |= {"C": math.inf, "loss": "hinge"}
+    return Case(X=X, y=y, model=model, feasible=None if hard and feasible else feasible)
+
+
+def _curved(rng: Generator) -> Case:
+    """X / R and C R^2 is the same problem, with w R times as long and P R^2 times as large."""
+    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4)))
+    model, radius = _model(rng, len(y), 2), 10 ** rng.uniform(-1, 0.5)
+    R = _pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
+    model["l1_ratio"] = _pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0
+    # Each takes the length of a unit of w, and a share `room` by which plain CVXPY stays inside.
+    kinds: list[Callable[..., Any]] = [
+        lambda w, b, R, room: [cp.norm(w) <= radius * R * (1 - room)],
+        lambda w, b, R, room: [cp.norm(w - R) <= R / 10 * (1 - room)],
+        lambda w, b, R, room: [cp.norm1(w) <= radius * R * (1 - room), w[0] == radius * R / 3],
+        lambda w, b, R, room: [cp.log(w[0]) >= math.log(radius * R) + room],
+        lambda w, b, R, room: [cp.sum_squares(w / R) + cp.square(b - 0.1) <= radius * (1 - room)],
+        lambda w, b, R, room: [cp.inv_pos(w[1]) <= (1 - room) / (radius * R)],
+        lambda w, b, R, room: [cp.SOC(w[0] - room * R, w[1:])],
+        lambda w, b, R, room: [cp.ExpCone(w[0] + room * R, cp.Constant(R), w[1])],
+        lambda w, b, R, room: [cp.bmat([[w[0], R / 2], [R / 2, w[1]]]) >> room * R * np.eye(2)],
+        lambda w, b, R, room: [
+            cp.sum(cp.power(cp.abs(w), 1.999, approx=not room)) <= (R / 3) ** 1.999 * (1 - room)
+        ],
+        lambda w, b, R, room: [cp.norm(w) <= radius * R, w[0] >= 1.01 * radius * R],
+    ]
+    kind = _pick(rng, *kinds)
+    reference = Case(X=X, y=y, model=model | {"constraints": lambda w, b: kind(w, b, 1.0, 1e-7)})
+    scaled = model | {"C": model["C"] * R**2, "constraints": lambda w, b: kind(w, b, R, 0.0)}
+    feasible = kind is not kinds[-1]
+    return Case(X=X / R, y=y, model=scaled, feasible=feasible, reference=reference, factor=R**2)
+
+
+def _custom(rng: Generator) -> Case:
+    """A loss or a kernel of the user's own. Plain CVXPY gets such a kernel's features."""
+    X, y = _blobs(rng, *_small(rng))
+    model = _model(rng, len(y), 2)
+    kind = _pick(rng, "loss", "precomputed", "function")
+    if kind == "loss":
+        model |= {"loss": HuberHinge(), "l1_ratio": _pick(rng, 0.0, 0.5)}
+        return Case(X=X, y=y, model=model, reference=Case(X=X, y=y, model=model))
+    if kind == "precomputed":
+        reference = Case(X=X, y=y, model=model)
+        return Case(X=X @ X.T, y=y, model=model | {"kernel": kind}, reference=reference)
+    values, vectors = np.linalg.eigh(rbf_kernel(X))
+    reference = Case(X=vectors * np.sqrt(values.clip(0)), y=y, model=model)
+    return Case(X=X, y=y, model=model | {"kernel": rbf_kernel}, reference=reference)
+
+
+def _zero_one(rng: Generator) -> Case:
+    X, y = _blobs(rng, *_pick(rng, (5, 1), (8, 2), (10, 2)), distance=_pick(rng, 0.5, 2))
+    unit = _pick(rng, 1.0, 10 ** rng.uniform(-6, 6))
+    model = _model(rng, len(y), 3, loss="zero_one")
+    model["C"] /= unit**2
+    X = _pick(rng, X, X, X.round(), X + 1e4, X * [1e2, 1e-2][: X.shape[1]])
+    return Case(X=X * unit, y=y, model=model)
+
+
+def _collapse(rng: Generator) -> Case:
+    X, y = _blobs(rng, int(rng.integers(1_000, 2_500)), int(rng.integers(1, 7)))
+    X = _hostile(rng, X)
+    model = _model(rng, len(y), loss="hinge")
+    extra = _pick(rng, "plain", "plain", "plain", "hard", "l1", "constraints")
+    feasible = True
+    if extra == "hard":
+        model["C"] = math.inf
+    elif extra == "l1":
+        model["l1_ratio"] = _pick(rng, 0.5, 1.0)
+    elif extra == "constraints":
+        model["constraints"], feasible = _affine_constraints(rng, X, model["fit_intercept"])
+    return Case(X=X, y=y, model=model, feasible=feasible)
+
+
+def _blocks(rng: Generator) -> Case:
+    """Rows in memory are summed in blocks of at most 32,768, and on Dask chunk by chunk."""
+    on_dask = rng.random() < 0.5
+    X, y = _blobs(rng, 300 if on_dask else 34_000, 2)
+    X = _hostile(rng, X)
+    X = X.toarray() if sp.issparse(X) else X
+    return Case(X=X, y=y, model=_model(rng, len(y)), chunk_rows=110 if on_dask else None)
+
+
+# Each family's maker, and its number of problems in every hundred.
+FAMILIES: dict[str, tuple[Callable[[Generator], Case], int]] = {
+    "linear": (_linear, 22),
+    "l1": (_l1, 10),
+    "kernel": (_kernel, 16),
+    "hard margin": (_hard, 12),
+    "affine constraints": (_affine, 14),
+    "curved constraints": (_curved, 7),
+    "own loss or kernel": (_custom, 4),
+    "0/1 loss": (_zero_one, 5),
+    "collapse": (_collapse, 8),
+    "several blocks": (_blocks, 2),
+}
+_SCHEDULE = [name for name, (_, count) in FAMILIES.items() for _ in range(count)]
