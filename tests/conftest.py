@@ -15,3 +15,17 @@ def _restore_registry():
     yield
     SOLVERS.clear()
     SOLVERS.update(before)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    """With the data at hand nothing may skip itself, or a test on it could silently stop running.
+
+    A declared `skipif` on the platform and scikit-learn's own array-API check are exempt.
+    """
+    report = yield
+    exempt = item.get_closest_marker("skipif") or "check_array_api" in item.name
+    if report.skipped and "SVM_CVX_DATA" in os.environ and not exempt:
+        report.outcome = "failed"
+        report.longrepr = f"Skipped although SVM_CVX_DATA is set: {report.longrepr}"
+    return report

@@ -36,12 +36,22 @@ def check_bounds(problem, solution):
 
 
 @pytest.mark.parametrize(("form", "solver"), list(pairs(SVCProblem(LINE, SIGNS))))
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
-@given(problem=problems(6, 6, False), polish=st.booleans())
-def test_no_false_certificate(form, solver, problem, polish):
-    solution = attempt(problem, form=form, solver=solver, polish=polish, time_limit=0.15)
-    if solution:
-        check_bounds(problem, solution)
+def test_no_false_certificate(form, solver):
+    statuses = []
+
+    @settings(max_examples=12, derandomize=True, deadline=None, database=None)
+    @given(problem=problems(6, 6, False), polish=st.booleans())
+    def check(problem, polish):
+        solution = attempt(problem, form=form, solver=solver, polish=polish, time_limit=0.15)
+        if solution:
+            check_bounds(problem, solution)
+            statuses.extend([solution.status] * (solution.solver == solver))
+
+    solve(SVCProblem(LINE, SIGNS), form=form, solver=solver)  # so that no compiling is on the clock
+    check()
+    # A solver may fail on such problems, but one that always does has shown nothing.
+    assert len(statuses) >= 4
+    assert "certified" in statuses
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)

@@ -1,3 +1,4 @@
+import importlib.metadata
 import io
 import json
 import re
@@ -6,6 +7,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import svm_cvx
 from svm_cvx.cli.main import app
 from tests.support import blobs, data_file
 
@@ -140,3 +142,21 @@ def test_a1a_with_its_wider_test_file():
     result = run("predict", "model.svm", test)
     assert len(pd.read_csv(io.StringIO(result.stdout))) == 30_956
     assert "25,875 of 30,956" in result.stderr
+
+
+def test_the_version_is_the_installed_one():
+    assert svm_cvx.__version__ == importlib.metadata.version("svm_cvx")
+    assert run("--version").stdout == f"svm-cvx {svm_cvx.__version__}\n"
+
+
+def test_a_standardised_one_hot_table_is_certified_at_once_and_exactly():
+    file = data_file("csv/adult-train.csv.gz")
+    run("fit", file, "--missing", "drop", "--standardize", "-o", "adult.svm")
+    (attempt,) = svm_cvx.load_model("adult.svm")[-1].solutions_[0].attempts
+    assert attempt.status == "certified"
+    assert attempt.rows < 3_000
+    result = json.loads(
+        run("verify", "adult.svm", file, "--missing=drop", "--exact", "--json").stdout
+    )
+    assert result["exact"]
+    assert result["table"][0]["primal_objective"] == pytest.approx(10508.6406, abs=2e-4)

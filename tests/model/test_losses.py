@@ -10,6 +10,8 @@ from svm_cvx import SVCProblem, solve
 from svm_cvx.model.losses import LOSSES, Logistic
 from tests.support import LINE, SIGNS, blobs, cancer, data_file
 
+GOOD = Logistic()
+
 
 @pytest.mark.parametrize("name", ["squared_hinge", "logistic", "exponential"])
 def test_built_in_losses_pass_the_check_of_custom_ones(name):
@@ -23,13 +25,24 @@ def test_built_in_losses_pass_the_check_of_custom_ones(name):
         np.testing.assert_allclose(slope(margins), estimate, rtol=1e-6, atol=1e-8)
 
 
-def test_a_loss_with_a_wrong_dual_is_refused():
-    class Flattering(Logistic):
-        def dual(self, u):
-            return super().dual(u) + 1e-6
-
-    with pytest.raises(svm_cvx.InvalidProblemError, match="lower bound"):
-        SVCProblem(LINE, SIGNS, loss=Flattering())
+@pytest.mark.parametrize(
+    ("changes", "fault"),
+    [
+        ({"value": lambda _, m: GOOD.value(m) - 1e-3}, "value must be non-negative"),
+        ({"derivative": lambda _, m: -GOOD.derivative(m)}, "must not increase"),
+        ({"dual_limit": 0.9}, "steeper than dual_limit"),
+        ({"second_derivative": lambda _, m: -np.ones_like(m)}, "second_derivative must be"),
+        ({"dual": lambda _, u: GOOD.dual(u) + 1e-6}, "would not be a lower bound"),
+        ({"dual": lambda _, u: GOOD.dual(u) - 1e-6}, "must equal value"),
+        ({"expression": lambda _, m: -GOOD.expression(m)}, "expression convex"),
+        ({"dual_expression": lambda _, u: -GOOD.dual_expression(u)}, "dual_expression concave"),
+        ({"expression": lambda _, m: 2 * GOOD.expression(m)}, "expression and value differ"),
+        ({"dual_expression": lambda _, u: 2 * GOOD.dual_expression(u)}, "and dual differ"),
+    ],
+)
+def test_each_fault_of_a_custom_loss_is_named(changes, fault):
+    with pytest.raises(svm_cvx.InvalidProblemError, match=fault):
+        SVCProblem(LINE, SIGNS, loss=type("Faulty", (Logistic,), changes)())
 
 
 def test_logistic_and_squared_hinge_match_scikit_learn():

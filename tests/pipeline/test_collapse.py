@@ -4,10 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.preprocessing import scale
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
+from svm_cvx.model.duplicates import find_duplicates
 from svm_cvx.pipeline import attempt
 from tests.support import LINE, SIGNS, blobs
 
@@ -36,6 +38,10 @@ def shaped(kind):
         model = {"sample_weight": rng.lognormal(0, 3, N) * (rng.random(N) < 0.7)}
     elif kind in ("separable", "hard"):
         (X, y), model = blobs(N, 6, distance=12), {"C": math.inf if kind == "hard" else 1e5}
+    elif kind == "rare columns":  # standardised, and constant in any sample that misses one row
+        X = scale(np.column_stack([X, np.eye(N, 8, -1)]))
+    elif kind == "nearly constant":
+        X = np.column_stack([X, 1 + 1e-15 * rng.normal(size=N) + np.eye(N, 1, -1)[:, 0]])
     elif kind == "tiny C":
         model = {"C": 1e-7}
     return X, y, model
@@ -43,6 +49,9 @@ def shaped(kind):
 
 KINDS = ["plain", "sorted", "duplicates", "rare noise", "one positive", "scales", "heavy tails"]
 KINDS += ["sparse", "sparse, small C", "weights", "separable", "hard", "tiny C"]
+KINDS += ["rare columns", "nearly constant"]
+# A whole class is on the margin in the first, and the guess is poor in the others.
+WIDENING = [("rare noise", True), ("heavy tails", True), ("scales", False)]
 
 
 @pytest.mark.parametrize("intercept", [True, False])
@@ -50,9 +59,25 @@ KINDS += ["sparse", "sparse, small C", "weights", "separable", "hard", "tiny C"]
 def test_the_fast_path_matches_the_whole_problem(kind, intercept):
     X, y, model = shaped(kind)
     problem = SVCProblem(X, y, fit_intercept=intercept, **model)
-    fast, whole = solve(problem), solve(problem, reduce=False)
+    fast, whole = solve(problem, reduce=True), solve(problem, reduce=False)
+    assert [a.status for a in fast.attempts] == ["certified"]
+    assert fast.attempts[0].rows < (N if (kind, intercept) in WIDENING else N / 3)
+    assert whole.attempts[0].rows == N
     assert fast.objective == pytest.approx(whole.objective, rel=1e-6)
     assert len(fast.alpha) == len(fast.slack) == len(fast.roles) == N
+
+
+@pytest.mark.parametrize("container", [np.array, sp.csr_array])
+def test_only_rows_that_are_equal_in_every_entry_are_merged(container):
+    """The second column is too small beside its largest entry to show in a projection."""
+    X = container([[1, 1e-30], [1, 2e-30], [1, 1e-30], [1, 1e-30], [0, 1]])
+    first, groups = find_duplicates(X, np.array([1, 1, 1, -1, 1]))
+    assert list(first[groups]) == [0, 1, 0, 3, 4]
+
+
+def test_the_spread_of_a_column_comes_from_every_row():
+    X = scale(np.eye(N, 2, -1))
+    assert SVCProblem(X, np.arange(N) % 2)._instance.rows.spread == pytest.approx([1, 1], rel=1e-3)
 
 
 def test_a_bad_guess_costs_rounds_but_not_the_answer(monkeypatch):

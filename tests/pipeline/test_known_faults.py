@@ -21,6 +21,8 @@ CASES = {
     "large offset": (SVCProblem(OVERLAP + 10_001, SIGNS, 2), [1], -10_002, 6.5),
     "two points": (SVCProblem([[-1], [1]], [-1, 1]), [1], 0, 0.5),
 }
+# Solvers that may say "uncertified" on a case. Every other one must certify it in every form.
+MAY_FALL_SHORT = {"large scale": {"cd", "highs", "osqp", "smo"}}
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -30,10 +32,14 @@ def test_right_answer_or_none_claimed(name):
     assert solution.objective == pytest.approx(objective, rel=1e-6)
     np.testing.assert_allclose(solution.w, w, atol=1e-6 * max(w))
     assert solution.b == pytest.approx(b, rel=1e-6, abs=1e-6)
+    short = set()
     for form, solver in pairs(problem):
-        named = attempt(problem, form=form, solver=solver, time_limit=0.5)
+        named = attempt(problem, form=form, solver=solver, time_limit=5)
         if named and named.status == "certified":
             assert named.objective == pytest.approx(objective, rel=1e-6)
+        else:
+            short.add(solver)
+    assert short <= MAY_FALL_SHORT.get(name, set())
 
 
 def test_intercept_interval_and_roles():

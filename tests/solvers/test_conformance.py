@@ -34,7 +34,7 @@ def test_hand_derived_answers(form, solver):
 
 
 @pytest.mark.parametrize(("form", "solver"), HINGE)
-def test_collapse_wide_data_and_warm_starts(form, solver):
+def test_collapse_and_wide_data_from_another_start(form, solver):
     for problem, reduce in (
         (SVCProblem(*blobs(3_000), 0.1), True),
         (SVCProblem(*blobs(10, 50)), False),
@@ -67,6 +67,27 @@ def test_a_time_limit_gives_an_honest_gap(solver):
 # Cells in which a third-party solver, even with polish, falls short of the tolerance.
 SHORT = set()
 
+
+def should_solve(loss, l1_ratio, form, solver):
+    """What each solver takes, by its method and not by what the registry declares."""
+    quadratic = loss in ("hinge", "squared_hinge")
+    if form == "hinge" and not quadratic:
+        return False
+    return {
+        "clarabel": True,
+        "ecos": True,
+        "scs": True,
+        "piqp": quadratic,
+        "osqp": quadratic,
+        "highs": quadratic,
+        "scip": False,
+        "ipm": (loss, l1_ratio, form) == ("hinge", 0, "primal"),
+        "cd": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
+        "smo": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
+        "newton": loss != "hinge" and form == "primal",
+    }[solver]
+
+
 MODELS = [
     {"loss": loss, **shape, "fit_intercept": intercept, "sample_weight": weights}
     for loss, shape, intercept, weights in itertools.product(
@@ -93,11 +114,11 @@ def test_every_cell_is_certified_or_refused(model):
             SVCProblem(X, y, **model)
         return
     problem = SVCProblem(X, y, **model)
-    optimum, able, short = solve(problem, tol=1e-9), set(pairs(problem)), set()
+    optimum, short = solve(problem, tol=1e-9), set()
     for form, solver in itertools.product(
-        ["primal", "hinge", "dual"], svm_cvx.list_solvers()["solver"]
+        ["primal", "hinge", "dual"], svm_cvx.list_solvers().query("installed")["solver"]
     ):
-        if (form, solver) not in able:
+        if not should_solve(model["loss"], problem.l1_ratio, form, solver):
             with pytest.raises(svm_cvx.UnsupportedError):
                 solve(problem, form=form, solver=solver)
         elif (

@@ -1,0 +1,103 @@
+"""The rules of "auto", as docs/solvers.md states them, read off the record of attempts."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+
+from svm_cvx import SVCProblem, solve
+from svm_cvx.pipeline import attempt, plan
+from svm_cvx.pipeline import solve as solving
+from svm_cvx.solvers.entry import NoPointError
+from svm_cvx.solvers.registry import SOLVERS
+from tests.support import blobs
+
+GENERAL = [name for name in ("clarabel", "piqp", "ecos") if SOLVERS[name].installed]
+CONIC = [name for name in GENERAL if name != "piqp"]
+
+
+def sparse(n, d):
+    return sp.random_array((n, d), density=3 / d, rng=0, format="csr"), np.arange(n) % 2
+
+
+def tried(problem, **options):
+    """Return every attempt that "auto" makes when each solver fails."""
+
+    def fails(*_):
+        raise NoPointError("failed")
+
+    SOLVERS.update({name: replace(entry, run=fails) for name, entry in SOLVERS.items()})
+    instance = problem._instance
+    plans = plan.make_plans(
+        instance, options.get("form", "auto"), "auto", options.get("reduce", "auto")
+    )
+    return solving.try_plans(problem, plans, solving.make_settings(instance, 1e-6, None), True, 0)[
+        1
+    ]
+
+
+@pytest.mark.parametrize(
+    ("problem", "order"),
+    [
+        (lambda: SVCProblem(*blobs()), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(2_000, 2_001)), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(2_001, 2_001)), ["cd", "ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(5_000, 20), 0.1), ["cd", "ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(5_000, 20), 10), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(4_999, 20), 0.1), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(400), kernel="rbf"), ["ipm", "smo", *GENERAL]),
+        (lambda: SVCProblem(*blobs(401), kernel="rbf"), ["smo", "ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(2_001, 1), kernel="poly"), ["smo", "ipm"]),
+        (lambda: SVCProblem(*blobs(), l1_ratio=1), GENERAL),
+        (lambda: SVCProblem(*blobs(), constraints=lambda w, b: [w >= 0]), GENERAL),
+        (lambda: SVCProblem(*blobs(), loss="squared_hinge"), ["newton", *GENERAL]),
+        (lambda: SVCProblem(*blobs(), loss="logistic"), ["newton", *CONIC]),
+    ],
+)
+def test_the_order_of_the_solvers(problem, order):
+    assert list(dict.fromkeys(a.solver for a in tried(problem()))) == order
+
+
+def test_then_come_unit_scale_and_the_other_forms():
+    retries = tried(SVCProblem(*blobs()))[1 + len(GENERAL) :]
+    assert [(a.form, a.solver, a.unit_scale) for a in retries] == [
+        ("primal", "clarabel", True),
+        ("primal", "piqp", True),
+        ("hinge", "clarabel", False),
+        ("dual", "clarabel", False),
+    ]
+
+
+def test_a_named_form_keeps_only_the_solvers_that_have_it():
+    attempts = tried(SVCProblem(*blobs()), form="hinge")
+    assert {(a.form, a.solver) for a in attempts} == {("hinge", name) for name in GENERAL}
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "collapsed"), [(999, 4, False), (1_000, 4, True), (1_000, 80, False)]
+)
+def test_when_it_collapses(n, d, collapsed):
+    assert (solve(SVCProblem(*blobs(n, d))).attempts[0].rows < n) == collapsed
+
+
+@pytest.mark.parametrize("model", [{}, {"l1_ratio": 1}])
+def test_the_last_attempt_does_not_depend_on_the_collapse(model, monkeypatch):
+    problem, collapse = SVCProblem(*blobs(1_200), **model), attempt.collapse
+    expected = solve(problem).objective
+
+    def corrupt(*arguments):
+        reduced = collapse(*arguments)
+        small = reduced.small
+        return replace(reduced, small=small.with_rows(2 * small.X, small.signs, small.costs))
+
+    monkeypatch.setattr(attempt, "collapse", corrupt)
+    monkeypatch.setattr(attempt.Collapse, "misplaced", lambda *_: (0, 0.0))
+    solution = solve(problem)
+    assert {a.status for a in solution.attempts[:-1]} == {"uncertified"}
+    assert solution.attempts[-1].rows == 1_200
+    assert solution.objective == pytest.approx(expected, rel=1e-6)
+
+
+def test_reduce_true_is_honoured_to_the_end():
+    assert max(a.rows for a in tried(SVCProblem(*blobs(1_200)), reduce=True)) < 1_200
