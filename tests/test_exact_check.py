@@ -103,6 +103,20 @@ def test_an_equality_that_no_float_meets_is_met_by_a_rational():
     assert certify(problem, w=[1 / 3], b=-0.75, exact=True).holds
 
 
+@pytest.mark.parametrize("loss", FORMULAS)
+def test_an_objective_beyond_the_largest_float_is_infinite(loss):
+    proof = certify(
+        SVCProblem(LINE, SIGNS, loss=loss), w=[-1e308], b=0, alpha=[1e308] * 4, exact=True
+    )
+    assert (proof.primal_objective, proof.holds) == (math.inf, False)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_a_derived_w_that_overflows_is_an_error():
+    with pytest.raises(svm_cvx.InvalidProblemError, match="overflows"):
+        certify(SVCProblem(LINE, SIGNS), alpha=[1e308] * 4, exact=True)
+
+
 class Renamed(Logistic):
     """It keeps the name "logistic", but may change any method."""
 

@@ -4,6 +4,7 @@ Floats propose the weights. They count only once an exact witness is shown to li
 """
 
 import math
+import time
 from collections.abc import Callable
 from fractions import Fraction
 from statistics import median_low
@@ -20,6 +21,7 @@ ExactRows = Callable[[Array], Array]  # gives rows of A by number, as an array o
 
 _PLAUSIBLE = 1e-10  # a proposal with a larger relative residual is not worth exact arithmetic
 _NOISE = (1e-9, 0.0)  # shares of the largest weight to drop, first as rounding, then none
+_PROPOSALS = 4  # after the first has failed; each leaves out one more row
 _COLLINEAR = 1e-12  # relative singular values below this come from rounding in the data
 
 
@@ -29,22 +31,19 @@ def as_fractions(X: Matrix) -> Array:
 
 
 def find_witness(
-    A: Matrix, target: Array, centre: Array, seconds: float, exact_rows: ExactRows | None = None
+    A: Matrix, target: Array, centre: Array, deadline: float, exact_rows: ExactRows | None = None
 ) -> Array | None:
     """Return proven weights, or None. A's last column goes with b, and the others with w.
 
-    `centre` is an offset of those columns. `exact_rows` is needed where A itself is rounded.
+    `centre` is an offset of those columns. `exact_rows` is needed where A itself is rounded. The
+    deadline, on the clock of `time.perf_counter`, limits the search on large problems.
     """
-    if not (target > 0).any():
-        return None
     centred = A
     if centre.any():
         shift = sp.csr_array(A[:, [-1]]) @ sp.csr_array([np.append(centre, 0.0)])
         centred = A - shift
 
-    def proven(weights: Array | None) -> Array | None:
-        if weights is None:
-            return None
+    def proven(weights: Array) -> Array | None:
         for share in _NOISE:
             kept = np.where(weights > share * weights.max(), weights, 0.0)
             support = np.flatnonzero(kept)
@@ -53,25 +52,39 @@ def find_witness(
                 return kept
         return None
 
-    proposal = _propose(centred, target, seconds)
-    witness = proven(proposal)
-    if witness is None and proposal is not None and math.prod(A.shape) <= MAX_ENTRIES:
+    proposal = _propose(centred, target, deadline)
+    if proposal is None:
+        return None
+    if (witness := proven(proposal)) is not None:
+        return witness
+    if math.prod(A.shape) <= MAX_ENTRIES:
         extra = _rounding_columns(arrays.dense(A), arrays.dense(centred), centre)
-        witness = proven(_propose(arrays.with_columns(centred, extra), target, seconds))
-    return witness
+        centred = arrays.with_columns(centred, extra)
+    # Two rows that differ only in their last digits look like a witness, and can hide a true one.
+    left = np.arange(len(target))
+    for _ in range(_PROPOSALS):
+        found = _propose(centred[left], target[left], deadline)
+        if found is None:
+            break
+        if (witness := proven(np.bincount(left, found, len(target)))) is not None:
+            return witness
+        left = np.delete(left, found.argmax())
+    return None
 
 
-def _propose(A: Matrix, target: Array, seconds: float) -> Array | None:
+def _propose(A: Matrix, target: Array, deadline: float) -> Array | None:
     """Solve for the weights in floating point."""
     from scipy.optimize import linprog, nnls
 
+    if not (target > 0).any():
+        return None
     system = arrays.with_columns(A, target)
     peaks = arrays.column_peaks(system)
     system = (system @ sp.diags_array(1 / np.where(peaks, peaks, 1.0))).T
     goal = np.append(np.zeros(A.shape[1]), 1.0)
     support = np.arange(len(target))
     if math.prod(system.shape) > MAX_ENTRIES:  # a sparse linear program narrows it down first
-        options = {"time_limit": min(max(seconds, 0.01), 1e9)}
+        options = {"time_limit": min(max(deadline - time.perf_counter(), 0.01), 1e9)}
         found = linprog(np.zeros(len(target)), A_eq=system, b_eq=goal, options=options)
         if found.x is None:
             return None

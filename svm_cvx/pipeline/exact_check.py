@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from svm_cvx.certificate.judge import with_bounds
 from svm_cvx.certificate.report import Certificate
-from svm_cvx.errors import UnsupportedError
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.model import kernels
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.losses import LOSSES
@@ -52,6 +52,8 @@ def exact_certificate(instance: Instance, answer: Answer, certificate: Certifica
     problem = require_provable(instance, int(np.count_nonzero(answer.alpha)))
     from svm_cvx import exact
 
+    if not all(part is None or np.isfinite(part).all() for part in (answer.w, answer.b)):
+        raise InvalidProblemError("The w or b that follows from this answer overflows. Pass both.")
     constraints = instance.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
     point = exact.Point(w=answer.w, b=float(answer.b), alpha=answer.alpha, multipliers=multipliers)

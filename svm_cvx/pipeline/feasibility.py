@@ -18,7 +18,7 @@ def require_consistent(instance: Instance, settings: Settings) -> None:
     if constraints is None or not constraints.worst_violation(np.zeros(d + 1)):
         return
     A, target, owners = as_inequalities(constraints)
-    if (witness := find_witness(A, target, np.zeros(d), settings.seconds_left)) is not None:
+    if (witness := find_witness(A, target, np.zeros(d), settings.deadline)) is not None:
         names = sorted({owners[i] for i in np.flatnonzero(witness)})
     elif constraints.curved and has_dual_ray(constraints):
         names = list(constraints.named)

@@ -23,7 +23,7 @@ def require_separable(instance: Instance, among: RowVector, settings: Settings) 
     X, signs, numbers = instance.rows.originals(among)
     weights = _contradictory_pair(X, signs)
     if weights is None:
-        weights = _common_point(instance, X, signs, numbers, settings.seconds_left)
+        weights = _common_point(instance, X, signs, numbers, settings.deadline)
     if weights is not None:
         # With an intercept the classes' weights are equal, so this makes each add up to 1.
         weights *= (2 if instance.fit_intercept else 1) / weights.sum()
@@ -37,7 +37,7 @@ def require_separable(instance: Instance, among: RowVector, settings: Settings) 
         G, target, _ = as_inequalities(instance.constraints)
         A = arrays.stack([_signed(X, signs, instance.fit_intercept), G])
         target = np.append(np.ones(len(signs)), target)
-        if find_witness(A, target, instance.rows.centre, settings.seconds_left) is not None:
+        if find_witness(A, target, instance.rows.centre, settings.deadline) is not None:
             raise InfeasibleError(
                 "No hyperplane that satisfies the constraints separates the classes. Use a finite "
                 "C, or relax the constraints."
@@ -54,25 +54,25 @@ def _contradictory_pair(X: Matrix, signs: Array) -> Array | None:
 
 
 def _common_point(
-    instance: Instance, X: Matrix, signs: Array, numbers: Array, seconds: float
+    instance: Instance, X: Matrix, signs: Array, numbers: Array, deadline: float
 ) -> Array | None:
     """Look for the witness in features that span the same functions as the kernel."""
     gram, intercept, ones = instance.gram, instance.fit_intercept, np.ones(len(signs))
     if gram is None:
-        return find_witness(_signed(X, signs, intercept), ones, instance.rows.centre, seconds)
+        return find_witness(_signed(X, signs, intercept), ones, instance.rows.centre, deadline)
     kernel = gram.source
     if isinstance(kernel, Polynomial) and kernel.semidefinite:
         found = _monomials(kernel, X, signs, intercept)
         if found is None:
             return None
         A, exact_rows = found
-        return find_witness(A, ones, np.zeros(A.shape[1] - 1), seconds, exact_rows)
+        return find_witness(A, ones, np.zeros(A.shape[1] - 1), deadline, exact_rows)
     if isinstance(gram.kernel, Precomputed) and not isinstance(kernel, Polynomial):
         if len(signs) > MAX_FACTORED_ROWS:
             return None
         # Here the matrix is the data, and is not a rounded image of them.
         A = _signed(gram.block(numbers), signs, intercept)
-        return find_witness(A, ones, np.zeros(len(signs)), seconds)
+        return find_witness(A, ones, np.zeros(len(signs)), deadline)
     return None  # the RBF and Laplacian kernels separate any distinct rows
 
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.certificate.judge import Judged, judge
+from svm_cvx.certificate.report import Certificate
 from svm_cvx.errors import (
     InvalidProblemError,
     SolverFailedError,
@@ -32,6 +33,7 @@ from svm_cvx.solvers.entry import TIME_LIMIT, NoPointError, Settings, Solver
 
 STAND_IN = "stand-in"  # in place of a solver's name, for an answer that no solver gave
 
+_UNEXPLAINED = 100.0  # a gap this many times the largest KKT residual has another cause
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
 
 
@@ -176,19 +178,26 @@ def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
     if not certificate.holds:
         worst = max(certificate.kkt, key=certificate.kkt.__getitem__, default=None)
         residual = f", and {worst} is {certificate.kkt[worst]:.1e}" if worst else ""
-        advice = "Allow more time, standardise X, or try another solver."
-        if "constraint_feasibility" in certificate.kkt and certificate.primal_objective == math.inf:
-            advice = (
-                "No point near it was shown to meet every constraint exactly. Remove redundant "
-                "constraints, or loosen those that leave no room."
-            )
         warnings.warn(
             f"The answer is not certified at tol={certificate.tol:g}: its relative gap is "
             f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said "
-            f"{solution.solver_status!r}). {advice}",
+            f"{solution.solver_status!r}). {_advice(certificate)}",
             UncertifiedWarning,
             stacklevel=stacklevel,
         )
+
+
+def _advice(certificate: Certificate) -> str:
+    """Say what to try next, by what kept the certificate from holding."""
+    kkt, gap = certificate.kkt, certificate.relative_gap
+    if "constraint_feasibility" in kkt and gap > _UNEXPLAINED * max(kkt.values()):
+        return (
+            "The KKT conditions nearly hold, so there may be no exactly feasible point nearby. "
+            "Remove any constraint that follows from the others, or that leaves no room."
+        )
+    if certificate.primal_objective == math.inf and kkt.get("primal_feasibility", 0.0) >= 1:
+        return "No separating hyperplane was found. Use a finite C, or standardise X."
+    return "Allow more time, standardise X, or try another solver."
 
 
 def _try(runner: Attempts, plan: Plan) -> tuple[Judged | None, Attempt]:

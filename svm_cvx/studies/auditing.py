@@ -125,8 +125,8 @@ def _as_in_training(name: str, step: Any, X: Any, y: Any) -> Any:
     from sklearn.base import clone
 
     transformed = step.transform(X)
-    again = clone(step)
-    if not _agree(again.fit_transform(X, y), again.transform(X)):
+    again = clone(step, safe=False)
+    if hasattr(step, "fit_transform") and not _agree(again.fit_transform(X, y), again.transform(X)):
         raise UnsupportedError(
             f"The step {name!r} gives other rows in fit_transform than in transform, so the rows "
             "that the estimator was fitted on are lost. Keep the result of fit_transform, fit the "

@@ -106,7 +106,7 @@ def compare(
     best = min(solutions.values(), key=_rank, default=None)
     table = pd.DataFrame(_row(instance, solution, attempt, best) for solution, attempt in results)
     compared = list(dict.fromkeys(plan.form for plan in plans))
-    fault = _disagreement(instance, compared, list(solutions.values()), tol)
+    fault = _disagreement(instance, compared, list(solutions.values()))
     return Comparison(table, solutions, fault is None, fault or _agreement(compared, table))
 
 
@@ -181,19 +181,11 @@ def _distance(instance: Instance, first: Solution, second: Solution) -> float:
     return weight_distance(instance.rows.signs, answer_of(first), first._margins, second)
 
 
-def _disagreement(
-    instance: Instance, forms: list[str], solutions: list[Solution], tol: float
-) -> str | None:
+def _disagreement(instance: Instance, forms: list[str], solutions: list[Solution]) -> str | None:
     certified = [solution for solution in solutions if solution.certificate.holds]
     if missing := [form for form in forms if all(s.form != form for s in certified)]:
         return f"No agreement shown: no solver certified the {' or the '.join(missing)} form."
-    # Under constraints P bounds the optimum only at a feasible point, and only to the tolerance.
-    uppers = (
-        [s.objective * (1 + tol) for s in certified]
-        if instance.constraints
-        else [s.objective for s in solutions]
-    )
-    if max(s.certificate.dual_objective for s in solutions) > min(uppers):
+    if max(s.certificate.dual_objective for s in solutions) > min(s.objective for s in solutions):
         return "The rows disagree: one's lower bound exceeds another's upper bound."
     for first, second in itertools.combinations(certified, 2):
         allowed = first.certificate.w_distance_bound + second.certificate.w_distance_bound

@@ -14,6 +14,7 @@ from svm_cvx.model import translation
 from tests.support import LINE, SIGNS, blobs, cancer
 
 UNCONSTRAINED = {"w": [1.0], "b": -2.0, "alpha": [0, 0.5, 0.5, 0]}
+ROWS = np.random.default_rng(0).normal(size=(2, 4))
 
 
 @pytest.mark.parametrize(
@@ -121,6 +122,18 @@ def test_equalities_that_no_float_satisfies_are_certified(constraints):
     answer = {"w": found.w, "b": found.b, "alpha": found.alpha, "multipliers": found.multipliers}
     assert found.status == "certified"
     assert certify(problem, **answer, exact=True).holds
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [
+        lambda w, b: [w[0] == 0.1, w[1] == 0.2, w[0] + w[1] == 0.3],
+        lambda w, b: [ROWS @ w == 0, ROWS.sum(axis=0) @ w == 0],
+    ],
+)
+def test_constraints_that_agree_only_to_rounding_get_advice_that_fits(constraints):
+    with pytest.warns(svm_cvx.UncertifiedWarning, match="follows from the others"):
+        solve(SVCProblem(*blobs(), constraints=constraints))
 
 
 def test_a_hard_margin_with_a_single_feasible_point():

@@ -9,7 +9,7 @@ import pytest
 import scipy.sparse as sp
 from sklearn.preprocessing import PolynomialFeatures, scale
 
-from svm_cvx import CertifiedSVC, NotSeparableError, SVCProblem, solve
+from svm_cvx import CertifiedSVC, NotSeparableError, SVCProblem, UncertifiedWarning, solve
 from tests.support import LINE, OVERLAP, SIGNS, attempt, blobs, libsvm
 
 YEARS, BUMP = np.arange(2000.0, 2008)[:, None], np.array([0, 0, 0, 1, 1, 0, 0, 0])
@@ -46,6 +46,12 @@ def test_separable_classes_are_not_called_inseparable(problem):
     assert solution.certificate.dual_objective <= solution.certificate.primal_objective
 
 
+def test_a_rounded_gram_matrix_gives_no_witness_but_advice():
+    X, y = blobs(30, 2, distance=0)
+    with pytest.warns(UncertifiedWarning, match="Use a finite C"):
+        solve(SVCProblem(X @ X.T, y, math.inf, kernel="precomputed"))
+
+
 def test_the_witness_is_the_point_in_both_hulls():
     witness = witness_of(OVERLAP, SIGNS)
     assert witness[:2] == pytest.approx([1 / 3, 2 / 3])
@@ -74,6 +80,13 @@ def shaped(kind):
 def test_overlapping_tables_have_a_witness(kind, container):
     X, y = shaped(kind)
     assert_in_both_hulls(witness_of(container(X), y), X, y)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_two_rows_that_nearly_coincide_do_not_hide_a_true_witness(seed):
+    X, y = blobs(60, 8, seed, distance=0)
+    X[0], y[:2] = X[1] * (1 + 2.0**-45), (-1, 1)
+    assert_in_both_hulls(witness_of(X, y), X, y)
 
 
 def test_a_witness_on_dask_rows():
