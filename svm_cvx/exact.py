@@ -245,8 +245,7 @@ def _feasible_point(problem: Problem, start: list[fmpq]) -> list[fmpq] | None:
     G = sp.vstack([problem.G, sp.diags_array(-problem.signs[hard]) @ with_ones], format="csr")
     h = _rationals(np.append(problem.h, -np.ones(len(hard))))
     rows = [{j: _rational(entry) for j, entry in g.items()} for _, g in _rows(G, range(len(h)))]
-    if not problem.fit_intercept:  # b is 0 and may not move
-        rows = [{j: entry for j, entry in g.items() if j < len(start) - 1} for g in rows]
+    moves = _gentle_moves(problem, max(abs(float(entry)) for entry in start[:-1]) or 1.0)
     equalities = np.flatnonzero(problem.equality).tolist()
     z, tight = start, list[int]()
     for _ in range(_PROJECTIONS):
@@ -256,20 +255,37 @@ def _feasible_point(problem: Problem, start: list[fmpq]) -> list[fmpq] | None:
             return z
         broken.sort(key=lambda i: -excess[i])
         tight = equalities + broken + tight
-        z = _project(z, [rows[i] for i in tight], [excess[i] for i in tight])
+        z = _project(z, moves, [rows[i] for i in tight], [excess[i] for i in tight])
     return None
 
 
-def _project(z: list[fmpq], rows: list[dict[int, fmpq]], excess: list[fmpq]) -> list[fmpq]:
+def _gentle_moves(problem: Problem, longest: float) -> list[dict[int, fmpq]]:
+    """Return a move for each unknown, all of like effect on P. Any others would be as sound."""
+    X, d = sp.csr_array(problem.X), problem.X.shape[1]
+    low, high = X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
+    centre = (low / 2 + high / 2) * problem.fit_intercept  # b makes up for a column's offset
+    reach = np.maximum(high - centre, centre - low) + 1 / longest
+    units = _rationals(2.0 ** -np.log2(reach).clip(-500, 500).round())
+    moves = [{j: units[j], d: -units[j] * _rational(centre[j])} for j in range(d)]
+    return moves + [{d: fmpq(1)}] * problem.fit_intercept
+
+
+def _project(
+    z: list[fmpq], moves: list[dict[int, fmpq]], rows: list[dict[int, fmpq]], excess: list[fmpq]
+) -> list[fmpq]:
     """Move z the least that removes the excess of each row that earlier rows do not span."""
-    columns = sorted({j for g in rows for j in g})
-    table = [[g.get(j, 0) for j in columns] for g in rows]
+    table = [[sum(g.get(j, 0) * step for j, step in move.items()) for move in moves] for g in rows]
     echelon, rank = fmpq_mat(table).transpose().rref()
     kept = [next(i for i, entry in enumerate(line) if entry) for line in echelon.tolist()[:rank]]
+    if not kept:  # no move has any effect on these rows
+        return z
     A = fmpq_mat([table[i] for i in kept])
-    step = A.transpose() * (A * A.transpose()).solve(fmpq_mat([[excess[i]] for i in kept]))
-    steps = dict(zip(columns, step.entries(), strict=False))
-    return [entry - steps.get(j, 0) for j, entry in enumerate(z)]
+    amounts = A.transpose() * (A * A.transpose()).solve(fmpq_mat([[excess[i]] for i in kept]))
+    z = list(z)
+    for move, amount in zip(moves, amounts.entries(), strict=True):
+        for j, step in move.items():
+            z[j] -= amount * step
+    return z
 
 
 def _rows(X: Any, numbers: Any, track: Track = lambda rows, _: rows) -> Iterator[tuple[int, Row]]:

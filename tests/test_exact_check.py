@@ -103,6 +103,17 @@ def test_an_equality_that_no_float_meets_is_met_by_a_rational():
     assert certify(problem, w=[1 / 3], b=-0.75, exact=True).holds
 
 
+def test_mending_a_constraint_does_not_multiply_its_rounding_by_an_offset():
+    """Raising w by 7e-17 to make it 4/3 moves every score by 0.008, unless b follows it."""
+    offset, w = 3 * 2**45, 4 / 3
+    X = np.array([[0], [1], [2.5], [5]]) + offset
+    problem = SVCProblem(X, SIGNS, 1e3, constraints=lambda w, b: {"c": 3 * w == 4})
+    b = float(Fraction(-7, 3) - Fraction(w) * offset)
+    answer = {"w": [w], "b": b, "alpha": np.zeros(4), "multipliers": {"c": [0]}}
+    unmoved = exact_bounds(problem, answer["w"], b, answer["alpha"])[1]
+    assert certify(problem, **answer, exact=True).primal_objective == pytest.approx(unmoved)
+
+
 @pytest.mark.parametrize("loss", FORMULAS)
 def test_an_objective_beyond_the_largest_float_is_infinite(loss):
     proof = certify(

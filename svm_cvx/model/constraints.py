@@ -71,20 +71,38 @@ class Constraints:
         named = self.at(scale * w, b - (scale * centre) @ w if centre.any() else b)
         return replace(self, w=w, b=b, named=named, G=sp.hstack([on_w, on_b], format="csr"))
 
-    def rescaled(self, weight: float) -> tuple["Constraints", dict[str, float]]:
-        """Return the constraints with terms near 1, and what each was divided by.
+    def rescaled(self, weight: float) -> tuple["Constraints", Multipliers]:
+        """Return the constraints with values near 1, and what each entry was divided by.
 
         `weight` is the size that an entry of w is expected to have.
         """
         w, b = cp.Variable(self.w.shape), cp.Variable()
         # Unequal entries keep a difference of weights from looking like zero.
         w.value, b.value = weight * np.random.default_rng(0).uniform(0.5, 1.5, w.size), 1.0
-        named, divisors = {}, {}
-        for name, constraint in self.at(w, b).items():
-            named[name], divisors[name] = rescaled(constraint)
-        shrink = np.array([1 / divisors[name] for name in self.owners])
-        G = arrays.scale_rows(self.G, shrink)
-        return replace(self, w=w, b=b, named=named, G=G, h=shrink * self.h), divisors
+        G, h, _ = self._rescaled_rows(w, b)
+        named, divisors = self.rescaled_at(w, b)
+        return replace(self, w=w, b=b, named=named, G=G, h=h), divisors
+
+    def rescaled_at(self, w: Any, b: Any) -> tuple[dict[str, cp.Constraint], Multipliers]:
+        """Do as `at` does, for a solver: near the values of w and b, every value is near 1.
+
+        The affine constraints are written from G and h, which is what the certificate judges.
+        """
+        G, h, sizes = self._rescaled_rows(w, b)
+        named, divisors = self.at(w, b), self.unpack(sizes)
+        for name in self.curved:
+            named[name], divisors[name] = rescaled(named[name])
+        for name, span in self.spans.items():
+            excess = G[span, :-1] @ w + G[span, [-1]].toarray().ravel() * b - h[span]
+            excess = cp.reshape(excess, named[name].shape, order="F")
+            named[name] = excess == 0 if self.equality[span].any() else excess <= 0
+        return named, divisors
+
+    def _rescaled_rows(self, w: Any, b: Any) -> tuple[Matrix, Array, Array]:
+        """Return G and h with each row divided by a power of two near its size, and those."""
+        sizes = abs(self.G) @ np.abs(np.append(w.value, b.value)) + np.abs(self.h)
+        sizes = 2.0 ** np.round(np.log2(np.where(sizes > 0, sizes, 1.0)))
+        return arrays.scale_rows(self.G, 1 / sizes), self.h / sizes, sizes
 
     def pack(self, multipliers: Multipliers) -> Array:
         """Return one multiplier for each affine row."""
@@ -207,6 +225,7 @@ def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> C
         limits += list(limit)
         equality += [isinstance(constraint, Equality | Zero)] * excess.size
         owners += [name] * excess.size
+    w.value, b.value = np.zeros(w.size), 0.0  # reading the matrices left them far away
     G = sp.csr_array(sp.vstack(rows))
     G.eliminate_zeros()
     cones = cones_of(0.0, list(curved.values())) if curved else frozenset[str]()

@@ -1,4 +1,4 @@
-"""The same constraint with every term near 1, because a solver's tolerances are absolute.
+"""The same constraint with every value near 1, because a solver's tolerances are absolute.
 
 CVXPY gives each nonlinear function variables of its own, in the units of its argument. So it is
 not enough to divide a constraint by its size: norm(x) must become s * norm(x / s), and so on down.
@@ -13,7 +13,7 @@ from cvxpy.atoms import GeoMean, MatrixFrac, Pnorm, QuadForm
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.expressions.leaf import Leaf
 
-from svm_cvx.model.violations import size_of_terms
+from svm_cvx.model.arrays import dense
 
 # f(s x, s y, ...) = s f(x, y, ...) for s > 0.
 _HOMOGENEOUS = (
@@ -30,7 +30,7 @@ _NEAR_ONE = 16.0  # sizes within this factor of 1 are left alone
 def rescaled(constraint: cp.Constraint) -> tuple[cp.Constraint, float]:
     """Return an equivalent constraint, and the number that its sides were divided by.
 
-    The values of its variables say what size they are expected to have.
+    Its variables must hold typical values, at which nothing cancels by accident.
     """
     sides = [_rescaled(side) for side in constraint.args]
     divisor = _unit(*sides)
@@ -65,8 +65,8 @@ def _rescaled(node: Any) -> Any:
 
 
 def _unit(*expressions: cp.Expression) -> float:
-    """Return a power of two near the largest term, so that dividing by it is exact."""
-    size = max(float(size_of_terms(expression).max()) for expression in expressions)
+    """Return a power of two near the largest entry, so that dividing by it is exact."""
+    size = max(float(np.abs(dense(expression.value)).max()) for expression in expressions)
     if not 0 < size < math.inf or 1 / _NEAR_ONE <= size <= _NEAR_ONE:
         return 1.0
     return float(2.0 ** round(math.log2(size)))

@@ -38,7 +38,9 @@ def as_stated(name: str, node: Any) -> Any:
         return PowCone3D(*args, node.alpha)
     if _is_rounded(node):
         return _with_full_exponent(name, node, args)
-    if isinstance(node, Power) and node.p.value == 1:
+    if isinstance(node, Power) and node.p.value in (0, 1):  # CVXPY mistranslates both
+        return args[0] if node.p.value else cp.Constant(np.ones(node.shape))
+    if isinstance(node, cp.real) and not args[0].is_complex():  # which no real solver takes
         return args[0]
     return node.copy(args)
 
@@ -97,7 +99,7 @@ def _gradient(expression: Any, w: cp.Variable, b: cp.Variable) -> Matrix | None:
         return None
     try:
         gradients = expression.grad
-    except (NotImplementedError, ValueError, AttributeError, TypeError):  # as from cp.real
+    except (NotImplementedError, ValueError, AttributeError, TypeError):  # no gradient is written
         return None
     blocks = []
     for variable in (w, b):

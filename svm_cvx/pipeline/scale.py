@@ -7,6 +7,7 @@ import numpy as np
 
 from svm_cvx.model import arrays
 from svm_cvx.model.arrays import Array
+from svm_cvx.model.constraints import Multipliers
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.model.rows import shift_intercept
 
@@ -18,7 +19,7 @@ class Scaled:
     instance: Instance
     centre: Array
     factor: float
-    divisors: dict[str, float]  # of the constraints, by name
+    divisors: Multipliers  # of the constraints, by name
 
     def restore(self, answer: Answer) -> Answer:
         """Return an answer to the scaled problem in the original units."""
@@ -49,7 +50,7 @@ def scale(instance: Instance, unit: bool) -> Scaled:
     else:
         factor = math.sqrt(float(np.median(instance.costs)))
     scaled = instance.with_rows(factor * X, instance.signs, instance.costs / factor**2)
-    divisors: dict[str, float] = {}
+    divisors: Multipliers = {}
     if instance.constraints:
         # A weight is held back by the penalty, and by the margins once the rows are long.
         weight = min(1.0, 1 / scaled.size)

@@ -8,7 +8,6 @@ from svm_cvx.model.arrays import Array
 from svm_cvx.model.constraints import Multipliers
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
-from svm_cvx.model.rescaling import rescaled
 from svm_cvx.solvers import active_set
 from svm_cvx.solvers.entry import NoPointError
 
@@ -34,9 +33,7 @@ def proximal_step(
     if l1:
         change += cp.norm1(l1 / objective * w)
     scaled.value = np.random.default_rng(0).uniform(0.05, 0.15, len(z))  # a typical step
-    placed, divisors = {}, {}
-    for name, constraint in (limits.at(w, b) if limits else {}).items():
-        placed[name], divisors[name] = rescaled(constraint)
+    placed, divisors = limits.rescaled_at(w, b) if limits else ({}, {})
     fixed = [] if instance.fit_intercept else [scaled[-1] == 0]
     status = run_small(cp.Problem(cp.Minimize(change), [*placed.values(), *fixed]))
     if status not in cp.settings.SOLUTION_PRESENT:

@@ -31,6 +31,7 @@ def test_an_affine_constraint_without_a_gradient_is_not_read_as_zero(spelling):
     solution = solve(SVCProblem(*cancer(), constraints=lambda w, b: [spelling(w) <= 0]))
     assert solution.objective == pytest.approx(36.4665, abs=1e-4)
     assert solution.w.max() <= 0
+    assert len(solution.attempts) == 1
 
 
 def test_such_a_constraint_is_not_called_infeasible():
@@ -201,6 +202,20 @@ def test_constraints_are_certified_in_any_units(kind, R, loss):
         return solve(SVCProblem(X, SIGNS, R**2, loss=loss, constraints=lambda w, b: [limit(w, R)]))
 
     assert solved(R).objective == pytest.approx(R**2 * solved(1.0).objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "logistic"])
+@pytest.mark.parametrize("limit", [lambda score: score >= 1, lambda score: cp.abs(score - 2) <= 1])
+def test_a_constraint_on_a_score_is_solved_as_well_with_an_offset(limit, loss):
+    def solved(offset):
+        def constraints(w, b):
+            return [limit((offset + 1.5) * w[0] + b)]
+
+        return solve(SVCProblem(LINE + offset, SIGNS, 10, loss=loss, constraints=constraints))
+
+    far = solved(1e6)
+    assert far.objective == pytest.approx(solved(0.0).objective, rel=2e-6)
+    assert len(far.attempts) == 1
 
 
 def test_a_curved_bound_is_not_fooled_by_tiny_units():
