@@ -185,7 +185,7 @@ def trace_constraints(build: Callable[..., Any], d: int, fit_intercept: bool) ->
     for name, constraint in named.items():
         _check(name, constraint, w, b)
         named[name] = as_stated(name, constraint)
-        _check(name, named[name], w, b)  # an exponent that was rounded to 1 is affine no longer
+        _check(name, named[name], w, b)  # what CVXPY had rounded may have hidden a fault
     return _split(named, w, b) if named else None
 
 

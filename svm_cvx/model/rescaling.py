@@ -21,8 +21,7 @@ _HOMOGENEOUS = (
     *(cp.max, cp.min, cp.maximum, cp.minimum, cp.sum_largest),
     *(cp.lambda_max, cp.lambda_sum_largest, cp.rel_entr, cp.kl_div),
 )
-# f(s x, t y) = s^p t^q f(x, y).
-_DEGREES = {cp.quad_over_lin: (2, -1), MatrixFrac: (2, -1), QuadForm: (2, 1)}
+_QUOTIENTS = (cp.quad_over_lin, MatrixFrac)  # f(s x, t y) = s^2 / t f(x, y)
 _NEAR_ONE = 16.0  # sizes within this factor of 1 are left alone
 
 
@@ -44,13 +43,14 @@ def _rescaled(node: Any) -> Any:
     if isinstance(node, _HOMOGENEOUS):
         unit = _unit(*args)
         return unit * node.copy([_divided(arg, unit) for arg in args])
-    if type(node) in _DEGREES:
-        units = [_unit(arg) for arg in args]
-        factor = np.prod(np.power(units, _DEGREES[type(node)]))
-        return factor * node.copy(list(map(_divided, args, units)))
+    if isinstance(node, _QUOTIENTS):
+        above, below = map(_unit, args)
+        return above**2 / below * node.copy([_divided(args[0], above), _divided(args[1], below)])
 
     unit = _unit(args[0])
     x = _divided(args[0], unit)
+    if isinstance(node, QuadForm):  # CVXPY scales the matrix itself
+        return unit**2 * node.copy([x, args[1]])
     if isinstance(node, Power):
         return np.power(unit, float(node.p.value)) * node.copy([x])
     if type(node) is cp.log:

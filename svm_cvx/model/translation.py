@@ -5,6 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
+from cvxpy.atoms import QuadForm
 from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints import OpRelEntrConeQuad, PowCone3D, RelEntrConeQuad
@@ -17,6 +18,7 @@ from svm_cvx.model.arrays import EPS, Array, Matrix
 _FAR = 2.0**300
 _DENOMINATORS = (2**20, 2**36, 2**52)  # CVXPY's is 2**10, and each bit costs one more cone
 _SAME_EXPONENT = 8 * EPS  # weights that add up to 1 are normalised with this much rounding
+_SEMIDEFINITE = 1e-10  # CVXPY's own tolerance for a negative eigenvalue
 _AGREEMENT = 1e-9  # of a matrix with its expression, which adds its terms in another order
 
 
@@ -36,6 +38,8 @@ def as_stated(name: str, node: Any) -> Any:
     args = [as_stated(name, arg) for arg in node.args]
     if isinstance(node, PowCone3D):  # its subclass rounds the exponent
         return PowCone3D(*args, node.alpha)
+    if isinstance(node, QuadForm):
+        return _with_unit_matrix(*args)
     if _is_rounded(node):
         return _with_full_exponent(name, node, args)
     if isinstance(node, Power) and node.p.value in (0, 1):  # CVXPY mistranslates both
@@ -43,6 +47,22 @@ def as_stated(name: str, node: Any) -> Any:
     if isinstance(node, cp.real) and not args[0].is_complex():  # which no real solver takes
         return args[0]
     return node.copy(args)
+
+
+def _with_unit_matrix(x: cp.Expression, P: cp.Expression) -> cp.Expression:
+    """Write x' P x with entries of P near 1, since CVXPY's test of eigenvalues is absolute.
+
+    Otherwise a small P passes for zero, and the form for affine, whatever its signs are.
+    """
+    largest = float(abs(P.value).max())
+    unit = 2.0 ** np.round(np.log2(largest or 1.0))
+    matrix = cp.Constant(P.value / unit)
+    # A wrapped matrix skips a test that can fail to converge, but may not be plainly indefinite.
+    if isinstance(P, cp.psd_wrap) and (
+        sp.issparse(P.value) or np.linalg.eigvalsh(matrix.value)[0] > -_SEMIDEFINITE
+    ):
+        matrix = cp.psd_wrap(matrix)
+    return unit * QuadForm(x, matrix)
 
 
 def _is_rounded(atom: Any) -> bool:

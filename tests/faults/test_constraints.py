@@ -5,6 +5,7 @@ import math
 import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify, solve
@@ -183,10 +184,27 @@ def test_a_quadrature_is_refused_by_name(limit):
         SVCProblem(*blobs(), constraints=lambda w, b: {"c": limit(w)})
 
 
+@pytest.mark.parametrize(
+    "matrix", [1e-12 * np.diag([1.0, -1, 1, 1]), cp.psd_wrap(np.diag([1.0, -1, 1, 1]))]
+)
+def test_an_indefinite_form_is_refused_however_small_or_wrapped(matrix):
+    with pytest.raises(svm_cvx.InvalidProblemError, match="not convex"):
+        SVCProblem(*blobs(), constraints=lambda w, b: [cp.quad_form(w, matrix) <= 1e-13])
+
+
+@pytest.mark.parametrize("given", [np.asarray, cp.psd_wrap, sp.csr_array])
+def test_a_small_quadratic_form_is_not_taken_for_zero(given):
+    matrix = given(1e-12 * np.eye(4))
+    small = SVCProblem(*blobs(), constraints=lambda w, b: [cp.quad_form(w, matrix) <= 1e-14])
+    ball = SVCProblem(*blobs(), constraints=lambda w, b: [cp.norm(w) <= 0.1])
+    assert solve(small).objective == pytest.approx(solve(ball).objective, rel=2e-6)
+
+
 IN_UNITS = {
     "ball": lambda w, R: cp.norm(w - R) <= R / 10,
     "log": lambda w, R: cp.log(w[0]) >= math.log(R),
     "squares": lambda w, R: cp.sum_squares(w) <= R**2 / 100,
+    "ellipse": lambda w, R: cp.quad_form(w, np.array([[2, 1], [1, 2]]) / R**2) <= 0.01,
     "reciprocal": lambda w, R: cp.inv_pos(w[0]) <= 1 / R,
     "cone": lambda w, R: cp.SOC(w[0] - R, w[1:]),
     "affine": lambda w, R: w >= R,
