@@ -142,10 +142,13 @@ def _against_exact_check(
 
 
 def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -> Iterator[str]:
-    if found := plain_cvxpy(SVCProblem(case.X, case.y, **case.model)):
-        objective = factor * found[2]
-        for proof in proofs:
-            yield from _outside(proof, objective * (1 - _SOLVED), objective * (1 + _EVALUATED))
+    found = plain_cvxpy(SVCProblem(case.X, case.y, **case.model))
+    if found is None:
+        yield "plain CVXPY found no point to judge by"
+        return
+    objective = factor * found[2]
+    for proof in proofs:
+        yield from _outside(proof, objective * (1 - _SOLVED), objective * (1 + _EVALUATED))
 
 
 def _has_feasible_point(problem: SVCProblem) -> bool:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from contextlib import suppress
 from fractions import Fraction
 from typing import Any
 
@@ -12,6 +13,13 @@ from flint import fmpq, fmpq_mat
 
 import svm_cvx
 
+# Each tolerance is below the room of 1e-7 that the reference problems keep inside a constraint.
+_SOLVERS = [
+    ("CLARABEL", {"tol_gap_abs": 1e-11, "tol_gap_rel": 1e-10, "tol_feas": 1e-10}),
+    ("CLARABEL", {"tol_feas": 1e-9}),
+    ("CLARABEL", {"tol_feas": 1e-9, "max_step_fraction": 0.8, "min_switch_step_length": 1e-3}),
+    ("SCS", {"eps": 1e-9, "max_iters": 1_000_000}),
+]
 _LOSSES = {
     "hinge": lambda margins: cp.pos(1 - margins),
     "squared_hinge": lambda margins: cp.square(cp.pos(1 - margins)),
@@ -40,13 +48,22 @@ def plain_cvxpy(problem: svm_cvx.SVCProblem) -> tuple[Any, float, float] | None:
         loss = _LOSSES[problem.loss] if isinstance(problem.loss, str) else problem.loss.expression
         objective += costs @ loss(margins)
     program = cp.Problem(cp.Minimize(objective), constraints)
-    try:
-        program.solve("CLARABEL", tol_gap_abs=1e-11, tol_gap_rel=1e-10, tol_feas=1e-10)
-    except cp.SolverError:
-        return None
-    if program.status != cp.OPTIMAL:
-        return None
-    return w.value, float(b.value), float(objective.value)
+    for solver, options in _SOLVERS:
+        with suppress(cp.SolverError):
+            program.solve(solver, warm_start=False, **options)
+            if program.status == cp.OPTIMAL:
+                _meet_equalities(w, constraints)
+                return w.value, float(b.value), float(objective.value)
+    return None
+
+
+def _meet_equalities(w: cp.Variable, constraints: list[cp.Constraint]) -> None:
+    """Step onto each scalar equality, which leaves no room, and which a solver misses by 1e-9."""
+    for constraint in constraints:
+        if isinstance(constraint, cp.constraints.Equality):
+            normal = constraint.expr.grad[w]
+            normal = np.ravel(normal.toarray() if sp.issparse(normal) else normal)
+            w.value = w.value - normal * constraint.expr.value / (normal @ normal or 1.0)
 
 
 def zero_one_optimum(problem: svm_cvx.SVCProblem) -> Fraction:

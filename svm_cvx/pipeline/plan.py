@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
+import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model import arrays
+from svm_cvx.model.gram import factorise
 from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.guess import rows_to_keep
 from svm_cvx.solvers.descent import MAX_HESSIAN_COLUMNS
@@ -18,6 +20,7 @@ from svm_cvx.solvers.registry import SOLVERS, find_solver
 Reduce = bool | Literal["auto"]
 
 _FEW_KERNEL_ROWS = 400
+_RANK_SAMPLE = 256  # rows, whose Gram matrix is factored in a millisecond or two
 _MANY_ROWS = 5_000
 _SMALL_STEP = 0.5  # cost times squared row length
 _FALLBACK_ENTRIES = 4_000_000  # beyond this a general solver could run for hours
@@ -50,9 +53,7 @@ def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Redu
         first[0] = replace(first[0], collapse=collapse and not instance.rows.in_memory)
     if [plan.solver.name for plan in first[1:2]] == ["ipm"]:
         # ipm is indifferent to conditioning, so hand over once about its cost has been spent.
-        n = instance.rows.n
-        patience = {"smo": {"max_steps": 100_000 + n * n / 3}, "cd": {"max_passes": 2e3}}
-        first[0] = replace(first[0], options=patience.get(first[0].solver.name, {}))
+        first[0] = replace(first[0], options=_patience(instance, first[0].solver))
     if form != "auto" and solver != "auto":
         return first
     scaled = [plan for plan in first if plan.solver.scaled]
@@ -139,6 +140,24 @@ def _solvers_by_shape(
             + _advice(instance, forms)
         )
     return chosen
+
+
+def _patience(instance: Instance, solver: Solver) -> dict[str, float]:
+    """Return options that stop a solver once it has spent about what `ipm` would."""
+    if solver.name == "smo":
+        return {"max_steps": 100_000 + _expected_rank(instance) ** 2 / 3}
+    return {"max_passes": 2e3} if solver.name == "cd" else {}
+
+
+def _expected_rank(instance: Instance) -> int:
+    """Guess the rank of K, which sets the cost of `ipm`. Where it is low, `smo` can crawl."""
+    n, gram = instance.rows.n, instance.gram
+    if gram is None or n < 4 * _RANK_SAMPLE:
+        return n
+    sample = np.linspace(0, n - 1, _RANK_SAMPLE).astype(int)
+    rank: int = factorise(gram.block(sample)).shape[1]
+    # A sample that is far from full rank has met most of the directions that there are.
+    return 2 * rank if rank < 0.8 * _RANK_SAMPLE else n
 
 
 def _few_sweeps_will_do(instance: Instance) -> bool:

@@ -101,3 +101,10 @@ def test_the_last_attempt_does_not_depend_on_the_collapse(model, monkeypatch):
 
 def test_reduce_true_is_honoured_to_the_end():
     assert max(a.rows for a in tried(SVCProblem(*blobs(1_200)), reduce=True)) < 1_200
+
+
+@pytest.mark.parametrize(("d", "fewest", "most"), [(1, 1e5, 1.1e5), (20, 1.4e6, 1.5e6)])
+def test_smo_gives_way_sooner_to_ipm_on_a_kernel_of_low_rank(d, fewest, most):
+    instance = SVCProblem(*blobs(2_000, d), kernel="rbf")._instance
+    first = plan.make_plans(instance, "auto", "auto", "auto")[0]
+    assert fewest < first.options["max_steps"] < most
