@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test lint bench soak field-trial
 
 demo: $(VENV)/.core
 	$(BIN)/svm-cvx compare
@@ -19,6 +19,12 @@ lint: $(VENV)/.test
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
 
+soak: $(VENV)/.test
+	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+field-trial: $(VENV)/.bench
+	$(BIN)/python benchmarks/field_trial.py $(ARGS)
+
 $(VENV)/.core: pyproject.toml
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --editable .
@@ -29,5 +35,5 @@ $(VENV)/.test: $(VENV)/.core
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.core
-	$(BIN)/python -m pip install --quiet --editable ".[bench,mip,dask]"
+	$(BIN)/python -m pip install --quiet --editable ".[bench,exact,mip,dask]"
 	touch $@

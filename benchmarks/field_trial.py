@@ -29,7 +29,7 @@ _SLOWEST = 8
 def main() -> None:
     """Run the fits that the CSV file lacks, and print the shares and the slowest."""
     parser = parser_for(__doc__, "field_trial")
-    parser.add_argument("--tables", type=int, default=300)
+    parser.add_argument("--tables", type=int, default=1_000)
     parser.add_argument("--seed", type=int, default=0, help="of the order of the tables")
     arguments = parser.parse_args()
     names = itertools.islice(usable_tables(arguments.seed), arguments.tables)
