@@ -26,10 +26,11 @@ def per_chunk(
 ) -> Any:
     """Return a lazy array whose chunk i is `work(first row number, *chunk i of each array)`.
 
-    An array may be None. The result is a vector, or a matrix if `width` is given. It may also
-    merely carry Python objects, for `fetch` or `part`.
+    An array may be None, or a tuple of one number for each chunk, which then travels in the task.
+    The result is a vector, or a matrix if `width` is given. It may also merely carry Python
+    objects, for `fetch` or `part`.
     """
-    name, sources = f"svm_cvx-{uuid.uuid4().hex}", [a for a in arrays if a is not None]
+    name, sources = f"svm_cvx-{uuid.uuid4().hex}", list(filter(is_lazy, arrays))
     starts, tail = np.cumsum((0, *lengths[:-1])).tolist(), () if width is None else (0,)
     layer = {
         (name, i, *tail): (partial(work, start), *(_key(array, i) for array in arrays))
@@ -94,6 +95,8 @@ def _lossless(partition: Any) -> Any:
 
 
 def _key(array: Any, i: int) -> Any:
+    if isinstance(array, tuple):
+        return array[i]
     return None if array is None else (array.name, i, *(0,) * (array.ndim - 1))
 
 

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, TypeVar
 
-import dask.array as da
 import numpy as np
 import scipy.sparse as sp
 
@@ -29,7 +28,7 @@ class _Chunks:
     centre: Array
     sampled_length: float
     peaks: Array
-    checksums: Any  # one for each chunk as first read, or None for a working copy
+    checksums: tuple[int, ...] | None  # of each chunk as first read; None for a working copy
 
 
 class DaskRows(Rows):
@@ -133,7 +132,7 @@ def read_lazy(
         centre=centre,
         sampled_length=float(np.linalg.norm(spread)),
         peaks=peaks,
-        checksums=da.from_array(np.array(checksums), 1),
+        checksums=checksums,
     )
     found = DaskRows(X, chunks, signs, unit)
     totals = found.total(lambda block: class_totals(block.signs, block.costs), features=False)
@@ -177,15 +176,15 @@ def _call(
     centre: Array,
     start: int,
     X: Any,
-    checksums: Array | None,
+    expected_checksum: int | None,
     signs: Array,
     costs: Array,
     *vectors: Array,
 ) -> T:
     if X is not None:
         X = _as_floats(X)
-        if checksums is not None:
-            require_unchanged(X, checksums[0], start)
+        if expected_checksum is not None:
+            require_unchanged(X, expected_checksum, start)
         X = arrays.centred(X, centre)
     with np.errstate(all="ignore"):
         return work(Block(X, signs, costs, start), *vectors)

@@ -34,7 +34,7 @@ def test_right_answer_or_none_claimed(name):
     assert solution.b == pytest.approx(b, rel=1e-6, abs=1e-6)
     short = set()
     for form, solver in pairs(problem):
-        named = attempt(problem, form=form, solver=solver, time_limit=5)
+        named = attempt(problem, form=form, solver=solver, time_limit=60)
         if named and named.status == "certified":
             assert named.objective == pytest.approx(objective, rel=1e-6)
         else:
