@@ -124,7 +124,8 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 f'for pairs need multiclass="ovo". They are {shapes}.'
             )
         if not is_lazy(X):
-            given, (X, y) = X, self._validate(X, y, reset=True)
+            given = X
+            X, y = self._validate(given, y, reset=True)
             require_lossless(given)
         solver = self.solver if self.solver == "auto" else find_solver(self.solver)
         options = {name: getattr(self, name) for name in _SOLVER} | {"solver": solver}

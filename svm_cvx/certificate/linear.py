@@ -46,13 +46,13 @@ def linear_evidence(
     upward = 1 + (rows.d + 8) * EPS
     stationarity = penalty.stationarity(w, v_given)
     curved = bool(constraints and constraints.curved)
-    if curved and point is None:  # there is nothing to hold a solver's bound against
-        dual = 0.0
-    elif curved and point:
+    if curved and point:
         conjugate, nearest = curved_conjugate(
             instance, v, v_largest, fix.leftover, point.z, point.objective
         )
         dual, stationarity = gain - conjugate, float(np.linalg.norm(w - nearest))
+    elif curved:  # without a feasible point there is nothing to hold a solver's bound against
+        dual = 0.0
     elif penalty.l2:
         dual = gain - upward * penalty.conjugate(v_largest)
     else:

@@ -78,8 +78,11 @@ class Instance:
         A weight acts through the margins by its column's spread, and through the penalty, so its
         unit is finite even for a constant column. Each is a power of two, or 0 for a fixed b.
         """
-        sensitivity = np.hypot(self.rows.spread, 1 / max(np.abs(w).max(), 1e-150) if w.any() else 1)
-        return np.append(2.0 ** -np.round(np.log2(sensitivity)), float(self.fit_intercept))
+        largest = float(np.abs(w).max()) or 1.0
+        through_penalty = 1 / max(largest, 1e-150)  # the floor keeps its square finite
+        sensitivity = np.hypot(self.rows.spread, through_penalty)
+        w_units = 2.0 ** -np.round(np.log2(sensitivity))
+        return np.append(w_units, float(self.fit_intercept))
 
     @cached_property
     def centred_constraints(self) -> Constraints | None:

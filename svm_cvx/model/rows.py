@@ -50,6 +50,12 @@ class Block:
         index = np.flatnonzero(mask)
         return Block(arrays.take(self.X, index), self.signs[index], self.costs[index], self.start)
 
+    def fill_in(self, entries: Array, numbers: Array, values: Array) -> Array:
+        """Write into this block's `entries` the values whose sorted row numbers fall in it."""
+        first, last = np.searchsorted(numbers, [self.start, self.start + len(entries)])
+        entries[numbers[first:last] - self.start] = values[first:last]
+        return entries
+
     def weigh(self, values: Array) -> Array:
         """Return cost * value, which is zero at cost zero even for an infinite value."""
         if self.costs.min(initial=1.0) == 0:
@@ -141,14 +147,10 @@ class Rows(ABC):
 
     def scatter(self, numbers: Array, values: Array) -> RowVector:
         """Return a vector with these values at these sorted row numbers, and zero elsewhere."""
-
-        def fill(block: Block) -> Array:
-            entries = np.zeros(len(block.signs), values.dtype)
-            first, last = np.searchsorted(numbers, [block.start, block.start + len(entries)])
-            entries[numbers[first:last] - block.start] = values[first:last]
-            return entries
-
-        return self.map(fill, features=False)
+        return self.map(
+            lambda block: block.fill_in(np.zeros(len(block.signs), values.dtype), numbers, values),
+            features=False,
+        )
 
     def margins(self, w: Array, b: float) -> RowVector:
         """Return y (x.w + b) for an intercept in the user's coordinates."""

@@ -53,7 +53,8 @@ def read_in_memory(
     names = inputs.column_names(X)
     if isinstance(X, list | tuple) and not X:
         inputs.require_rows(0, 0)
-    given_X, X = X, inputs.as_matrix(X)
+    given_X = X
+    X = inputs.as_matrix(given_X)
     require_lossless(given_X)
     X = X.copy() if copy else X
     inputs.require_rows(*X.shape)

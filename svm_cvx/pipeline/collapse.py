@@ -42,8 +42,7 @@ class Collapse:
 
         def share(block: Block, offsets: Array) -> Array:
             alpha = (offsets < -radius) * inside.take(block.signs > 0)
-            first, last = np.searchsorted(numbers, [block.start, block.start + len(alpha)])
-            alpha[numbers[first:last] - block.start] = kept[first:last]
+            alpha = block.fill_in(alpha, numbers, kept)
             return np.asarray(alpha if hard else alpha * block.costs)
 
         rows = self.whole.rows

@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from svm_cvx.errors import RowsChangedError, SVMError
-from svm_cvx.model.arrays import Array
 from svm_cvx.model.instance import Answer, Instance
 from svm_cvx.pipeline.plan import Plan
 from svm_cvx.pipeline.scale import scale
@@ -20,8 +19,8 @@ def run(instance: Instance, plan: Plan, settings: Settings) -> Answer:
         used = np.flatnonzero(instance.costs)
         start = start and replace(start, alpha=start.alpha[used])
         answer = run(instance.subset(used), plan, replace(settings, start=start))
-        slack = None if answer.slack is None else _scatter(answer.slack, used, rows.n)
-        return replace(answer, alpha=_scatter(answer.alpha, used, rows.n), slack=slack)
+        slack = None if answer.slack is None else rows.scatter(used, answer.slack)
+        return replace(answer, alpha=rows.scatter(used, answer.alpha), slack=slack)
     if instance.gram and plan.solver.factors_kernel:
         features = instance.featurised()
         start = start and replace(start, w=(start.alpha * instance.signs) @ features.X)
@@ -50,9 +49,3 @@ def _call(instance: Instance, plan: Plan, settings: Settings) -> Answer:
     if not all(part is None or np.isfinite(part).all() for part in parts):
         raise NoPointError(f"{answer.status}, but not finite")
     return answer
-
-
-def _scatter(values: Array, used: Array, n: int) -> Array:
-    full = np.zeros(n)
-    full[used] = values
-    return full
