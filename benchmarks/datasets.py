@@ -1,22 +1,33 @@
 """The benchmark's data: generated, bundled with scikit-learn, or read from $SVM_CVX_DATA."""
 
+import gzip
 import os
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer
+from sklearn.datasets import load_breast_cancer, load_digits, load_iris, load_wine
 from sklearn.feature_extraction.text import TfidfTransformer
 from sklearn.preprocessing import scale
 
 import svm_cvx
 
 _TABLES = {"magic": "csv/magic04.data.gz", "skin": "csv/Skin_NonSkin.txt.gz"}
+_BUNDLED = {
+    "iris": load_iris,
+    "wine": load_wine,
+    "cancer": load_breast_cancer,
+    "digits": load_digits,
+}
+_DEBIAN_FASHION = "/usr/share/datasets/fashion-mnist"  # from the package dataset-fashion-mnist
 
 
-def needs_files(name: str) -> bool:
-    """Say whether this data set comes from the data folder."""
-    return not name.startswith(("gaussian", "cancer"))
+def is_available(name: str) -> bool:
+    """Say whether this data set is generated, bundled, or in a folder that is there."""
+    if name == "fashion":
+        return _fashion_folder().is_dir()
+    needs_no_file = name in _BUNDLED or name.startswith(("gaussian", "cancer"))
+    return needs_no_file or "SVM_CVX_DATA" in os.environ
 
 
 def gaussian(n: int, d: int, seed: Any = 0) -> tuple[Any, Any]:
@@ -47,3 +58,29 @@ def load(name: str) -> tuple[Any, Any]:
     if name == "news20":
         X, y = TfidfTransformer().fit_transform(X).sorted_indices(), y <= 10
     return X, np.where(y == np.unique(y)[1], 1.0, -1.0)
+
+
+def load_everyday(name: str) -> tuple[Any, Any]:
+    """Return standardised dense rows, and the labels of all their classes as numbers."""
+    if name in _BUNDLED:
+        X, y = _BUNDLED[name](return_X_y=True)
+    elif name == "fashion":
+        y = _read_idx("t10k-labels-idx1-ubyte.gz", header_bytes=8)
+        X = _read_idx("t10k-images-idx3-ubyte.gz", header_bytes=16).reshape(len(y), -1)
+    elif name == "svmguide1":
+        data = svm_cvx.read_data(Path(os.environ["SVM_CVX_DATA"], "libsvm/svmguide1.gz"))
+        X, y = data.X.toarray(), data.y
+    else:
+        data = svm_cvx.read_data(Path(os.environ["SVM_CVX_DATA"], f"csv/{name}.csv.gz"))
+        X, y = data.X, data.y
+    _, labels = np.unique(y, return_inverse=True)
+    return np.ascontiguousarray(scale(X.astype(float))), labels
+
+
+def _fashion_folder() -> Path:
+    return Path(os.environ.get("FASHION_MNIST", _DEBIAN_FASHION))
+
+
+def _read_idx(name: str, *, header_bytes: int) -> Any:
+    content = gzip.decompress((_fashion_folder() / name).read_bytes())
+    return np.frombuffer(content, np.uint8, offset=header_bytes)

@@ -71,7 +71,7 @@ def _reference() -> str:
     for name in svm_cvx.__all__:
         item = getattr(svm_cvx, name)
         title = name
-        if inspect.isfunction(item) or name in ("SVCProblem", "CertifiedSVC"):
+        if inspect.isfunction(item) or name in ("SVCProblem", "CertifiedSVC", "CertifiedSearchCV"):
             title += _signature(item)
         elif issubclass(item, Exception):
             title += f"({', '.join(base.__name__ for base in item.__bases__)})"

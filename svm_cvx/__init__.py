@@ -7,37 +7,39 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from svm_cvx import released_modules as _released_modules
-from svm_cvx.certificate.report import Certificate
-from svm_cvx.errors import (
-    InfeasibleError,
-    InvalidProblemError,
-    NotSeparableError,
-    SolverFailedError,
-    SVMError,
-    UncertifiedWarning,
-    UnsupportedError,
-)
-from svm_cvx.files.dataset import Dataset
-from svm_cvx.files.read import read_data
-from svm_cvx.forms.declaration import Declaration
-from svm_cvx.model.loss_interface import Loss
-from svm_cvx.pipeline.certify import certify
-from svm_cvx.pipeline.declare import declare
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.pipeline.solve import solve
-from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.solvers.registry import list_solvers, register_solver
-from svm_cvx.studies.auditing import Audit, audit
-from svm_cvx.studies.comparison import Comparison, compare
-from svm_cvx.studies.losses import LossComparison, compare_losses
-from svm_cvx.studies.path import RegularizationPath, regularization_path
-from svm_cvx.studies.plots.boundary import plot_boundary
-from svm_cvx.studies.plots.curves import plot_comparison, plot_losses, plot_path
-from svm_cvx.studies.plots.kkt import plot_kkt
 
 if _TYPE_CHECKING:
+    from svm_cvx.certificate.report import Certificate
+    from svm_cvx.errors import (
+        InfeasibleError,
+        InvalidProblemError,
+        NotSeparableError,
+        SolverFailedError,
+        SVMError,
+        UncertifiedWarning,
+        UnsupportedError,
+    )
     from svm_cvx.estimators.svc import CertifiedSVC
+    from svm_cvx.files.dataset import Dataset
     from svm_cvx.files.models import load_model, save_model
+    from svm_cvx.files.read import read_data
+    from svm_cvx.forms.declaration import Declaration
+    from svm_cvx.model.loss_interface import Loss
+    from svm_cvx.pipeline.certify import certify
+    from svm_cvx.pipeline.declare import declare
+    from svm_cvx.pipeline.solution import Solution
+    from svm_cvx.pipeline.solve import solve
+    from svm_cvx.problems.svc import SVCProblem
+    from svm_cvx.solvers.registry import list_solvers, register_solver
+    from svm_cvx.studies.auditing import Audit, audit
+    from svm_cvx.studies.comparison import Comparison, compare
+    from svm_cvx.studies.losses import LossComparison, compare_losses
+    from svm_cvx.studies.path import RegularizationPath, regularization_path
+    from svm_cvx.studies.plots.boundary import plot_boundary
+    from svm_cvx.studies.plots.curves import plot_comparison, plot_losses, plot_path
+    from svm_cvx.studies.plots.kkt import plot_kkt
+    from svm_cvx.studies.plots.search import plot_search
+    from svm_cvx.tuning.search import CertifiedSearchCV
 
 __version__ = "0.2.0"
 
@@ -45,6 +47,7 @@ __all__ = [
     "Audit",
     "Certificate",
     "CertifiedSVC",
+    "CertifiedSearchCV",
     "Comparison",
     "Dataset",
     "Declaration",
@@ -72,6 +75,7 @@ __all__ = [
     "plot_kkt",
     "plot_losses",
     "plot_path",
+    "plot_search",
     "read_data",
     "register_solver",
     "regularization_path",
@@ -81,19 +85,55 @@ __all__ = [
 
 _released_modules.register()
 
-# These need scikit-learn, which takes as long to import as everything else together.
-_DEFERRED = {
+# Each name is imported when it is first used. So `svm-cvx --help` starts at once, and a saved model
+# predicts without CVXPY.
+_HOMES = {
+    "Audit": "studies.auditing",
+    "Certificate": "certificate.report",
     "CertifiedSVC": "estimators.svc",
+    "CertifiedSearchCV": "tuning.search",
+    "Comparison": "studies.comparison",
+    "Dataset": "files.dataset",
+    "Declaration": "forms.declaration",
+    "InfeasibleError": "errors",
+    "InvalidProblemError": "errors",
+    "Loss": "model.loss_interface",
+    "LossComparison": "studies.losses",
+    "NotSeparableError": "errors",
+    "RegularizationPath": "studies.path",
+    "SVCProblem": "problems.svc",
+    "SVMError": "errors",
+    "Solution": "pipeline.solution",
+    "SolverFailedError": "errors",
+    "UncertifiedWarning": "errors",
+    "UnsupportedError": "errors",
+    "audit": "studies.auditing",
+    "certify": "pipeline.certify",
+    "compare": "studies.comparison",
+    "compare_losses": "studies.losses",
+    "declare": "pipeline.declare",
+    "list_solvers": "solvers.registry",
     "load_model": "files.models",
+    "plot_boundary": "studies.plots.boundary",
+    "plot_comparison": "studies.plots.curves",
+    "plot_kkt": "studies.plots.kkt",
+    "plot_losses": "studies.plots.curves",
+    "plot_path": "studies.plots.curves",
+    "plot_search": "studies.plots.search",
+    "read_data": "files.read",
+    "register_solver": "solvers.registry",
+    "regularization_path": "studies.path",
     "save_model": "files.models",
+    "solve": "pipeline.solve",
 }
 
 if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
-        if name not in _DEFERRED:
+        if name not in _HOMES:
             raise AttributeError(f"module 'svm_cvx' has no attribute {name!r}")
-        return getattr(_import_module(f"svm_cvx.{_DEFERRED[name]}"), name)
+        globals()[name] = getattr(_import_module(f"svm_cvx.{_HOMES[name]}"), name)
+        return globals()[name]
 
 
 def __dir__() -> list[str]:

@@ -1,12 +1,13 @@
 """Making anyone's multipliers feasible, so that D at them is a true lower bound."""
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from operator import add
 
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.data.training import scale_by_sign
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -41,7 +42,7 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     loss = instance.convex_loss
     constraints = instance.constraints
     block_totals = instance.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
-    totals = np.sum(block_totals, axis=0)
+    totals = reduce(add, block_totals)
 
     multipliers = on_b = np.zeros(0)
     if constraints:
@@ -56,11 +57,15 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     if instance.fit_intercept:
         balance_error = rounding.balance_error(len(block_totals), len(multipliers))
         difference = float(totals[1] - totals[0])
+        heavier = int(difference > 0)
         if constraints and constraints.nonlinear_in_b and abs(difference) > _BALANCED * sum(totals):
             imbalance = difference
-        elif totals.max() > 0:
-            shrink[totals.argmax()] = totals.min() / totals.max()
-            multipliers = np.where(on_b == 0, 1.0, shrink.take(on_b > 0)) * multipliers
+        elif totals[heavier] > 0:
+            shrink[heavier] = totals[1 - heavier] / totals[heavier]
+            if not shrink[heavier] >= TINY:  # it has lost its digits, and only zero surely balances
+                shrink[:] = 0.0
+    if constraints:
+        multipliers = np.where(on_b == 0, 1.0, shrink.take(on_b > 0)) * multipliers
     return DualPoint(
         loss=loss,
         shrink=shrink,
@@ -71,8 +76,8 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     )
 
 
-def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> list[float]:
+def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> Array:
     """Add up each sign's clipped alpha by NumPy's pairwise sum, as `balance_error` assumes."""
     clipped = loss.clip(block, alpha)
     positive = clipped * (block.signs > 0)
-    return [(clipped - positive).sum(), positive.sum()]
+    return np.array([(clipped - positive).sum(), positive.sum()])

@@ -20,21 +20,23 @@ _ROUNDING_SHARE = 0.1  # of the tolerance; a larger allowance calls for extended
 def kernel_bounds(
     instance: Instance, answer: Answer, dual: DualPoint, tol: float, observe: Observer
 ) -> Bounds:
-    """Bound the optimum, recomputing the kernel's values tile by tile."""
+    """Bound the optimum. The scores are summed anew, from values that no solver can change."""
     gram = instance.features.gram(instance.rows)
     block = instance.terms.as_block()
     alpha = dual.alpha(block, answer.alpha)
     weights = np.array([answer.alpha, alpha]) * block.signs  # those of w, then those of v
-    absolute_weights = np.abs(weights) @ gram.sizes
+    weight_sizes = np.abs(weights)
+    absolute_weights = weight_sizes @ gram.sizes
 
     precision: Any = np.float64
-    score_error = rounding.kernel_score_error(gram.error, len(alpha), precision)
-    if score_error * absolute_weights[0] * gram.sizes.mean() > _ROUNDING_SHARE * tol:
+    score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
+    if score_errors[0].sum() > _ROUNDING_SHARE * tol * len(alpha):
         gram = gram.precise(instance.X)
         precision = np.longdouble
-        score_error = rounding.kernel_score_error(gram.error, len(alpha), precision)
-    scores = gram.product(np.array(weights.T, precision, order="C")).astype(float).T
-    score_errors = score_error * np.outer(absolute_weights, gram.sizes)
+        score_errors = rounding.kernel_score_errors(
+            weight_sizes, gram.errors, gram.sizes, precision
+        )
+    scores = np.asarray(gram.product(np.asarray(weights.T, precision)).T, float)
 
     w_squared, v_squared = (
         rounding.largest_squared_norm(

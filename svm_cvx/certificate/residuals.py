@@ -1,8 +1,10 @@
 """The diagnostics: how far the answer, as it was given, is from each KKT condition."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import add
 
 import numpy as np
 
@@ -75,7 +77,7 @@ def diagnose(
     kkt = {
         "stationarity_w": _ratio(w_error, np.sqrt(2 * objective)),
         "stationarity_b": _imbalance(constraints, on_alpha, multipliers) if b_is_free else 0.0,
-        "primal_feasibility": np.max([part.infeasibility for part in on_margins]),
+        "primal_feasibility": _largest(part.infeasibility for part in on_margins),
         "dual_feasibility": _dual_infeasibility(constraints, on_alpha, multipliers),
         "complementarity_margin": sum(p.complementarity_margin for p in on_margins) / objective,
         "complementarity_slack": sum(p.complementarity_slack for p in on_margins) / objective,
@@ -91,38 +93,39 @@ def diagnose(
     return Diagnosis(
         kkt={name: math.inf if math.isnan(r) else abs(float(r)) for name, r in kkt.items()},
         worst_rows=tuple(row for share, row in faults[:_NAMED_ROWS] if share > fair_share),
-        margin_error=float(np.max([part.margin_error for part in on_margins])),
+        margin_error=_largest(part.margin_error for part in on_margins),
     )
 
 
 def _alpha_residuals(loss: ConvexLoss, block: Block, alpha: Array) -> _AlphaResiduals:
-    signed = alpha * block.signs
     sizes = np.abs(alpha)
-    largest = sizes.max(initial=0.0)
+    largest = arrays.largest(sizes)
     ceilings = loss.ceilings(block.costs)
-    over = np.flatnonzero(alpha > ceilings)
-    # A term of cost zero has no range to measure its excess by.
-    ranges = np.where(ceilings[over] > 0, ceilings[over], largest)
+    excess = 0.0
+    if len(over := (alpha > ceilings).nonzero()[0]):
+        # A term of cost zero has no range to measure its excess by.
+        ranges = np.where(ceilings[over] > 0, ceilings[over], largest)
+        excess = arrays.largest((alpha[over] - ceilings[over]) / ranges)
     return _AlphaResiduals(
-        v=None if block.X is None else arrays.weighted_sum(block.X, signed),
-        signed_sum=signed.sum(),
+        v=None if block.X is None else arrays.weighted_sum(block.X, alpha * block.signs),
+        signed_sum=alpha.dot(block.signs),
         absolute_sum=sizes.sum(),
         largest=largest,
-        most_negative=-alpha.min(initial=0.0),
-        excess=((alpha[over] - ceilings[over]) / ranges).max(initial=0.0),
+        most_negative=arrays.largest(-alpha),
+        excess=excess,
     )
 
 
 def _margin_residuals(
     loss: ConvexLoss, block: Block, values: TermValues, alpha: Array, slack: Array | None
 ) -> _MarginResiduals:
-    all_count = block.costs.min(initial=1.0) > 0
+    all_count = block.all_count
     counted = slice(None) if all_count else np.flatnonzero(block.costs)
     shortfalls = block.shortfalls(values.margins)
     slack = loss.allowed_slack(slack, block)
     infeasibility = 0.0
     if slack is not None:
-        infeasibility = np.maximum(shortfalls - slack, -slack)[counted].max(initial=0.0)
+        infeasibility = arrays.largest(np.maximum(shortfalls - slack, -slack)[counted])
 
     if loss.piecewise_linear:
         slack = np.maximum(shortfalls, 0.0) if slack is None else slack
@@ -137,15 +140,15 @@ def _margin_residuals(
         off_slack = np.zeros_like(off_margin)
 
     faults = off_margin + off_slack
-    worst = np.flatnonzero(faults > _MINOR_FAULT * faults.max(initial=0.0))
+    worst = (faults > _MINOR_FAULT * arrays.largest(faults)).nonzero()[0]
     if len(worst) > _NAMED_ROWS:
-        worst = worst[np.argpartition(faults[worst], -_NAMED_ROWS)[-_NAMED_ROWS:]]
+        worst = worst[faults[worst].argpartition(-_NAMED_ROWS)[-_NAMED_ROWS:]]
     numbers = block.start + (worst if all_count else np.flatnonzero(block.costs)[worst])
     return _MarginResiduals(
         infeasibility=infeasibility,
         complementarity_margin=off_margin.sum(),
         complementarity_slack=off_slack.sum(),
-        margin_error=values.margin_errors[counted].max(initial=0.0),
+        margin_error=arrays.largest(values.margin_errors[counted]),
         faults=list(zip(faults[worst].tolist(), numbers.tolist(), strict=True)),
     )
 
@@ -161,7 +164,7 @@ def _stationarity_w(
         return 0.0
     if bounds.stationary_w is not None:
         return float(np.linalg.norm(answer.w - bounds.stationary_w))
-    v = np.sum([part.v for part in on_alpha if part.v is not None], axis=0)
+    v = reduce(add, (part.v for part in on_alpha if part.v is not None))
     if instance.constraints:
         v = v - on_centred_w(multipliers @ instance.constraints.G, instance.rows.centre)
     return instance.penalty.stationarity(answer.w, v)
@@ -170,16 +173,21 @@ def _stationarity_w(
 def _imbalance(
     constraints: Constraints | None, on_alpha: Sequence[_AlphaResiduals], multipliers: Array
 ) -> float:
-    on_b = multipliers * constraints.on_b if constraints else np.zeros(0)
-    imbalance = sum(part.signed_sum for part in on_alpha) - on_b.sum()
-    return _ratio(abs(imbalance), sum(part.absolute_sum for part in on_alpha) + np.abs(on_b).sum())
+    imbalance = sum(part.signed_sum for part in on_alpha)
+    size = sum(part.absolute_sum for part in on_alpha)
+    if constraints:
+        on_b = multipliers * constraints.on_b
+        imbalance -= on_b.sum()
+        size += np.abs(on_b).sum()
+    return _ratio(abs(imbalance), size)
 
 
 def _dual_infeasibility(
     constraints: Constraints | None, on_alpha: Sequence[_AlphaResiduals], multipliers: Array
 ) -> float:
-    extremes = [(part.largest, part.most_negative, part.excess) for part in on_alpha]
-    largest, most_negative, excess = np.max(extremes, axis=0)
+    largest = _largest(part.largest for part in on_alpha)
+    most_negative = _largest(part.most_negative for part in on_alpha)
+    excess = _largest(part.excess for part in on_alpha)
     infeasibility = max(_ratio(most_negative, largest), excess)
     if not constraints:
         return float(infeasibility)
@@ -187,5 +195,9 @@ def _dual_infeasibility(
     return float(max(infeasibility, _ratio(wrong_sign, np.abs(multipliers).max(initial=largest))))
 
 
+def _largest(values: Iterable[float]) -> float:
+    return float(reduce(np.maximum, values))  # which passes NaN on, where Python's can drop it
+
+
 def _ratio(part: float, whole: float) -> float:
-    return float(part / whole) if part else 0.0
+    return float(np.float64(part) / whole) if part else 0.0

@@ -49,10 +49,17 @@ def largest_extended_v(v: Array, v_size: Array, balance: float, longest_sum: int
     return largest_v((1 + EPS) * v, v_size, balance + longest_sum * _EXTENDED_EPS)
 
 
-def kernel_score_error(entry_error: float, n: int, precision: Any) -> float:
-    """Bound the error of an entry of K (alpha s), relative to the sizes of its terms."""
+def kernel_score_errors(weight_sizes: Array, errors: Array, sizes: Array, precision: Any) -> Array:
+    """Bound the error of each entry of K weights, for each row of |weights|.
+
+    `errors` and `sizes` are the Gram matrix's.
+    """
+    n = len(sizes)
     additions = min(n, TILE_COLUMNS) + n // TILE_COLUMNS + 2  # within a tile, then across them
-    return entry_error + additions * float(np.finfo(precision).eps) / 2 + EPS / 2
+    summing = additions * (EPS if precision is np.float64 else _EXTENDED_EPS) / 2 + EPS / 2
+    in_values = (weight_sizes @ errors)[:, None] * errors
+    in_sums = (summing * (weight_sizes @ sizes))[:, None] * sizes
+    return np.asarray(in_values + in_sums)
 
 
 def kernel_margin_errors(score_errors: Array, margins: Array) -> Array:
@@ -70,8 +77,8 @@ def largest_squared_norm(
     eigenvalue_bound: float,
 ) -> float:
     """Bound weights' K weights, given the computed scores K weights and `sum_error`."""
-    computed = (weights * scores).sum()
-    first_order = (np.abs(weights) * (score_errors + 2 * error * np.abs(scores))).sum()
+    computed = weights.dot(scores)
+    first_order = np.abs(weights).dot(score_errors + 2 * error * np.abs(scores))
     second_order = (error * absolute_weight) ** 2
-    indefinite = 2 * eigenvalue_bound * (weights**2).sum()
+    indefinite = 2 * eigenvalue_bound * weights.dot(weights)
     return float(computed + first_order + second_order + indefinite)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.cli.output import say, working
+from svm_cvx.cli.output import say
+from svm_cvx.cli.progress import working
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Matrix, is_lazy
 from svm_cvx.errors import InvalidProblemError, UnsupportedError

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 import svm_cvx
-from svm_cvx.cli import models, studies
+from svm_cvx.cli import models, studies, tuning
 from svm_cvx.cli.options import with_groups
 from svm_cvx.cli.output import say
 from svm_cvx.errors import SolverFailedError, SVMError
@@ -57,6 +57,7 @@ def _plainly(command: Callable[..., None]) -> Callable[..., None]:
 for _command in (
     studies.compare,
     models.fit,
+    tuning.tune,
     models.predict,
     models.verify,
     studies.path,

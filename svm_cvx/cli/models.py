@@ -1,39 +1,29 @@
 """The commands that make and use a model file: fit, predict and verify."""
 
 import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
-from typer import Argument, Exit, Option
+from typer import Argument, Option
 
 import svm_cvx
-from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.cli import options as shared
-from svm_cvx.cli.data import fit_scaler, model_encoding, named_columns, opened, rescale, split_model
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
-from svm_cvx.cli.output import check_target, draw, print_json, print_table, say, working
-from svm_cvx.data import arrays, inputs
+from svm_cvx.cli.output import check_target, print_json, say
+from svm_cvx.cli.progress import working
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.files.dataset import Dataset, encoding_of
-from svm_cvx.pipeline.solution import Solution
 from svm_cvx.studies.tables import spreadsheet_text
 
-Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
-Model = Annotated[Path, Argument(help="A file written by `svm-cvx fit`.")]
+Model = Annotated[Path, Argument(help="A file written by `svm-cvx fit` or `tune`.")]
 
 
 def fit(
-    file: Data,
+    file: shared.Data,
     *,
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write.")],
+    output: shared.ModelFile,
     C: shared.Cost = 1.0,
-    multiclass: Annotated[
-        str, Option(help="ovo (each pair) or ovr (each against the rest).")
-    ] = "ovo",
+    multiclass: shared.Multiclass = "ovo",
     n_jobs: shared.Jobs = None,
     json: shared.Json = False,
     plot: shared.Plot = None,
@@ -44,9 +34,11 @@ def fit(
     layout: FileOptions,
 ) -> None:
     """Fit and save a model. Exits 1 if it is saved but not certified."""
-    from sklearn.pipeline import make_pipeline
+    import numpy as np
 
-    from svm_cvx.estimators.svc import set_training, training_of
+    from svm_cvx.cli import fitted
+    from svm_cvx.cli.data import fit_scaler, opened, rescale
+    from svm_cvx.data import inputs
 
     check_target(output, file)
     check_target(plot, file, output, picture=True)
@@ -59,20 +51,15 @@ def fit(
         scaler = fit_scaler(data.X) if model.standardize else None
         X = rescale(scaler, data.X)
         classifier.fit(X, data.y)
-        encoding = encoding_of(data)
-        set_training(classifier, replace(training_of(classifier), encoding=encoding))
-        svm_cvx.save_model(make_pipeline(scaler, classifier) if scaler else classifier, output)
+        fitted.save(classifier, scaler, data, output)
     if plot:
-        _draw_fit(plot, replace(data, X=X), C, model, classifier.solutions_[0])
-    rows, features = classifier.shape_fit_
-    label = f", with the label {encoding.label!r}" if encoding.label else ""
-    say(f"Fitted {rows:,} rows of {features:,} features{label}. Saved {output}.", aside=True)
-    _report(classifier, [solution.certificate for solution in classifier.solutions_], json=json)
+        fitted.draw_fit(plot, replace(data, X=X), C, model, classifier.solutions_[0])
+    fitted.report(classifier, fitted.certificates_of(classifier), json=json)
 
 
 def predict(
     model: Model,
-    file: Data,
+    file: shared.Data,
     *,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the CSV here.")] = None,
     json: shared.Json = False,
@@ -80,6 +67,8 @@ def predict(
 ) -> None:
     """Print each row's predicted label as CSV, and the accuracy if the file has labels."""
     import pandas as pd
+
+    from svm_cvx.cli.data import opened, rescale, split_model
 
     check_target(output, model, file)
     saved = svm_cvx.load_model(model)
@@ -117,6 +106,10 @@ def verify(
     layout: FileOptions,
 ) -> None:
     """Recompute a model's certificate from the data, with no solver. Exits 1 if it fails."""
+    from svm_cvx.cli import fitted
+    from svm_cvx.cli.data import model_encoding, named_columns, opened, rescale, split_model
+    from svm_cvx.data import inputs
+    from svm_cvx.files.dataset import encoding_of
     from svm_cvx.files.verification import verify_classifier, verify_feature_names, verify_scaler
 
     saved = svm_cvx.load_model(model)
@@ -140,46 +133,4 @@ def verify(
         if encoding_of(data).named:
             verify_feature_names(classifier, data.feature_names)
         certificates = verify_classifier(classifier, rescale(scaler, X), data.y, tol, exact)
-    _report(classifier, certificates, json=json, exact=exact)
-
-
-def _draw_fit(path: Path, data: Dataset, C: float, model: ModelOptions, solution: Solution) -> None:
-    """Draw the boundary where the features are few enough, and else the KKT conditions."""
-    import pandas as pd
-
-    X = data.X
-    picture: Callable[..., Any] = svm_cvx.plot_kkt
-    if X.shape[1] <= 2:
-        X = pd.DataFrame(arrays.dense(X), columns=data.feature_names)
-        picture = svm_cvx.plot_boundary
-    draw(path, picture, svm_cvx.SVCProblem(X, data.y, C, **model.arguments()), solution)
-
-
-def _report(
-    classifier: Any, certificates: list[Certificate], *, json: bool, exact: bool = False
-) -> None:
-    import pandas as pd
-
-    names = [str(label) for label in classifier.classes_]
-    table = pd.DataFrame(
-        {
-            "negative": "the rest" if negative is None else names[negative],
-            "positive": names[positive],
-            "status": status_of(proof),
-            "primal_objective": proof.primal_objective,
-            "dual_objective": proof.dual_objective,
-            "relative_gap": proof.relative_gap,
-        }
-        for (negative, positive), proof in zip(
-            sides_of(classifier.multiclass, classifier.classes_), certificates, strict=True
-        )
-    )
-    holds = all(proof.holds for proof in certificates)
-    tol = certificates[0].tol
-    if json:
-        print_json({"certified": holds, "tol": tol, "exact": exact, "table": table})
-    else:
-        print_table(table)
-        method = ", in ball arithmetic" if exact else ""
-        say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}{method}.")
-    raise Exit(0 if holds else 1)
+    fitted.report(classifier, certificates, json=json, exact=exact)

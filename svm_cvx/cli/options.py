@@ -2,20 +2,31 @@
 
 import functools
 import inspect
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, is_dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.files.dataset import ReadOptions
+
+if TYPE_CHECKING:
+    from svm_cvx.files.dataset import ReadOptions
 
 _columns = functools.partial(Option, rich_help_panel="Columns (by name, or by position from 1)")
 _file = functools.partial(Option, rich_help_panel="File")
 _model = functools.partial(Option, rich_help_panel="Model")
 
+GRID = "A list such as 0.1,1,10, or FIRST:LAST:COUNT on a log scale."
+
+Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
+ModelFile = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
+Multiclass = Annotated[str, Option(help="ovo (each pair) or ovr (each against the rest).")]
+Scoring = Annotated[
+    str | None, Option(help="A scikit-learn metric such as f1_macro; by default the accuracy.")
+]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Plot = Annotated[Path | None, Option(help="Draw a picture to this file (.png, .svg or .pdf).")]
 Tol = Annotated[float, Option(help="The largest relative gap that counts as certified.")]
@@ -100,8 +111,24 @@ def number(name: str, text: str) -> float:
         raise InvalidProblemError(f"{name} needs a number, not {text!r}.") from None
 
 
-def read_options(*groups: FileOptions | ColumnOptions) -> ReadOptions:
+def grid(name: str, text: str, words: tuple[str, ...] = ()) -> list[Any]:
+    """Parse a list of numbers or of these words, or a range as FIRST:LAST:COUNT."""
+    import numpy as np
+
+    if ":" not in text:
+        return [part if part in words else number(name, part) for part in text.split(",")]
+    parts = [number(name, part) for part in text.split(":")]
+    are_positive = all(0 < part < math.inf for part in parts)
+    if len(parts) != 3 or not are_positive or not parts[-1].is_integer():
+        raise InvalidProblemError(f"{name} needs FIRST:LAST:COUNT, such as 0.01:100:9.")
+    first, last, count = parts
+    return list(np.geomspace(first, last, int(count)).tolist())
+
+
+def read_options(*groups: FileOptions | ColumnOptions) -> "ReadOptions":
     """Merge groups into the arguments of `read_data`."""
+    from svm_cvx.files.dataset import ReadOptions
+
     given: dict[str, Any] = {
         k: v for group in groups for k, v in vars(group).items() if v is not None
     }

@@ -3,18 +3,11 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, SpinnerColumn, TimeElapsedColumn
-from rich.table import Table
-from rich.text import Text
-
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.pipeline.jobs import reporting_to
 from svm_cvx.studies.tables import cells
 
 if TYPE_CHECKING:
@@ -33,6 +26,10 @@ def say(message: str, *, aside: bool = False) -> None:
 
 def print_table(frame: "pd.DataFrame") -> None:
     """Print a table within 100 columns."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     header, *rows = cells(frame)
     table = Table(box=None, padding=(0, 1, 0, 0), pad_edge=False, header_style="bold")
     for name, kind in zip(header, frame.dtypes, strict=True):
@@ -57,22 +54,6 @@ def print_json(content: Any) -> None:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(plain(content), indent=2, allow_nan=False))
-
-
-@contextmanager
-def working(description: str) -> Iterator[None]:
-    """Show progress on a terminal, and keep the solvers' chatter out of the results."""
-    console = Console(stderr=True)
-    columns = SpinnerColumn(), description, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
-        task = bar.add_task(description, total=None)
-        with (
-            reporting_to(lambda done, total: bar.update(task, completed=done, total=total)),
-            redirect_stdout(sys.stderr),
-        ):
-            yield
 
 
 def check_target(path: Path | None, *sources: Path | None, picture: bool = False) -> None:

@@ -1,17 +1,15 @@
 """The commands that study one problem: compare and path; and solvers."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import numpy as np
 from typer import Argument, Exit, Option
 
 import svm_cvx
 from svm_cvx.cli import options as shared
-from svm_cvx.cli.data import fit_scaler, opened, rescale
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
-from svm_cvx.cli.output import check_target, draw, print_json, print_table, say, working
-from svm_cvx.files.dataset import Dataset
+from svm_cvx.cli.output import check_target, draw, print_json, print_table, say
+from svm_cvx.cli.progress import working
 from svm_cvx.studies.tables import summary_of
 
 # The columns of a comparison that fit on a terminal, with their headings there.
@@ -52,6 +50,8 @@ def compare(
     layout: FileOptions,
 ) -> None:
     """Solve every form on every solver, and say whether they agree (exit 0) or not (exit 1)."""
+    from svm_cvx.cli.data import opened
+
     check_target(plot, file, picture=True)
     with (
         opened(file, shared.read_options(columns, layout), scheduler) as data,
@@ -83,12 +83,14 @@ def compare(
 def path(
     file: File = None,
     *,
-    Cs: Annotated[
-        str, Option("--Cs", help="A list such as 0.1,1,10, or FIRST:LAST:COUNT on a log scale.")
-    ] = "1e-3:1e2:11",
+    Cs: Annotated[str, Option("--Cs", help=shared.GRID)] = "1e-3:1e2:11",
     cv: Annotated[
         int | None, Option(help="Choose C by cross-validation in this many folds.")
     ] = None,
+    seed: Annotated[
+        int | None, Option(help="Shuffle the rows into folds. A sorted file needs this.")
+    ] = None,
+    scoring: shared.Scoring = None,
     n_jobs: shared.Jobs = None,
     json: shared.Json = False,
     plot: shared.Plot = None,
@@ -99,12 +101,16 @@ def path(
     layout: FileOptions,
 ) -> None:
     """Solve over a range of C. Exits 1 if any answer is not certified."""
+    from svm_cvx.cli.data import opened
+
     check_target(plot, file, picture=True)
-    values = _costs(Cs)
+    values = shared.grid("--Cs", Cs)
     with opened(file, shared.read_options(columns, layout), scheduler) as data:
         with working("Solving"):
             problem = _problem(data, model, 1.0)
-            result = svm_cvx.regularization_path(problem, values, cv, n_jobs, **vars(solving))
+            result = svm_cvx.regularization_path(
+                problem, values, cv, n_jobs, scoring=scoring, random_state=seed, **vars(solving)
+            )
         draw(plot, svm_cvx.plot_path, result)
     if json:
         print_json({"best_C": result.best_C, "table": result.table})
@@ -129,17 +135,8 @@ def solvers(json: shared.Json = False) -> None:
         say(f"To add {row.solver}: {row.install}")
 
 
-def _problem(data: Dataset, model: ModelOptions, C: float) -> svm_cvx.SVCProblem:
+def _problem(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> "svm_cvx.SVCProblem":
+    from svm_cvx.cli.data import fit_scaler, rescale
+
     X = rescale(fit_scaler(data.X) if model.standardize else None, data.X)
     return svm_cvx.SVCProblem(X, data.y, C, **model.arguments())
-
-
-def _costs(text: str) -> Any:
-    if ":" not in text:
-        return [shared.number("--Cs", part) for part in text.split(",")]
-    parts = [shared.number("--Cs", part) for part in text.split(":")]
-    are_positive = all(0 < part < np.inf for part in parts)
-    if len(parts) != 3 or not are_positive or not parts[-1].is_integer():
-        raise svm_cvx.InvalidProblemError("--Cs needs FIRST:LAST:COUNT, such as 0.01:100:9.")
-    first, last, count = parts
-    return np.geomspace(first, last, int(count))

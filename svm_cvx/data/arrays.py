@@ -23,6 +23,11 @@ def is_lazy(X: Any) -> bool:
     return hasattr(type(X), "__dask_graph__")
 
 
+def is_sparse(X: Any) -> bool:
+    """Say whether X is sparse. SciPy's own test is slow to clear a NumPy array."""
+    return type(X) is not np.ndarray and sp.issparse(X)
+
+
 def read_only(values: Any) -> Any:
     """Return a view of a NumPy array that cannot be written to, and anything else as it is."""
     if isinstance(values, np.ndarray):
@@ -36,14 +41,23 @@ def pick(vector: Any, index: Any) -> Any:
     return vector[index] if isinstance(vector, np.ndarray) else vector
 
 
+def largest(values: Array) -> float:
+    """Return the largest of a vector's entries and 0, or NaN if it holds one.
+
+    On a short vector, finding the place of the largest is several times faster than `max`.
+    """
+    top = values[values.argmax()] if len(values) else 0.0
+    return 0.0 if top < 0 else top
+
+
 def dense(X: Matrix) -> Array:
     """Return X as a NumPy array."""
-    return np.asarray(X.toarray() if sp.issparse(X) else X)
+    return np.asarray(X.toarray() if is_sparse(X) else X)
 
 
 def compact(X: Matrix) -> Matrix:
     """Return X dense where it is narrow and well filled, and unchanged otherwise."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return X
     n, d = X.shape
     return dense(X) if d <= n and n * d <= min(_SMALL, _WELL_FILLED * X.nnz) else X
@@ -51,47 +65,43 @@ def compact(X: Matrix) -> Matrix:
 
 def stored(X: Matrix) -> int:
     """Count the entries that X stores."""
-    return int(X.nnz if sp.issparse(X) else X.size)
+    return int(X.nnz if is_sparse(X) else X.size)
 
 
 def longest_row(X: Matrix) -> int:
     """Count the terms in the longest dot product of a row with a vector."""
-    return int(np.diff(X.indptr).max(initial=0) if sp.issparse(X) else X.shape[1])
+    return int(np.diff(X.indptr).max(initial=0) if is_sparse(X) else X.shape[1])
 
 
 def magnitudes(X: Matrix) -> Matrix:
     """Return |X|, entry by entry."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return np.abs(X)
     return X if X.data.min(initial=0.0) >= 0 else _with_entries(X, np.abs(X.data))
 
 
 def squared_norms(X: Matrix) -> Array:
     """Return the squared length of each row."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return np.asarray(np.einsum("ij,ij->i", X, X))
-    if X.nnz < _WORTH_COMPILING:
-        return np.asarray(_with_entries(X, X.data**2) @ np.ones(X.shape[1]))
-    from svm_cvx.data.sparse_loops import row_squares
-
-    return row_squares(X.data, X.indptr)
+    return np.asarray(_with_entries(X, X.data * X.data) @ np.ones(X.shape[1]))
 
 
 def scale_rows(X: Matrix, factors: Array) -> Matrix:
     """Return diag(factors) X."""
-    if sp.issparse(X):
+    if is_sparse(X):
         return _with_entries(X, X.data * np.repeat(factors, np.diff(X.indptr)))
     return X * factors[:, None]
 
 
 def take(X: Matrix, index: Array) -> Matrix:
     """Return the rows with these numbers."""
-    return X.take(index, axis=0) if not sp.issparse(X) and X.flags.c_contiguous else X[index]
+    return X.take(index, axis=0) if not is_sparse(X) and X.flags.c_contiguous else X[index]
 
 
 def row_range(X: Matrix, start: int, stop: int) -> Matrix:
     """Return consecutive rows, without SciPy's slow general slicing."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return X[start:stop]
     pointers = X.indptr[start : stop + 1]
     entries = slice(pointers[0], pointers[-1])
@@ -103,7 +113,7 @@ def stack(parts: list[Matrix]) -> Matrix:
     """Join matrices top to bottom; the result is sparse if any part is."""
     if len(parts) == 1:
         return parts[0]
-    if any(sp.issparse(part) for part in parts):
+    if any(is_sparse(part) for part in parts):
         return sp.vstack([sp.csr_array(part) for part in parts], format="csr")
     return np.vstack(parts)
 
@@ -111,25 +121,25 @@ def stack(parts: list[Matrix]) -> Matrix:
 def with_columns(X: Matrix, *columns: Array) -> Matrix:
     """Return X with further columns on its right."""
     extra = np.column_stack(columns)
-    if sp.issparse(X):
+    if is_sparse(X):
         return sp.hstack([X, sp.csr_array(extra)], format="csr")
     return np.hstack([X, extra])
 
 
 def centred(X: Matrix, centre: Array) -> Matrix:
     """Subtract `centre` from every row; sparse columns with a zero centre stay sparse."""
-    if not centre.any():
+    if not np.count_nonzero(centre):
         return X
-    if sp.issparse(X):
+    if is_sparse(X):
         return X - sp.csr_array(np.ones((X.shape[0], 1))) @ sp.csr_array(centre[None, :])
     return X - centre
 
 
 def column_moments(X: Matrix) -> tuple[Array, Array]:
     """Return each column's mean and standard deviation, which for a constant one are exact."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         deviations = X - X[0]
-        mean = deviations.mean(axis=0)
+        mean = np.ones(len(X)) @ deviations / len(X)
         deviations -= mean
         return X[0] + mean, np.sqrt(np.einsum("ij,ij->j", deviations, deviations) / len(X))
     n, d = X.shape
@@ -142,12 +152,12 @@ def column_moments(X: Matrix) -> tuple[Array, Array]:
 
 def column_squares(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * x squared, column by column."""
-    return np.asarray(weights @ (_with_entries(X, X.data**2) if sp.issparse(X) else X * X))
+    return np.asarray(weights @ (_with_entries(X, X.data**2) if is_sparse(X) else X * X))
 
 
 def column_maxima(X: Matrix) -> Array:
     """Return each column's largest magnitude."""
-    if not sp.issparse(X):
+    if not is_sparse(X):
         return np.asarray(np.abs(X).max(axis=0, initial=0.0))
     maxima = np.zeros(X.shape[1])
     np.maximum.at(maxima, X.indices, np.abs(X.data))
@@ -172,7 +182,7 @@ def weighted_sum(X: Matrix, weights: Array) -> Array:
 
 def dot_products(left: Matrix, right: Matrix) -> Array:
     """Return the dot product of each row of `left` with each row of `right`."""
-    if isinstance(left, np.ndarray) or sp.issparse(right):
+    if isinstance(left, np.ndarray) or is_sparse(right):
         return dense(left @ right.T)
     from svm_cvx.data.sparse_loops import multiply
 
@@ -184,7 +194,7 @@ def dot_products(left: Matrix, right: Matrix) -> Array:
 def weighted_gram(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * (x, 1)(x, 1)', for weights >= 0."""
     d = X.shape[1]
-    if sp.issparse(X) and X.nnz >= _WORTH_COMPILING:
+    if is_sparse(X) and X.nnz >= _WORTH_COMPILING:
         from svm_cvx.data.sparse_loops import add_gram
 
         gram = np.zeros((d + 1, d + 1))

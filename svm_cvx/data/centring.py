@@ -28,14 +28,15 @@ def choose_centre(mean: Array, deviation: Array, may_centre: bool) -> tuple[Arra
 
 def shift_intercept(b: float, w: Array, centre: Array) -> float:
     """Return b + w.centre, rounded once, because its terms can cancel in every digit."""
-    used = np.flatnonzero(centre)
+    used = centre.nonzero()[0]
     if not used.size:
         return float(b)
     # Halves of 26 bits multiply without error, and fsum adds without error.
-    products = np.concatenate([p * q for p in halves(w[used]) for q in halves(centre[used])])
-    if not np.isfinite(np.abs(products).sum() + b):
+    parts = np.array(halves(np.array([w[used], centre[used]])))
+    products = (parts[:, None, 0] * parts[:, 1]).ravel().tolist()
+    if not math.isfinite(sum(map(abs, products)) + b):
         return math.nan
-    return math.fsum([b, *products.tolist()])
+    return math.fsum([b, *products])
 
 
 def halves(values: Array) -> tuple[Array, Array]:

@@ -1,18 +1,35 @@
 """Numba's compiler, set up once. Import it only from modules that are themselves loaded late."""
 
+import sys
 from collections.abc import Callable
+from functools import cache
 from typing import Any, TypeVar, cast
 
-from llvmlite import ir
-from numba import njit, types
-from numba.extending import intrinsic
+from svm_cvx.data import clock
+
+with clock.paused():
+    from llvmlite import ir
+    from numba import njit, types
+    from numba.core import event
+    from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def compiled(function: Function) -> Function:
     """Compile a loop on first use, and keep the result on disk."""
-    return cast(Function, njit(cache=True, nogil=True, error_model="numpy")(function))
+    return _compile(function, fastmath=False)
+
+
+def compiled_sum(function: Function) -> Function:
+    """Do the same, but let the compiler add in any order, so that it can vectorise a sum."""
+    return _compile(function, fastmath={"reassoc", "contract"})
+
+
+def _compile(function: Function, *, fastmath: bool | set[str]) -> Function:
+    with clock.paused():
+        compiler = njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
+        return cast(Function, compiler(function))
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -28,3 +45,33 @@ def prefetch(context: Any, array: Any, index: Any) -> Any:
         builder.call(hint, [address, flag(0), flag(3), flag(1)])  # to read, to keep, as data
 
     return types.void(array, types.intp), emit
+
+
+class _StopTheClock(event.Listener):  # type: ignore[misc]
+    """Numba holds its lock while it compiles a loop, and while it loads one from disk."""
+
+    def on_start(self, happening: Any) -> None:
+        clock.pause()
+
+    def on_end(self, happening: Any) -> None:
+        clock.resume()
+
+
+class _Announce(event.Listener):  # type: ignore[misc]
+    def on_start(self, happening: Any) -> None:
+        if happening.data["dispatcher"].py_func.__module__.startswith("svm_cvx."):
+            _announce_once()
+
+    def on_end(self, happening: Any) -> None:
+        """The end needs no word."""
+
+
+@cache
+def _announce_once() -> None:
+    if sys.stderr and sys.stderr.isatty():
+        message = "svm_cvx is compiling its inner loops. This takes some seconds, and happens once."
+        print(message, file=sys.stderr)
+
+
+event.register("numba:compiler_lock", _StopTheClock())
+event.register("numba:compile", _Announce())

@@ -11,7 +11,6 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
-import scipy.sparse as sp
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector
@@ -107,7 +106,7 @@ class MemoryRows(Rows):
         self.working_rows = self.n // _WORKING_SHARE
         self._weights = weights
         self._may_centre = may_centre
-        if sp.issparse(X):  # slicing would copy it, so it is one block
+        if arrays.is_sparse(X):  # slicing would copy it, so it is one block
             self._block_rows = max(self.n, 1)
         else:
             fitting = _BLOCK_ENTRIES // self.d
@@ -133,6 +132,10 @@ class MemoryRows(Rows):
         return choose_centre(mean, deviation, self._may_centre)
 
     @cached_property
+    def _only_block(self) -> Matrix:
+        return arrays.centred(self.X, self.centre)
+
+    @cached_property
     def _sample(self) -> Matrix:
         return sample(self.X, self._weights)
 
@@ -141,7 +144,7 @@ class MemoryRows(Rows):
     ) -> tuple[RowVector, list[T]]:
         size = self._block_rows if read_X else _MOST_BLOCK_ROWS
         if self.n <= size:
-            X = arrays.centred(self.X, self.centre) if read_X else None
+            X = self._only_block if read_X else None
             entries, summary = work(X, 0, *vectors)
             return entries, [summary]
 

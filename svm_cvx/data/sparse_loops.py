@@ -22,18 +22,6 @@ def add_rows(data: Array, indices: Array, indptr: Array, weights: Array, total: 
 
 
 @compiled
-def row_squares(data: Array, indptr: Array) -> Array:
-    """Return the squared length of each row."""
-    squares = np.empty(len(indptr) - 1)
-    for i in range(len(squares)):
-        total = 0.0
-        for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
-            total += data[p] * data[p]
-        squares[i] = total
-    return squares
-
-
-@compiled
 def add_gram(data: Array, indices: Array, indptr: Array, weights: Array, gram: Array) -> None:
     """Fill a zeroed `gram` with the sum over rows of weight * (x, 1)(x, 1)'."""
     d = len(gram) - 1

@@ -1,34 +1,26 @@
-"""The binary problems of a classifier, and their support vectors in scikit-learn's layout.
+"""Which binary problems a classifier has, and their support vectors in scikit-learn's layout.
 
-A `classifier` here is anything with the parameters, and where needed the fitted attributes, of a
-`CertifiedSVC`.
+A `classifier` here is anything with the parameters and fitted attributes of a `CertifiedSVC`.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
 
 import numpy as np
 
-from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array, Matrix, is_lazy
-from svm_cvx.kernels.arguments import resolve_gamma
-from svm_cvx.problems.svc import SVCProblem, data_of
-
-_MODEL_ARGUMENTS = (
-    *("C", "fit_intercept", "loss", "l1_ratio", "constraints"),
-    *("kernel", "gamma", "degree", "coef0"),
-)
+from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.pipeline.solution import Solution
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinaryProblems:
-    """Each problem comes with its row numbers, or None for all. They are built one at a time."""
+class Fit:
+    """The solved problems, each with its row numbers, or None for all."""
 
     classes: Array
     class_weight: Array
-    problems: Iterator[tuple[Array | None, SVCProblem]]
+    rows: list[Array | None]
+    solutions: list[Solution]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,38 +43,6 @@ def sides_of(multiclass: str, classes: Array) -> list[tuple[int | None, int]]:
 def orientation_of(classifier: Any) -> float:
     """SVC counts the earlier class of a pair as positive, except with just two classes."""
     return -1.0 if len(classifier.classes_) > 2 and classifier.multiclass == "ovo" else 1.0
-
-
-def split_into_binary(classifier: Any, X: Matrix, y: Any, sample_weight: Any) -> BinaryProblems:
-    """State the binary problems. Gamma and the class weights are resolved on all rows."""
-    model = {name: getattr(classifier, name) for name in _MODEL_ARGUMENTS}
-    class_weight = classifier.class_weight
-    if is_lazy(X) or len(classes := inputs.distinct(y)) <= 2:
-        problem = SVCProblem(X, y, sample_weight=sample_weight, class_weight=class_weight, **model)
-        return BinaryProblems(
-            classes=problem.classes,
-            class_weight=data_of(problem).class_factors,
-            problems=iter([(None, problem)]),
-        )
-
-    X = inputs.as_matrix(X)
-    labels = np.searchsorted(classes, y)
-    weights = inputs.as_weights(sample_weight, len(y))
-    factors = inputs.class_factors(class_weight, classes, np.bincount(labels, weights))
-    if classifier.gamma == "scale" and classifier.kernel in ("rbf", "poly", "laplacian"):
-        model["gamma"] = resolve_gamma(classifier.gamma, X, weights)
-    weights = weights * factors[labels]
-
-    def problems() -> Iterator[tuple[Array | None, SVCProblem]]:
-        for negative, positive in sides_of(classifier.multiclass, classes):
-            if negative is None:
-                yield None, SVCProblem(X, labels == positive, sample_weight=weights, **model)
-                continue
-            index = np.flatnonzero((labels == negative) | (labels == positive))
-            part = X[index][:, index] if classifier.kernel == "precomputed" else X[index]
-            yield index, SVCProblem(part, y[index], sample_weight=weights[index], **model)
-
-    return BinaryProblems(classes=classes, class_weight=factors, problems=problems())
 
 
 def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any) -> SupportVectors:

@@ -1,36 +1,27 @@
 """`CertifiedSVC`: the scikit-learn classifier."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from functools import partial
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
-from svm_cvx.data.arrays import Array, is_lazy
-from svm_cvx.data.conversion import require_lossless
-from svm_cvx.errors import InvalidProblemError, NotSeparableError
+from svm_cvx.data import inputs
+from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.multiclass import (
+    Fit,
     no_support_vectors,
     orientation_of,
     sides_of,
-    split_into_binary,
     support_vectors,
 )
+from svm_cvx.estimators.scores import Ballot, Scorer
+from svm_cvx.estimators.validation import checked_rows, checked_training_data
 from svm_cvx.model.loss_interface import Loss
 from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.jobs import run_jobs
-from svm_cvx.pipeline.plan import Reduce
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.solvers.registry import find_solver
-
-_SOLVE_ARGUMENTS = ("form", "tol", "time_limit", "reduce", "polish", "solver_options")
-_CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,6 +48,9 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         As in `SVC`: a score for each class, or for each pair.
     n_jobs : int, optional
         How many binary problems to solve at once, through joblib.
+    break_ties : bool
+        As in `SVC`: whether a tie in votes goes to the class with the highest score, and not to the
+        first of them.
 
     Attributes
     ----------
@@ -91,12 +85,13 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         solver: str = "auto",
         tol: float = 1e-6,
         time_limit: float | None = None,
-        reduce: Reduce = "auto",
+        reduce: bool | Literal["auto"] = "auto",
         polish: bool = True,
         solver_options: Mapping[str, Any] | None = None,
         multiclass: str = "ovo",
         decision_function_shape: str = "ovr",
         n_jobs: int | None = None,
+        break_ties: bool = False,
     ) -> None:
         self.C = C
         self.fit_intercept = fit_intercept
@@ -118,55 +113,19 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.multiclass = multiclass
         self.decision_function_shape = decision_function_shape
         self.n_jobs = n_jobs
+        self.break_ties = break_ties
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "CertifiedSVC":
         """Solve each binary problem, and warn of any that is not certified."""
-        shapes = (self.multiclass, self.decision_function_shape)
-        if shapes not in (("ovo", "ovr"), ("ovo", "ovo"), ("ovr", "ovr")):
-            raise InvalidProblemError(
-                'multiclass and decision_function_shape must each be "ovo" or "ovr", and scores '
-                f'for pairs need multiclass="ovo". They are {shapes}.'
-            )
+        from svm_cvx.estimators.fitting import solve_all
+
+        check_decision_rule(self)
         if not is_lazy(X):
-            given = X
-            X, y = self._validate(given, y, reset=True)
-            require_lossless(given)
-        solver = self.solver if self.solver == "auto" else find_solver(self.solver)
-        options = {name: getattr(self, name) for name in _SOLVE_ARGUMENTS} | {"solver": solver}
-        split = split_into_binary(self, X, y, sample_weight)
-        rows: list[Array | None] = []
-
-        def tasks() -> Iterator[tuple[Array | None, SVCProblem]]:
-            for index, problem in split.problems:
-                rows.append(index)
-                yield index, problem
-
-        work = partial(_solve_part, options, X.shape[0])
-        count = len(sides_of(self.multiclass, split.classes))
-        solutions = run_jobs(work, tasks(), self.n_jobs, count)
-        for solution in solutions:
+            X, y = checked_training_data(self, X, y)
+        fit = solve_all(self, X, y, sample_weight)
+        for solution in fit.solutions:
             warn_if_uncertified(solution, stacklevel=3)
-
-        if sample_weight is not None and not is_lazy(sample_weight):
-            sample_weight = np.array(sample_weight, dtype=float)  # the caller's may change
-        self._training = Training(rows=rows, sample_weight=sample_weight)
-        self.classes_ = split.classes
-        self.class_weight_ = split.class_weight
-        self.solutions_ = solutions
-        self.n_features_in_ = X.shape[1]
-        self.shape_fit_: tuple[int, ...] = (
-            len(solutions[0].alpha) if is_lazy(X) else X.shape[0],
-            X.shape[1],
-        )
-
-        # On Dask the support vectors may be most of X, and stay where they are.
-        vectors = (
-            no_support_vectors(X.shape[1]) if is_lazy(X) else support_vectors(self, rows, X, y)
-        )
-        self.support_ = vectors.numbers
-        self.n_support_ = vectors.class_counts
-        self.dual_coef_ = vectors.coefficients
-        self.support_vectors_ = vectors.rows
+        adopt(self, fit, X, y, sample_weight)
         return self
 
     def decision_function(self, X: Any) -> Array:
@@ -174,19 +133,15 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         scores = self._scores(X)
         if len(self.classes_) == 2:
             return scores[:, 0]
-        if self.multiclass == "ovr":
-            return scores
         if self.decision_function_shape == "ovo":
             return -scores
-        votes, confidence = self._votes(scores)
-        return np.asarray(votes + confidence / (_CONFIDENCE_DIVISOR * (np.abs(confidence) + 1)))
+        return self._ballot.class_scores(scores)
 
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes, or with "ovr" the highest score."""
         scores = self._scores(X)
-        if len(self.classes_) == 2 or self.multiclass == "ovo":
-            scores = self._votes(scores)[0]
-        return np.asarray(self.classes_[scores.argmax(axis=1)])
+        check_decision_rule(self)
+        return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
 
     @property
     def coef_(self) -> Array:
@@ -209,6 +164,11 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return int(not all(solution.certificate.holds for solution in self.solutions_))
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is derived from the solutions."""
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_scorer", "_ballot")}
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle. One from release 0.1.0 has the parts of `Training` as attributes."""
         if "_rows" in state:
@@ -217,7 +177,9 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 sample_weight=state.pop("_sample_weight"),
                 encoding=state.pop("_encoding"),
             )
-        super().__setstate__(state)
+        super().__setstate__({"break_ties": False} | state)
+        if "_training" in state:
+            self._set_training(state["_training"])
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -225,39 +187,53 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.input_tags.sparse = True
         return tags
 
-    def _validate(self, *data: Any, reset: bool) -> Any:
-        try:
-            checked = validate_data(
-                self,
-                *data,
-                reset=reset,
-                accept_sparse="csr",
-                dtype=np.float64,
-                ensure_all_finite=False,
-            )
-            if len(data) == 2:
-                check_classification_targets(checked[1])
-        except ValueError as error:
-            raise InvalidProblemError(str(error)) from error
-        return checked
-
     def _scores(self, X: Any) -> Array:
         """Return a column of scores for each binary problem."""
         check_is_fitted(self)
-        X = X if is_lazy(X) else self._validate(X, reset=False)
-        columns = []
-        for rows, solution in zip(self._training.rows, self.solutions_, strict=True):
-            has_own_columns = self.kernel == "precomputed" and rows is not None
-            scores = solution.decision_function(X[:, rows] if has_own_columns else X)
-            columns.append(np.asarray(scores))
-        return np.column_stack(columns)
+        return self._scorer.scores(X if is_lazy(X) else checked_rows(self, X))
 
-    def _votes(self, scores: Array) -> tuple[Array, Array]:
-        """Return each class's votes, and the sum of the scores in its favour."""
-        pairs = np.array(sides_of(self.multiclass, self.classes_))
-        negative, positive = np.eye(len(self.classes_))[pairs.T]  # a row for each problem
-        votes = (scores > 0) @ positive + (scores <= 0) @ negative
-        return votes, scores @ (positive - negative)
+    def _set_training(self, training: Training) -> None:
+        sides = sides_of(self.multiclass, self.classes_)
+        self._training = training
+        self._scorer = Scorer(self.solutions_, training.rows, sides)
+        self._ballot = Ballot(sides)
+
+
+def check_decision_rule(classifier: CertifiedSVC) -> None:
+    """Check the three parameters that say how the problems' scores become a class."""
+    shapes = (classifier.multiclass, classifier.decision_function_shape)
+    if shapes not in (("ovo", "ovr"), ("ovo", "ovo"), ("ovr", "ovr")):
+        raise InvalidProblemError(
+            'multiclass and decision_function_shape must each be "ovo" or "ovr", and scores '
+            f'for pairs need multiclass="ovo". They are {shapes}.'
+        )
+    if inputs.as_flag("break_ties", classifier.break_ties) and shapes != ("ovo", "ovr"):
+        raise InvalidProblemError(
+            "break_ties settles a tie in the votes of pairs by each class's score, so it needs "
+            f'multiclass="ovo" and decision_function_shape="ovr". They are {shapes}.'
+        )
+
+
+def adopt(classifier: CertifiedSVC, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
+    """Give a classifier its fitted attributes."""
+    classifier.classes_ = fit.classes
+    classifier.class_weight_ = fit.class_weight
+    classifier.solutions_ = fit.solutions
+    classifier.n_features_in_ = X.shape[1]
+    classifier.shape_fit_ = (len(fit.solutions[0].alpha) if is_lazy(X) else X.shape[0], X.shape[1])
+    if sample_weight is not None and not is_lazy(sample_weight):
+        sample_weight = np.array(sample_weight, dtype=float)  # the caller's may change
+    set_training(classifier, Training(rows=fit.rows, sample_weight=sample_weight))
+
+    # On Dask the support vectors may be most of X, and stay where they are.
+    if is_lazy(X):
+        vectors = no_support_vectors(X.shape[1])
+    else:
+        vectors = support_vectors(classifier, fit.rows, X, y)
+    classifier.support_ = vectors.numbers
+    classifier.n_support_ = vectors.class_counts
+    classifier.dual_coef_ = vectors.coefficients
+    classifier.support_vectors_ = vectors.rows
 
 
 def training_of(classifier: CertifiedSVC) -> Training:
@@ -267,16 +243,4 @@ def training_of(classifier: CertifiedSVC) -> Training:
 
 def set_training(classifier: CertifiedSVC, training: Training) -> None:
     """Replace that, as when a classifier is read from a file."""
-    classifier._training = training  # noqa: SLF001 (this module's own class)
-
-
-def _solve_part(
-    options: dict[str, Any], total: int, rows: Array | None, problem: SVCProblem
-) -> Solution:
-    """Solve one binary problem. A witness is given over all `total` rows, not just its own."""
-    try:
-        return solve_quietly(problem, **options)
-    except NotSeparableError as error:
-        if rows is not None:
-            error.witness = np.bincount(rows, error.witness, total)
-        raise
+    classifier._set_training(training)  # noqa: SLF001 (this module's own class)

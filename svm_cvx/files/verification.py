@@ -21,9 +21,9 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.multiclass import (
     no_support_vectors,
     sides_of,
-    split_into_binary,
     support_vectors,
 )
+from svm_cvx.estimators.splitting import split_into_binary
 from svm_cvx.estimators.svc import CertifiedSVC, training_of
 from svm_cvx.model.given_answer import checked_parts
 from svm_cvx.pipeline.exact_check import exact_certificate, require_provable

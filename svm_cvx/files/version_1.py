@@ -59,7 +59,9 @@ def _classifier(stored: Entry) -> CertifiedSVC:
     parameters = {name: stored["parameters"][name] for name in PARAMETERS}
     if isinstance(parameters["class_weight"], list):
         parameters["class_weight"] = dict(parameters["class_weight"])
-    classifier = CertifiedSVC(**parameters)
+    classifier = CertifiedSVC(
+        **parameters, break_ties=stored["parameters"].get("break_ties", False)
+    )
     classifier.classes_ = stored["classes"]
     classifier.class_weight_ = stored["class_weight"]
     classifier.shape_fit_ = tuple(stored["shape_fit"])

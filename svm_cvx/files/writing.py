@@ -48,6 +48,8 @@ def _scaler(scaler: StandardScaler) -> Entry:
 
 def _classifier(classifier: CertifiedSVC) -> Entry:
     parameters = {name: getattr(classifier, name) for name in PARAMETERS}
+    if classifier.break_ties:
+        parameters["break_ties"] = True
     if isinstance(classifier.class_weight, dict):  # JSON would turn the labels into text
         parameters["class_weight"] = list(classifier.class_weight.items())
     return _feature_names(classifier) | {

@@ -5,8 +5,7 @@ import numpy as np
 
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.form import Form
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.system import Multipliers
+from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.instance import Instance
 
 

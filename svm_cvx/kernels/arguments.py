@@ -13,6 +13,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels import functions as kernels
 
 KERNELS = ("linear", "rbf", "poly", "laplacian", "precomputed")
+KERNELS_WITH_GAMMA = ("rbf", "poly", "laplacian")
 
 _MAX_DEGREE = 1_000  # a base of 2 overflows soon after
 _MEAN_ROUNDING = 4 * EPS  # a deviation this small beside the mean is only its rounding

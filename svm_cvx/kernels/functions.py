@@ -1,14 +1,14 @@
 """Kernels, evaluated tile by tile so that no caller needs a whole Gram matrix."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import scipy.sparse as sp
 
-from svm_cvx.data import arrays
+from svm_cvx.data import arrays, threads
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polynomial_error
@@ -17,16 +17,20 @@ from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polyno
 TILE_ROWS = 512
 TILE_COLUMNS = 128
 
+_THREADED_WORK = 30_000_000  # multiplications, about a millisecond's, that repay starting threads
+_EXPONENTIAL_WORK = 40  # multiplications that take as long as finishing one kernel value
+
 _NARROW = 512  # sparse rows up to this wide are multiplied dense, which is faster
-_FEW_SPARSE_ROWS = 2_000  # up to here a dense copy of narrow rows costs next to nothing
+FEW_SPARSE_ROWS = 2_000  # up to here a dense copy of narrow rows costs next to nothing
 _SPARSE_ENOUGH = 5  # beyond that, rows stay sparse if they store under one entry in this many
-_ACCURATE = 1e-11  # an error in kernel values that leaves room for a gap of 1e-6 at a large C
+_ACCURATE = 1e-11  # a mean error in kernel values that leaves room for a gap of 1e-6 at large C
 
 
 class Kernel(ABC):
     """k(x, z). `left` and `right` prepare rows once, so that each `tile` is cheap."""
 
     semidefinite = True  # whether every Gram matrix is, by theory
+    threadsafe = True  # whether several threads may compute tiles at once
 
     def left(self, X: Matrix) -> Matrix:
         return arrays.dense(X) if X.shape[1] <= _NARROW else X
@@ -42,8 +46,8 @@ class Kernel(ABC):
     def tile(self, left: Matrix, right: Matrix) -> Array:
         """Return the kernel's value for each pair of prepared rows."""
 
-    def rounding(self, X: Matrix) -> tuple[float, Array] | None:
-        """Return e and s such that |k_ij| <= s_i s_j and its rounding error is <= e s_i s_j.
+    def rounding(self, X: Matrix) -> tuple[Array, Array] | None:
+        """Return r and s such that |k_ij| <= s_i s_j and its rounding error is <= r_i r_j.
 
         None means that the computed values are what defines the problem.
         """
@@ -53,19 +57,47 @@ class Kernel(ABC):
         """Return the same kernel, evaluated with the least rounding at any cost in time."""
         return self
 
-    def product(self, left: Matrix, right: Matrix, weights: Array) -> Array:
-        """Return K(left, right) @ weights, in the precision of `weights`."""
-        result = np.zeros((left.shape[0], *weights.shape[1:]), weights.dtype)
-        weights = weights.astype(np.float32) if right.dtype == np.float32 else weights
-        spans = [slice(j, j + TILE_COLUMNS) for j in range(0, right.shape[0], TILE_COLUMNS)]
+    def column_tiles(self, right: Matrix) -> list[Matrix]:
+        """Cut prepared rows into the pieces that `product` takes."""
+        starts = range(0, right.shape[0], TILE_COLUMNS)
+        parts = [right[start : start + TILE_COLUMNS] for start in starts]
         # Column-major tiles are the transposes that the products read.
-        columns = [right[s] if sp.issparse(right) else np.asfortranarray(right[s]) for s in spans]
-        for i in range(0, len(result), TILE_ROWS):
-            rows = arrays.row_range(left, i, i + TILE_ROWS)
-            total = result[i : i + TILE_ROWS]
-            for span, part in zip(spans, columns, strict=True):
-                total += self.tile(rows, part) @ weights[span]
+        return parts if arrays.is_sparse(right) else [np.asfortranarray(part) for part in parts]
+
+    def product(self, left: Matrix, columns: list[Matrix], weights: Array) -> Array:
+        """Return K(left, columns) @ weights, in the precision of `weights`."""
+        result = np.zeros((left.shape[0], *weights.shape[1:]), weights.dtype)
+        weights = weights.astype(np.float32) if left.dtype == np.float32 else weights
+
+        def add_up(start: int) -> None:
+            rows = arrays.row_range(left, start, start + TILE_ROWS)
+            total = result[start : start + TILE_ROWS]
+            for number, part in enumerate(columns):
+                first = number * TILE_COLUMNS
+                total += self.tile(rows, part) @ weights[first : first + TILE_COLUMNS]
+
+        starts = range(0, len(result), TILE_ROWS)
+        threads.for_each(add_up, starts, threaded=self._repays_threads(left, len(weights)))
         return result
+
+    def fill(self, left: Matrix, right: Matrix, values: Array) -> None:
+        """Write K(left, right) into `values`."""
+        # The fewer the rows, the more columns fit in a tile.
+        width = max(TILE_ROWS * TILE_COLUMNS // max(len(values), 1), TILE_ROWS)
+        if values.shape[1] <= width:
+            values[:] = self.tile(left, right)
+            return
+
+        def write(start: int) -> None:
+            part = arrays.row_range(right, start, start + width)
+            values[:, start : start + width] = self.tile(left, part)
+
+        starts = range(0, values.shape[1], width)
+        threads.for_each(write, starts, threaded=self._repays_threads(left, values.shape[1]))
+
+    def _repays_threads(self, left: Matrix, columns: int) -> bool:
+        work_per_column: int = arrays.stored(left) + _EXPONENTIAL_WORK * left.shape[0]
+        return self.threadsafe and work_per_column * columns > _THREADED_WORK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,9 +119,16 @@ class Polynomial(Kernel):
             power *= base
         return power
 
-    def rounding(self, X: Matrix) -> tuple[float, Array]:
+    def rounding(self, X: Matrix) -> tuple[Array, Array]:
         sizes = (self.gamma * arrays.squared_norms(X) + abs(self.coef0)) ** (self.degree / 2)
-        return polynomial_error(self.degree, arrays.longest_row(X)), sizes
+        return math.sqrt(polynomial_error(self.degree, arrays.longest_row(X))) * sizes, sizes
+
+
+class Linear(Polynomial):
+    """x.z, for a solver that takes even linear features through their Gram matrix."""
+
+    def tile(self, left: Matrix, right: Matrix) -> Array:
+        return arrays.dot_products(left, right)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -125,14 +164,14 @@ class Gaussian(Kernel):
             exponent = arrays.dot_products(left, right)
         return np.exp(exponent, out=exponent)
 
-    def rounding(self, X: Matrix) -> tuple[float, Array]:
+    def rounding(self, X: Matrix) -> tuple[Array, Array]:
         if self.centre is None:
             return _decay_rounding(X)
         if self.centre.any():
             X = arrays.centred(super().left(X), self.centre)
-        longest_square = float(arrays.squared_norms(X).max())
-        error = gaussian_product_error(self.gamma, longest_square, arrays.longest_row(X))
-        return error, np.ones(X.shape[0])
+        exponents = self.gamma * arrays.squared_norms(X)
+        errors = gaussian_product_error(exponents, arrays.longest_row(X))
+        return np.sqrt(errors), np.ones(X.shape[0])
 
     def precise(self) -> Kernel:
         return replace(self, centre=None)
@@ -147,7 +186,7 @@ class Laplacian(Kernel):
     def tile(self, left: Matrix, right: Matrix) -> Array:
         return np.exp(-self.gamma * _distances(left, right, "cityblock"))
 
-    def rounding(self, X: Matrix) -> tuple[float, Array]:
+    def rounding(self, X: Matrix) -> tuple[Array, Array]:
         return _decay_rounding(X)
 
 
@@ -175,6 +214,7 @@ class Function(Kernel):
 
     function: Callable[[Any, Any], Any]
     semidefinite = False
+    threadsafe = False
 
     def left(self, X: Matrix) -> Matrix:
         return X
@@ -193,27 +233,27 @@ class Function(Kernel):
 def gaussian_for(X: Matrix, gamma: float, mean: Array) -> Gaussian:
     """Return the fast form of the Gaussian kernel where it is accurate on X."""
     fast = Gaussian(gamma=gamma, centre=np.zeros_like(mean) if _stays_sparse(X) else mean)
-    error, _ = fast.rounding(X)
-    return fast if error < _ACCURATE else Gaussian(gamma=gamma, centre=None)
+    errors, _ = fast.rounding(X)
+    return fast if errors @ errors < _ACCURATE * len(errors) else Gaussian(gamma=gamma, centre=None)
 
 
 def _stays_sparse(X: Matrix) -> bool:
     n, d = X.shape
     return bool(
-        sp.issparse(X)
-        and (d > _NARROW or (n > _FEW_SPARSE_ROWS and _SPARSE_ENOUGH * X.nnz < n * d))
+        arrays.is_sparse(X)
+        and (d > _NARROW or (n > FEW_SPARSE_ROWS and _SPARSE_ENOUGH * X.nnz < n * d))
     )
 
 
-def _decay_rounding(X: Matrix) -> tuple[float, Array]:
+def _decay_rounding(X: Matrix) -> tuple[Array, Array]:
     differences = min(2 * arrays.longest_row(X), X.shape[1])  # the most that are not zero
-    return decay_error(differences), np.ones(X.shape[0])
+    return np.full(X.shape[0], math.sqrt(decay_error(differences))), np.ones(X.shape[0])
 
 
 def _distances(left: Matrix, right: Matrix, metric: str) -> Array:
     from scipy.spatial.distance import cdist
 
-    if sp.issparse(left) and sp.issparse(right):
+    if arrays.is_sparse(left) and arrays.is_sparse(right):
         used = np.union1d(left.indices, right.indices)
         left = left[:, used]
         right = right[:, used]

@@ -1,14 +1,17 @@
 """The Gram matrix of the training rows: checked, and held whole only when that is asked for."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.functions import Kernel, Precomputed
+from svm_cvx.kernels.cache import RowCache
+from svm_cvx.kernels.functions import Kernel, Linear, Precomputed
 from svm_cvx.kernels.rounding import negative_eigenvalue_bound
 
 MAX_CHECKED_ROWS = 10_000  # for the eigenvalues of a kernel that may be indefinite
@@ -24,33 +27,57 @@ _NEGLIGIBLE_PIVOT = 4 * EPS  # of the largest diagonal entry; a smaller one is r
 class Gram:
     """K, as a kernel and its prepared training rows.
 
-    `eigenvalue_bound` says how far the smallest eigenvalue may lie below zero. `error` and `sizes`
-    bound each entry and its rounding, as in `Kernel.rounding`. `source` is the kernel that the
-    user named, which differs from `kernel` where K had to be computed whole.
+    `eigenvalue_bound` says how far the smallest eigenvalue may lie below zero. `errors` and `sizes`
+    bound each entry's rounding and its size, as in `Kernel.rounding`. `source` is the kernel that
+    the user named, which differs from `kernel` where K had to be computed whole. With a `cache`,
+    each row of K is computed at most once.
     """
 
     kernel: Kernel
     left: Matrix
     right: Matrix
-    error: float
+    errors: Array
     sizes: Array
     source: Kernel
     eigenvalue_bound: float = 0.0
+    cache: RowCache | None = None
 
     def block(self, index: Array) -> Array:
         """Return K[index][:, index]."""
-        return self.kernel.tile(self.left[index], self.right[index])
+        if self.cache:
+            return self.cache.block(index, index)
+        return self.kernel.tile(arrays.take(self.left, index), arrays.take(self.right, index))
+
+    def whole(self) -> Array:
+        """Return K, which must not be written to."""
+        return self.cache.whole() if self.cache else self.kernel.tile(self.left, self.right)
 
     def product(self, weights: Array, index: Array | None = None) -> Array:
         """Return K[index] @ weights, visiting only the columns with a weight."""
+        if self.cache and index is None and weights.dtype == np.float64:
+            return self.cache.product(weights)
         used = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
-        left = self.left if index is None else self.left[index]
-        return self.kernel.product(left, self.right[used], weights[used])
+        left = self.left if index is None else arrays.take(self.left, index)
+        columns = self.kernel.column_tiles(arrays.take(self.right, used))
+        return self.kernel.product(left, columns, weights[used])
+
+    def fill(self, index: Array, values: Array) -> None:
+        """Compute K[index], into `values`."""
+        self.kernel.fill(arrays.take(self.left, index), self.right, values)
+
+    def cached(self) -> "Gram":
+        """Return the same matrix with a cache, which can grow to hold all of it."""
+        return self if self.cache else replace(self, cache=RowCache(len(self.sizes), self.fill))
 
     def subset(self, index: Array) -> "Gram":
-        """Return the Gram matrix of some of the rows."""
+        """Return the Gram matrix of some of the rows. It takes its values from any cache."""
         return replace(
-            self, left=self.left[index], right=self.right[index], sizes=self.sizes[index]
+            self,
+            left=arrays.take(self.left, index),
+            right=arrays.take(self.right, index),
+            errors=self.errors[index],
+            sizes=self.sizes[index],
+            cache=self.cache and self.cache.subset(index),
         )
 
     def precise(self, X: Matrix) -> "Gram":
@@ -96,29 +123,34 @@ def make_gram(kernel: Kernel, X: Matrix, used: Array) -> Gram:
     right = kernel.right(kernel.references(X))
     rounding = kernel.rounding(X)
     if rounding is not None:
-        error, sizes = rounding
+        errors, sizes = rounding
         if not sizes.max() < _LARGEST_SIZE:
             raise InvalidProblemError(
                 "The kernel overflows on X. Scale X, or lower gamma or degree."
             )
         if kernel.semidefinite:
             return Gram(
-                kernel=kernel, left=left, right=right, error=error, sizes=sizes, source=kernel
+                kernel=kernel, left=left, right=right, errors=errors, sizes=sizes, source=kernel
             )
 
     K = _symmetric(kernel.tile(left, right))
     if rounding is None:  # the values define the problem, and only taking their mean rounds them
-        error = EPS
         sizes = np.sqrt(np.abs(K).max(axis=1))
+        errors = math.sqrt(EPS) * sizes
     return Gram(
         kernel=Precomputed(),
         left=K,
         right=np.arange(n),
-        error=error,
+        errors=errors,
         sizes=sizes,
         source=kernel,
         eigenvalue_bound=_checked_eigenvalues(K[np.ix_(used, used)]),
     )
+
+
+def linear_gram(X: Matrix) -> Gram:
+    """Prepare X X', for a solver that works on dot products."""
+    return make_gram(Linear(), X, np.arange(X.shape[0]))
 
 
 def _symmetric(K: Array) -> Array:

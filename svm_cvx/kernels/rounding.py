@@ -1,5 +1,7 @@
 """How far a computed kernel can be from the true one. docs/rounding.md derives each function."""
 
+import math
+
 import numpy as np
 
 from svm_cvx.data.arrays import EPS, Array
@@ -12,11 +14,17 @@ def polynomial_error(degree: int, entries: int) -> float:
     return degree * (entries + 4) * EPS / 2
 
 
-def gaussian_product_error(gamma: float, longest_square: float, entries: int) -> float:
-    """Bound the error of a Gaussian kernel whose exponent is one matrix product."""
-    largest_terms = 4 * gamma * longest_square
-    exponent_error = (entries + 5) * EPS * largest_terms
-    return float(np.expm1(min(exponent_error, _LARGEST_EXPONENT))) + 4 * EPS
+def gaussian_product_error(exponents: Array, entries: int) -> Array:
+    """Bound the error of a Gaussian kernel whose exponent is one matrix product.
+
+    Given gamma |x|^2 for each row, it returns e. The error of K_ij is at most sqrt(e_i e_j).
+    """
+    largest = float(exponents.max())
+    exponent_error = (entries + 5) * EPS * 4 * largest
+    worst_error = math.expm1(min(exponent_error, _LARGEST_EXPONENT))
+    if largest <= 1 / 4:
+        return np.full(len(exponents), worst_error + 4 * EPS)
+    return np.asarray(worst_error / largest * np.maximum(exponents, 1 / 4) + 4 * EPS)
 
 
 def decay_error(entries: int) -> float:

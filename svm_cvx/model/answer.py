@@ -1,13 +1,16 @@
 """A primal-dual point, from a solver or from the user."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.data.centring import shift_intercept
-from svm_cvx.model.constraints.system import Multipliers
+
+Multipliers = Mapping[str, Any]  # of the constraints, by name
 
 
 @dataclass(frozen=True, kw_only=True)

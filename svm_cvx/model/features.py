@@ -3,15 +3,13 @@
 from abc import ABC, abstractmethod
 from dataclasses import replace
 
-import numpy as np
-
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.rows import MemoryRows, Rows
-from svm_cvx.kernels.functions import Kernel, Polynomial
-from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, make_gram
+from svm_cvx.kernels.functions import Kernel
+from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
 from svm_cvx.model.answer import Answer
-from svm_cvx.model.terms import Terms
+from svm_cvx.model.terms import Block, Terms
 
 
 class Features(ABC):
@@ -26,6 +24,10 @@ class Features(ABC):
     @abstractmethod
     def subset(self, index: Array) -> "Features":
         """Return the features of some of the rows."""
+
+    def cached(self) -> "Features":
+        """Return the same features, with a cache for kernel values if there are any."""
+        return self
 
     @abstractmethod
     def gram(self, rows: Rows) -> Gram:
@@ -64,7 +66,7 @@ class LinearFeatures(Features):
         return self
 
     def gram(self, rows: Rows) -> Gram:
-        return make_gram(Polynomial(), arrays.centred(rows.X, rows.centre), np.arange(rows.n))
+        return linear_gram(arrays.centred(rows.X, rows.centre))
 
     def explicit(self, terms: Terms, fit_intercept: bool) -> Terms:
         return terms
@@ -79,7 +81,7 @@ class LinearFeatures(Features):
         return answer
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
-        w = (answer.alpha * terms.signs) @ arrays.centred(terms.rows.X, terms.centre)
+        w = terms.total(Block.combine, answer.alpha)[:-1]
         return replace(answer, w=w).uncentred(terms.centre)
 
 
@@ -95,6 +97,9 @@ class KernelFeatures(Features):
 
     def subset(self, index: Array) -> Features:
         return KernelFeatures(self.K.subset(index))
+
+    def cached(self) -> Features:
+        return KernelFeatures(self.K.cached())
 
     def gram(self, rows: Rows) -> Gram:
         return self.K

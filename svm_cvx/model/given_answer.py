@@ -8,7 +8,8 @@ import numpy as np
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.constraints.system import Constraints, Multipliers
+from svm_cvx.model.answer import Multipliers
+from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.instance import Instance
 
 

@@ -1,10 +1,12 @@
 """`Loss`: what a user defines to bring a loss of their own."""
 
 from abc import ABC, abstractmethod
-
-import cvxpy as cp
+from typing import TYPE_CHECKING
 
 from svm_cvx.data.arrays import Array
+
+if TYPE_CHECKING:
+    import cvxpy as cp
 
 
 class Loss(ABC):
@@ -47,9 +49,9 @@ class Loss(ABC):
         """Return the dual term at each u = alpha / cost."""
 
     @abstractmethod
-    def expression(self, margins: cp.Expression) -> cp.Expression:
+    def expression(self, margins: "cp.Expression") -> "cp.Expression":
         """Return `value` as a convex CVXPY expression, entry by entry."""
 
     @abstractmethod
-    def dual_expression(self, u: cp.Expression) -> cp.Expression:
+    def dual_expression(self, u: "cp.Expression") -> "cp.Expression":
         """Return `dual` as a concave CVXPY expression, entry by entry."""

@@ -9,9 +9,11 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.functions import Kernel
+from svm_cvx.kernels.functions import FEW_SPARSE_ROWS, Kernel
 
-_CHUNK = 4_096  # new rows are prepared for a kernel this many at a time, to bound the memory
+# New rows are prepared for a kernel this many at a time. That bounds the memory, and so few narrow
+# rows are made dense, which needs no compiled loop.
+CHUNK_ROWS = FEW_SPARSE_ROWS
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,11 +46,11 @@ class Predictor:
         if self.kernel is None:
             b = shift_intercept(self.b, self.weights, self.centre)
             return arrays.centred(X, self.centre) @ self.weights + b
-        right = self.kernel.right(self.references)
+        right = self.kernel.column_tiles(self.kernel.right(self.references))
         scores = np.full(X.shape[0], self.b)
-        for start in range(0, len(scores), _CHUNK):
-            left = self.kernel.left(X[start : start + _CHUNK])
-            scores[start : start + _CHUNK] += self.kernel.product(left, right, self.weights)
+        for start in range(0, len(scores), CHUNK_ROWS):
+            left = self.kernel.left(X[start : start + CHUNK_ROWS])
+            scores[start : start + CHUNK_ROWS] += self.kernel.product(left, right, self.weights)
         return scores
 
     def predict(self, X: Any) -> RowVector:

@@ -39,6 +39,11 @@ class Block:
     costs: Array
     start: int = 0
 
+    @property
+    def all_count(self) -> bool:
+        """Whether every term has a cost."""
+        return not len(self.costs) or bool(self.costs[self.costs.argmin()] > 0)
+
     def margins(self, w: Array, b: float) -> Array:
         """Return s (x.w + b), for an intercept that goes with centred rows."""
         margins: Array = self.X @ w
@@ -69,13 +74,13 @@ class Block:
 
     def weigh(self, values: Array) -> Array:
         """Return cost * value, which is zero at cost zero even for an infinite value."""
-        if self.costs.min(initial=1.0) == 0:
+        if not self.all_count:
             values = np.where(self.costs, values, 0.0)
         return np.asarray(self.costs * values)
 
     def per_cost(self, values: Array) -> Array:
         """Return value / cost, which is zero at cost zero."""
-        if self.costs.min(initial=1.0) == 0:
+        if not self.all_count:
             return np.asarray(values / np.where(self.costs, self.costs, np.inf))
         return np.asarray(values / self.costs)
 

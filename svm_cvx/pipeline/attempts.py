@@ -1,7 +1,7 @@
 """Trying plans in turn until a certificate holds, and keeping the record of each."""
 
 import math
-import time
+from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
@@ -10,12 +10,13 @@ import numpy as np
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.infeasibility.contradiction import require_consistent
 from svm_cvx.certificate.report import status_of
+from svm_cvx.data import clock
+from svm_cvx.data.threads import one_blas_thread
 from svm_cvx.model.answer import Answer
 from svm_cvx.pipeline.packaging import make_solution
 from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.pipeline.solution import Attempt, Solution
-from svm_cvx.pipeline.threads import one_blas_thread
-from svm_cvx.polish.intercept import Interval, optimal_intercepts
+from svm_cvx.polish.intercept import Interval, is_pinned, optimal_intercepts
 from svm_cvx.problems.svc import SVCProblem, instance_of
 from svm_cvx.solvers.entry import TIME_LIMIT, NoPointError, Settings
 from svm_cvx.solvers.run import Plan
@@ -27,13 +28,14 @@ _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small
 
 @dataclass(frozen=True, kw_only=True)
 class _Outcome:
+    plan: Plan
     attempt: Attempt
     evaluation: Evaluation | None  # None if no point came back
 
 
 def try_plans(
     problem: SVCProblem,
-    plans: list[Plan],
+    plans: Iterable[Plan],
     settings: Settings,
     *,
     polished: bool,
@@ -61,7 +63,7 @@ def try_plans(
     if stand_in and settings.expired and not is_certified:
         estimate = route.evaluate(_stand_in(route), settings.tol)
         if all(estimate.error < evaluation.error for evaluation in answered.values()):
-            attempt = _record(plans[0], estimate, rows=instance.rows.n, seconds=0.0)
+            attempt = _record(outcomes[0].plan, estimate, rows=instance.rows.n, seconds=0.0)
             attempts.append(replace(attempt, solver=STAND_IN))
             answered[attempts[-1]] = estimate
     if not answered:
@@ -75,22 +77,22 @@ def try_plans(
         b_interval=b_interval,
         chosen=chosen,
         attempts=attempts,
-        seconds=time.perf_counter() - began,
+        seconds=clock.now() - began,
     )
     return solution, attempts
 
 
 def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> _Outcome:
-    began = time.perf_counter()
+    began = clock.now()
     evaluation = None
     try:
         evaluation = route.solve(plan, settings, polished=polished)
     except NoPointError as error:
         failure = str(error)
-    attempt = _record(plan, evaluation, rows=route.rows_seen, seconds=time.perf_counter() - began)
+    attempt = _record(plan, evaluation, rows=route.rows_seen, seconds=clock.now() - began)
     if evaluation is None:
         attempt = replace(attempt, solver_status=failure)
-    return _Outcome(attempt=attempt, evaluation=evaluation)
+    return _Outcome(plan=plan, attempt=attempt, evaluation=evaluation)
 
 
 def _record(plan: Plan, evaluation: Evaluation | None, *, rows: int, seconds: float) -> Attempt:
@@ -124,6 +126,9 @@ def _centre_intercept(
     route: Route, evaluation: Evaluation, tol: float
 ) -> tuple[Evaluation, Interval]:
     """Where a range of intercepts is optimal, take its middle, as LIBSVM does."""
+    b = float(evaluation.answer.b)
+    if is_pinned(route.instance, evaluation):
+        return evaluation, (b, b)
     low, high = optimal_intercepts(route.instance, evaluation.answer, evaluation.margins)
     if evaluation.certificate.holds and 0 < high - low < np.inf:
         middle = replace(evaluation.answer, b=(low + high) / 2, slack=None)

@@ -4,6 +4,7 @@ import numbers
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import starmap
 from typing import Any, TypeVar
 
 from svm_cvx.errors import InvalidProblemError
@@ -37,16 +38,25 @@ def counted(items: Iterable[T], total: int) -> Iterator[T]:
         yield item
 
 
+def is_serial(n_jobs: int | None) -> bool:
+    """Check `n_jobs`, and say whether the jobs will run here, one after another."""
+    from joblib import effective_n_jobs
+
+    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
+        raise InvalidProblemError(
+            f"n_jobs must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
+        )
+    return bool(effective_n_jobs(n_jobs) == 1)
+
+
 def run_jobs(
     work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], n_jobs: int | None, total: int
 ) -> list[T]:
     """Return `work(*task)` for each task, in order."""
     from joblib import Parallel, delayed
 
-    if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
-        raise InvalidProblemError(
-            f"n_jobs must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
-        )
+    if is_serial(n_jobs):
+        return list(counted(starmap(work, tasks), total))
     calls = (delayed(work)(*task) for task in tasks)
     if not is_reported():
         return list(Parallel(n_jobs)(calls))

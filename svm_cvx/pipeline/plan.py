@@ -1,16 +1,13 @@
 """Which forms and solvers to try, in which order: the rules of "auto"."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
-
-import numpy as np
-import scipy.sparse as sp
 
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
-from svm_cvx.kernels.gram import Gram, factorise
+from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.model.instance import Instance
 from svm_cvx.reduction.smoothed_start import terms_to_keep
 from svm_cvx.solvers.entry import Solver
@@ -21,12 +18,17 @@ from svm_cvx.solvers.run import Plan
 Reduce = bool | Literal["auto"]
 
 _GENERAL = ("clarabel", "piqp", "ecos")  # the interior-point solvers, which reach small gaps
+_DUAL_METHODS = ("cd", "smo")  # which move a few multipliers at a time
 _GENERAL_ENTRIES = 4_000_000  # beyond this a general solver could run for hours
 _RESCALED_RETRIES = 2  # general solvers that get a second try, with X at unit size
 
-_FEW_KERNEL_ROWS = 400  # up to here `ipm` takes milliseconds, and needs no compiling
 _MANY_ROWS = 5_000  # from here on, a few epochs of `cd` can beat a collapse
-_SMALL_STEP = 0.5  # cost times squared row length, which is how far one alpha can move a margin
+_SMALL_STEP = 0.5  # the stiffness up to which they do
+
+# Where `smo` beats `ipm` on linear features, as benchmarks/auto_rules.py measures it.
+_SMO_ROWS = 1_000
+_SMO_ROWS_PER_COLUMN = 3
+_SMO_STIFFNESS = 1e5  # beyond this, dot products of rows lose the digits that a proof needs
 
 _FEWEST_TO_COLLAPSE = 1_000  # rows; a solver takes fewer in a few milliseconds anyway
 _LEAST_REDUCTION = 3  # the rows must be this many times those kept, to repay the smoothed start
@@ -34,39 +36,49 @@ _LEAST_REDUCTION = 3  # the rows must be this many times those kept, to repay th
 # What `cd` and `smo` may spend before `ipm` takes over, which is about what `ipm` would.
 _CD_PASSES = 2e3
 _SMO_STEPS = 100_000  # and a third of the squared rank, for the factorisations
-_RANK_SAMPLE = 256  # rows, whose Gram matrix is factored in a millisecond or two
-_WORTH_SAMPLING = 4 * _RANK_SAMPLE  # with fewer rows, even the full rank allows few steps
-_LOW_RANK = 0.8  # of the sample; one this far from full has met most directions that there are
 
 
-def make_plans(instance: Instance, form: str, solver: str | Solver, reduce: Reduce) -> list[Plan]:
-    """Return the attempts in order, or refuse what cannot work."""
+def make_plans(
+    instance: Instance, form: str, solver: str | Solver, reduce: Reduce
+) -> Iterator[Plan]:
+    """Return the attempts in order, or refuse what cannot work.
+
+    The first is nearly always the last, so the others are worked out only when they are asked for.
+    """
     forms = _forms_by_shape(instance) if form == "auto" else [form]
     for name in forms:
         require_form(instance, name)
     collapse = should_collapse(instance, reduce)
     if solver == "auto":
         entries = _solvers_by_shape(instance, forms, collapse, reduce)
+        first = next(entries)
     else:
-        entries = [find_solver(solver)]
-        require_able(entries[0], instance, forms)
+        entries = iter(())
+        first = find_solver(solver)
+        require_able(first, instance, forms)
+    may_skip_collapse = collapse and solver == reduce == "auto" and instance.rows.in_memory
 
-    plans = [
-        Plan(form=_forms_for(entry, forms)[0], solver=entry, collapse=collapse) for entry in entries
-    ]
-    if len(plans) > 1 and plans[1].solver.name == "ipm":
-        # ipm is indifferent to conditioning, so hand over once about its cost has been spent.
-        plans[0] = replace(plans[0], options=_patience(instance, plans[0].solver))
-    retries = _retries(plans, forms) if "auto" in (form, solver) else []
+    def plans() -> Iterator[Plan]:
+        yield Plan(
+            form=_forms_for(first, forms)[0],
+            solver=first,
+            # `cd` and `smo` are chosen where they are quick on all rows.
+            collapse=collapse and not (may_skip_collapse and first.name in _DUAL_METHODS),
+            options=_patience(instance, first, forms) if solver == "auto" else {},
+        )
+        usual = [
+            Plan(form=_forms_for(entry, forms)[0], solver=entry, collapse=collapse)
+            for entry in (first, *entries)
+        ]
+        yield from usual[1:]
+        if "auto" in (form, solver):
+            yield from _retries(usual, forms)
+        if may_skip_collapse:
+            # The collapsed attempts share one smoothed start, and so any fault in it.
+            whole = next((p for p in usual if p.solver.name not in _DUAL_METHODS), usual[0])
+            yield replace(whole, collapse=False)
 
-    may_skip_collapse = solver == "auto" and reduce == "auto" and instance.rows.in_memory
-    if collapse and may_skip_collapse:
-        # The collapsed attempts share one smoothed start, and so any fault in it.
-        whole = next((plan for plan in plans if plan.solver.name != "cd"), plans[0])
-        retries.append(Plan(form=whole.form, solver=whole.solver))
-        if plans[0].solver.name == "cd":  # it was chosen because a few epochs on all rows will do
-            plans[0] = replace(plans[0], collapse=False)
-    return plans + retries
+    return plans()
 
 
 def able_solvers(instance: Instance, forms: list[str]) -> list[Solver]:
@@ -127,12 +139,12 @@ def _forms_for(entry: Solver, forms: list[str]) -> list[str]:
     return [form for form in forms if form in entry.forms]
 
 
-def _capable(names: Iterable[str], instance: Instance, forms: list[str]) -> list[Solver]:
-    """Return those of these solvers that could take the problem, installed or not."""
-    entries = [SOLVERS[name] for name in names]
-    return [
-        entry for entry in entries if _forms_for(entry, forms) and not entry.objection(instance)
-    ]
+def _capable(names: Iterable[str], instance: Instance, forms: list[str]) -> Iterator[Solver]:
+    """Yield those of these solvers that could take the problem, installed or not."""
+    for name in names:
+        entry = SOLVERS[name]
+        if _forms_for(entry, forms) and not entry.objection(instance):
+            yield entry
 
 
 def _forms_by_shape(instance: Instance) -> list[str]:
@@ -145,53 +157,77 @@ def _forms_by_shape(instance: Instance) -> list[str]:
 
 def _solvers_by_shape(
     instance: Instance, forms: list[str], collapse: bool, reduce: Reduce
-) -> list[Solver]:
-    rows = instance.rows
-    if instance.features.kernel:
-        native = ["ipm", "smo"] if rows.n <= _FEW_KERNEL_ROWS else ["smo", "ipm"]
-        entries = rows.n**2
-    else:
-        is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
-        # A collapse merges rows into heavy ones, on which a few epochs will not do.
-        is_easy = reduce is not True and _few_epochs_will_do(instance)
-        native = ["cd", "ipm"] if is_huge or is_easy else ["ipm"]
-        entries = arrays.stored(instance.X) if rows.in_memory and not collapse else 0
-
-    chosen = _capable([*native, "newton", "scip"], instance, forms)
-    if not chosen or entries <= _GENERAL_ENTRIES:
-        chosen += _capable(_GENERAL, instance, forms)
+) -> Iterator[Solver]:
+    """Yield the installed solvers to try. If there are none, raise."""
+    chosen = []
+    for entry in _capable([*_hinge_solvers(instance, reduce), "newton", "scip"], instance, forms):
+        chosen.append(entry)
+        if entry.installed:
+            yield entry
+    if not chosen or _entries(instance, collapse) <= _GENERAL_ENTRIES:
+        general = list(_capable(_GENERAL, instance, forms))
+        chosen += general
+        yield from (entry for entry in general if entry.installed)
     if not chosen:
         raise UnsupportedError(
             f"No general solver can take {SOLVERS['clarabel'].objection(instance)}. "
             + _advice(instance, forms)
         )
-    installed = [entry for entry in chosen if entry.installed]
-    return installed or [find_solver(chosen[0].name)]  # which says how to install it
+    if not any(entry.installed for entry in chosen):
+        yield find_solver(chosen[0].name)  # which says how to install it
 
 
-def _patience(instance: Instance, solver: Solver) -> dict[str, float]:
-    """Return options that stop a solver once it has spent about what `ipm` would."""
-    if solver.name == "smo":
-        rank = _expected_rank(instance.features.gram(instance.rows))
-        return {"max_steps": _SMO_STEPS + rank**2 / 3}
-    return {"max_passes": _CD_PASSES} if solver.name == "cd" else {}
+def _hinge_solvers(instance: Instance, reduce: Reduce) -> list[str]:
+    rows = instance.rows
+    if instance.features.kernel:
+        return ["smo", "ipm"]
+    is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
+    if is_huge and (reduce is True or arrays.is_sparse(instance.X)):
+        return ["cd", "ipm"]
+    if reduce is True:  # a collapse merges rows into heavy ones, on which small steps are slow
+        return ["ipm"]
+    if _suits_pair_steps(instance):
+        return ["smo", "ipm"]
+    return ["cd", "ipm"] if is_huge or _few_epochs_will_do(instance) else ["ipm"]
 
 
-def _expected_rank(gram: Gram) -> int:
-    """Estimate the rank of K, which sets the cost of `ipm`. Where it is low, `smo` can crawl."""
-    n = len(gram.sizes)
-    if n < _WORTH_SAMPLING:
-        return n
-    sampled = np.linspace(0, n - 1, _RANK_SAMPLE).astype(int)
-    rank: int = factorise(gram.block(sampled)).shape[1]
-    return 2 * rank if rank < _LOW_RANK * _RANK_SAMPLE else n
+def _entries(instance: Instance, collapse: bool) -> int:
+    """Count the entries of the matrix that a general solver would get, if it is not collapsed."""
+    if instance.features.kernel:
+        return instance.rows.n**2
+    return arrays.stored(instance.X) if instance.rows.in_memory and not collapse else 0
+
+
+def _patience(instance: Instance, solver: Solver, forms: list[str]) -> dict[str, float]:
+    """Return options that stop a solver once it has spent about what `ipm` would, if that is next.
+
+    `ipm` is indifferent to conditioning, and `cd` and `smo` are not.
+    """
+    if solver.name not in _DUAL_METHODS or not any(_capable(["ipm"], instance, forms)):
+        return {}
+    if solver.name == "cd":
+        return {"max_passes": _CD_PASSES}
+    rank = min(instance.rows.n, instance.features.width(instance.rows))
+    return {"max_steps": _SMO_STEPS + rank**2 / 3}
+
+
+def _suits_pair_steps(instance: Instance) -> bool:
+    """Say whether `smo`, whose cost grows with the rows, should beat `ipm` on linear features."""
+    rows = instance.rows
+    most_rows = min(_SMO_ROWS + _SMO_ROWS_PER_COLUMN * rows.d, rows_that_fit({}))
+    return rows.in_memory and rows.n < most_rows and _stiffness(instance) <= _SMO_STIFFNESS
 
 
 def _few_epochs_will_do(instance: Instance) -> bool:
     """Coordinate descent needs only a few passes where no step can move a margin by much."""
-    if not sp.issparse(instance.X) or instance.rows.n < _MANY_ROWS:
+    if not arrays.is_sparse(instance.X) or instance.rows.n < _MANY_ROWS:
         return False
-    return bool(instance.costs.max() * instance.row_length**2 <= _SMALL_STEP)
+    return _stiffness(instance) <= _SMALL_STEP
+
+
+def _stiffness(instance: Instance) -> float:
+    """Return cost times squared row length, which is how far one alpha can move a margin."""
+    return float(arrays.largest(instance.costs)) * instance.row_length * instance.row_length
 
 
 def _advice(instance: Instance, forms: list[str]) -> str:

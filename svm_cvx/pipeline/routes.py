@@ -98,6 +98,8 @@ class ConvexRoute(Route):
         if not self._may_be_separable:
             require_separable(instance, settings.deadline)
             self._may_be_separable = True
+        if plan.solver.prepare:
+            instance = self.instance = plan.solver.prepare(instance, settings)
         evaluation = self.mend_and_evaluate(run_solver(instance, plan, settings), settings.tol)
         return polish(instance, evaluation, settings) if polished else evaluation
 

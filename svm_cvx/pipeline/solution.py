@@ -11,8 +11,7 @@ from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.system import Multipliers
+from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.predictor import Predictor
 from svm_cvx.model.terms import CLASS_TARGET
 

@@ -1,14 +1,13 @@
 """`solve`: check its arguments, make the plans, and try them."""
 
 import math
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from svm_cvx.data import inputs
+from svm_cvx.data import clock, inputs
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import (
     InvalidProblemError,
@@ -24,6 +23,7 @@ from svm_cvx.pipeline.routes import route_of
 from svm_cvx.pipeline.solution import Solution, answer_of, record_of
 from svm_cvx.problems.svc import SVCProblem, instance_of
 from svm_cvx.solvers.entry import Settings, Solver
+from svm_cvx.solvers.registry import find_solver
 
 _AT_BOUND = 1 - 1e-6  # an alpha above this share of its cost is at it, but for inaccuracy
 
@@ -107,12 +107,13 @@ def solve_quietly(
     solver_options: Mapping[str, Any] | None = None,
 ) -> Solution:
     """Do what `solve` does, for callers that report the status themselves."""
-    began = time.perf_counter()
+    began = clock.now()
     instance = instance_of(problem)
     plans = make_plans(instance, form, solver, reduce)
-    options = _options(solver_options, None if solver == "auto" else plans[0].solver)
+    options = _options(solver_options, None if solver == "auto" else find_solver(solver))
     settings = make_settings(instance, tol, time_limit)
-    settings = replace(settings, start=_hint(instance, start), options=options)
+    if start is not None or options:
+        settings = replace(settings, start=_hint(instance, start), options=options)
     polished = inputs.as_flag("polish", polish)
     solution, attempts = try_plans(problem, plans, settings, polished=polished, began=began)
     if solution is None:
@@ -123,7 +124,7 @@ def solve_quietly(
 
 def make_settings(instance: Instance, tol: float, time_limit: float | None) -> Settings:
     """Check `tol` and `time_limit`, and start the clock."""
-    deadline = time.perf_counter() + checked_time_limit(instance, time_limit)
+    deadline = clock.now() + checked_time_limit(instance, time_limit)
     return Settings(tol=inputs.as_number("tol", tol, 0, 1), deadline=deadline)
 
 

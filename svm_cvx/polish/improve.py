@@ -17,6 +17,7 @@ from svm_cvx.polish.projection import project_and_evaluate
 from svm_cvx.solvers.entry import NoPointError, Settings
 
 _CERTIFIED_CANDIDATES = 3  # an answer that holds already is not worth a longer search
+_EXACT = 1e-9  # an answer whose KKT residuals are all below this has its active set solved already
 _GOOD_ENOUGH = 100  # an error this many times below both tol and the solver's ends the search
 # From a few roundings up to a share that would cost more than any usual tolerance.
 _LENGTHENINGS = np.append(0.0, np.geomspace(1e-15, 1e-3, 25))
@@ -26,6 +27,11 @@ _LENGTHENINGS = np.append(0.0, np.geomspace(1e-15, 1e-3, 25))
 def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Evaluation:
     """Return the best of the answer and its refinements, by their certificates."""
     tol = settings.tol
+    if not evaluation.certificate.holds:  # at a large C, rounding alone may be the cause
+        lengthened = rescale(instance, evaluation, tol)
+        evaluation = lengthened if lengthened.certificate.holds else evaluation
+    if evaluation.certificate.holds and max(evaluation.certificate.kkt.values()) < _EXACT:
+        return evaluation
     best = evaluation
     most = _CERTIFIED_CANDIDATES if evaluation.certificate.holds else None
     goal = min(tol, evaluation.error) / _GOOD_ENOUGH

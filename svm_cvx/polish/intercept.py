@@ -10,6 +10,8 @@ from typing import cast
 
 import numpy as np
 
+from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
@@ -39,6 +41,24 @@ def optimal_intercepts(instance: Instance, answer: Answer, margins: RowVector) -
     if instance.constraints and low < high:
         low, high = _feasible_shifts(instance.constraints, np.append(answer.weights, b), low, high)
     return (b + low, b + high) if high - low > _POINT else (b, b)
+
+
+def is_pinned(instance: Instance, evaluation: Evaluation) -> bool:
+    """Say whether a multiplier shows, at little cost, that the optimal b is a point.
+
+    At any b, P - D is at least a term's distance from the margin times the smaller of its alpha
+    and mu. So where both are large beside the gap, no optimal b moves that term far.
+    """
+    certificate = evaluation.certificate
+    if not (certificate.holds and instance.loss.piecewise_linear):
+        return False
+
+    def firmest(block: Block, alpha: Array) -> float:
+        return arrays.largest(np.minimum(alpha, block.costs - alpha))
+
+    hold = max(instance.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
+    gap = certificate.primal_objective - certificate.dual_objective
+    return 2 * gap < _POINT * hold
 
 
 @np.errstate(all="ignore")

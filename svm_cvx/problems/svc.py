@@ -10,10 +10,11 @@ import numpy as np
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.rows import MemoryRows
 from svm_cvx.data.training import TrainingData, read_in_memory
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.arguments import resolve_kernel
-from svm_cvx.kernels.gram import make_gram
+from svm_cvx.kernels.gram import Gram, make_gram
 from svm_cvx.model.constraints.tracing import trace_constraints
 from svm_cvx.model.custom_loss import resolve_loss
 from svm_cvx.model.features import Features, KernelFeatures, LinearFeatures
@@ -185,10 +186,8 @@ class SVCProblem:
         C = _checked_cost(changes["C"]) if changes.keys() == {"C"} else math.inf
         if math.isfinite(C) and math.isfinite(self.C):
             # A path over C need not check the data or the kernel again.
-            changed = object.__new__(SVCProblem)
             instance = replace(self._instance, terms=_terms(self._data, C))
-            vars(changed).update(vars(self), C=C, _instance=instance)
-            return changed
+            return _changed(self, C=C, _instance=instance)
         changed = SVCProblem(**(arguments | changes))
         if "X" not in changes:
             _name_features(changed, self._data.feature_names)
@@ -228,6 +227,42 @@ def instance_of(problem: SVCProblem) -> Instance:
 def data_of(problem: SVCProblem) -> TrainingData:
     """Return a problem's checked data."""
     return problem._data  # noqa: SLF001 (this module's own class)
+
+
+def on_rows(
+    problem: SVCProblem,
+    rows: Array | None,
+    *,
+    is_positive: Array,
+    classes: Array,
+    weights: Array,
+    gram: Gram | None,
+) -> SVCProblem:
+    """Return the same model on some of its rows, or on all, with other labels and weights.
+
+    Nothing is checked again. With a kernel, `gram` is the Gram matrix of those rows.
+    """
+    X = problem.X if rows is None else arrays.read_only(arrays.take(problem.X, rows))
+    may_centre = problem.fit_intercept and gram is None
+    data = TrainingData(
+        rows=MemoryRows(X, weights=weights, may_centre=may_centre),
+        y=classes.take(is_positive),
+        signs=arrays.read_only(2.0 * is_positive - 1.0),
+        weights=weights,
+        sample_weight=weights,
+        classes=arrays.read_only(classes),
+        class_factors=np.ones(2),
+        feature_names=None,
+    )
+    features = KernelFeatures(gram) if gram else LinearFeatures()
+    instance = replace(instance_of(problem), terms=_terms(data, problem.C), features=features)
+    return _changed(problem, X=X, y=data.y, sample_weight=weights, _data=data, _instance=instance)
+
+
+def _changed(problem: SVCProblem, **attributes: Any) -> SVCProblem:
+    changed = object.__new__(SVCProblem)
+    vars(changed).update(vars(problem), **attributes)
+    return changed
 
 
 def _terms(data: TrainingData, C: float) -> Terms:

@@ -3,11 +3,11 @@
 import importlib.metadata
 import importlib.util
 import math
-import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from svm_cvx.data import clock
 from svm_cvx.forms.catalogue import FORMS
 from svm_cvx.forms.form import Form
 from svm_cvx.model.answer import Answer
@@ -34,14 +34,14 @@ class Settings:
     """`tol` is the certificate's; a solver aims below it. `start` is only a hint."""
 
     tol: float
-    deadline: float = math.inf  # on the clock of `time.perf_counter`
+    deadline: float = math.inf  # on the clock of `clock.now`
     start: Answer | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     declare: Callable[[Instance], Form] | None = None  # for a form that is not one of the three
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - time.perf_counter()
+        return self.deadline - clock.now()
 
     @property
     def expired(self) -> bool:
@@ -69,6 +69,7 @@ class Solver:
 
     name: str
     run: Callable[[Instance, str, Settings], Answer]
+    prepare: Callable[[Instance, Settings], Instance] | None = None  # adds a cache that it needs
     forms: tuple[str, ...] = FORMS
     takes_loss: Callable[[TermLoss], bool] = any_convex
     cones: frozenset[str] | None = None  # None: it needs no conic model of the problem

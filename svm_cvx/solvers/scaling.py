@@ -7,8 +7,7 @@ import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.system import Multipliers
+from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.instance import Instance
 
 

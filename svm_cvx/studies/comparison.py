@@ -2,12 +2,11 @@
 
 import itertools
 import math
-import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from svm_cvx.data import inputs
+from svm_cvx.data import clock, inputs
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model.instance import Instance
@@ -157,7 +156,7 @@ def _run(
     problem: SVCProblem, plan: Plan, tol: float, time_limit: float | None, polish: bool
 ) -> tuple[Solution | None, Attempt]:
     settings = make_settings(instance_of(problem), tol, time_limit)
-    began = time.perf_counter()
+    began = clock.now()
     solution, attempts = try_plans(
         problem, [plan], settings, polished=polish, began=began, stand_in=False
     )

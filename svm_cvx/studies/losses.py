@@ -18,8 +18,9 @@ from svm_cvx.pipeline.jobs import run_jobs
 from svm_cvx.pipeline.solve import checked_time_limit, solve_quietly
 from svm_cvx.problems.svc import SVCProblem, instance_of
 from svm_cvx.solvers.registry import find_solver
-from svm_cvx.studies.path import best_cost, checked_costs, cross_validate, make_folds
+from svm_cvx.studies.path import best_cost, cross_validate, folds_of
 from svm_cvx.studies.tables import Study
+from svm_cvx.tuning.grid import checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -110,7 +111,7 @@ def compare_losses(
     tasks = list(itertools.product(zip(names, chosen, strict=True), levels, runs))
     if not tasks:
         raise InvalidProblemError("losses, noise and seeds must each have at least one entry.")
-    make_folds(problem, cv)
+    folds_of(problem, cv)
     options = {
         "solver": solver if solver == "auto" else find_solver(solver),
         "time_limit": time_limit,
@@ -157,8 +158,8 @@ def _trial(
     try:
         labels = problem.classes.take(positive)
         noisy = problem.replace(X=X[train], y=labels, sample_weight=weights[train], loss=argument)
-        errors, uncertified = cross_validate(noisy, Cs, make_folds(noisy, cv), options, 1)
-        C = best_cost(Cs, errors)
+        held_out = cross_validate(noisy, Cs, folds_of(noisy, cv), options, 1)
+        C = best_cost(Cs, held_out.errors)
         solution = solve_quietly(noisy.replace(C=C), **options)
     except SVMError as error:
         return row | {"message": str(error)}
@@ -168,5 +169,5 @@ def _trial(
         "test_error": float(np.average(wrong, weights=weights[test])),
         "status": solution.status,
         "relative_gap": solution.certificate.relative_gap,
-        "cv_uncertified": int(uncertified.sum()),
+        "cv_uncertified": int(held_out.uncertified.sum()),
     }

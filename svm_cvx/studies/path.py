@@ -1,6 +1,7 @@
 """`regularization_path`: one problem over a range of C."""
 
 import math
+import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -15,14 +16,15 @@ from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.jobs import counted, run_jobs
 from svm_cvx.pipeline.solution import Solution, is_support
 from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.svc import SVCProblem, data_of, instance_of
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.studies.tables import Study
+from svm_cvx.tuning.grid import TIE_DIGITS, checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_TIE_DIGITS = 12  # mean errors that agree to here differ only by the order of their sums
+    from svm_cvx.tuning.metrics import Metrics
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -35,10 +37,11 @@ class RegularizationPath(Study):
         `C`, `objective`, `relative_gap`, `status`, `support_vectors`, `margin` (1 / |w|) and
         `errors` (training rows misclassified). With `cv`, also `cv_error`, its standard deviation
         `cv_std` over the folds, and `cv_uncertified`, the number of fold fits not certified.
+        With `scoring`, also the mean `cv_score`.
     solutions : list of Solution
         In the order of the Cs as given.
     best_C : float or None
-        The smallest C with the lowest `cv_error`.
+        The smallest C with the lowest `cv_error`, or with `scoring` the highest `cv_score`.
 
     Examples
     --------
@@ -65,6 +68,8 @@ def regularization_path(
     solver: str = "auto",
     tol: float = 1e-6,
     time_limit: float | None = None,
+    scoring: Any = None,
+    random_state: Any = None,
 ) -> RegularizationPath:
     """Solve a problem at each C, from the smallest up, each solve starting from the last.
 
@@ -78,6 +83,11 @@ def regularization_path(
         How many folds to run at once, through joblib. It needs `cv`.
     form, solver, tol, time_limit
         As in `solve`, for each solve.
+    scoring : scikit-learn scorer or its name, optional
+        What chooses `best_C`, in place of the share of errors. It needs `cv`.
+    random_state : int, optional
+        Shuffles the rows when `cv` is a number. Without it each fold holds consecutive rows of each
+        class, which misleads where the rows are sorted.
 
     Examples
     --------
@@ -89,13 +99,11 @@ def regularization_path(
 
     instance_of(problem)
     values = checked_costs(Cs)
-    if cv is None and n_jobs not in (None, 1):
-        raise UnsupportedError(
-            "n_jobs runs folds at once, so it needs cv. A path itself is serial."
-        )
+    _require_cv(cv, n_jobs=n_jobs, scoring=scoring, random_state=random_state)
     entry = solver if solver == "auto" else find_solver(solver)
     options = {"form": form, "solver": entry, "tol": tol, "time_limit": time_limit}
-    folds = None if cv is None else make_folds(problem, cv)
+    folds = None if cv is None else folds_of(problem, cv, random_state)
+    metrics = None if scoring is None else _one_metric(scoring, problem)
     found = dict(counted(_warm_path(problem, values, options), len(set(values))))
     solutions = [found[C] for C in values]
     for solution in solutions:
@@ -103,32 +111,34 @@ def regularization_path(
     table = pd.DataFrame(_row(problem, C, found[C]) for C in values)
     if folds is None:
         return RegularizationPath(table=table, solutions=solutions, best_C=None)
-    errors, uncertified = cross_validate(problem, values, folds, options, n_jobs)
-    table = table.assign(
-        cv_error=errors.mean(axis=0), cv_std=errors.std(axis=0), cv_uncertified=uncertified
-    )
-    return RegularizationPath(table=table, solutions=solutions, best_C=best_cost(values, errors))
+
+    held_out = cross_validate(problem, values, folds, options, n_jobs, metrics)
+    errors = held_out.errors
+    table = table.assign(cv_error=errors.mean(axis=0), cv_std=errors.std(axis=0))
+    if metrics:
+        table = table.assign(cv_score=held_out.scores.mean(axis=0))
+    table = table.assign(cv_uncertified=held_out.uncertified)
+    best_C = best_cost(values, -held_out.scores if metrics else errors)
+    return RegularizationPath(table=table, solutions=solutions, best_C=best_C)
 
 
-def checked_costs(Cs: Any) -> list[float]:
-    """Return the values of C as positive numbers."""
-    values = list(Cs) if isinstance(Cs, Iterable) and not isinstance(Cs, str) else []
-    if not values:
-        raise InvalidProblemError(f"Cs must list at least one C, such as [0.1, 1, 10], not {Cs!r}.")
-    return [math.inf if np.isposinf(C) else inputs.as_number("Each C", C, 0) for C in values]
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """The errors and scores by fold and C, and for each C the number of fits not certified."""
+
+    errors: Array
+    scores: Array  # NaN without a metric
+    uncertified: Array
 
 
-def make_folds(problem: SVCProblem, cv: Any) -> list[tuple[Array, Array]]:
+def folds_of(problem: SVCProblem, cv: Any, random_state: Any = None) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold."""
-    from sklearn.model_selection import check_cv
+    from svm_cvx.tuning.folds import make_folds
 
     rows = instance_of(problem).rows
     rows.require_in_memory("cv needs the rows in memory. Choose C on a sample of them.")
-    try:
-        splitter = check_cv(cv, problem.signs, classifier=True)
-        return list(splitter.split(problem.X, problem.signs))
-    except ValueError as error:
-        raise InvalidProblemError(f"cv={cv!r} cannot split these rows: {error}") from error
+    shuffle = random_state is not None
+    return make_folds(cv, problem.X, problem.signs, shuffle=shuffle, random_state=random_state)
 
 
 def cross_validate(
@@ -137,17 +147,45 @@ def cross_validate(
     folds: list[tuple[Array, Array]],
     options: dict[str, Any],
     n_jobs: int | None = None,
-) -> tuple[Array, Array]:
-    """Return the error by fold and C, and for each C the number of fits not certified."""
-    results = np.array(run_jobs(partial(_fold, problem, Cs, options), folds, n_jobs, len(folds)))
-    errors, uncertified = np.moveaxis(results, -1, 0)
-    return errors, uncertified.sum(axis=0).astype(int)
+    metrics: "Metrics | None" = None,
+) -> HeldOut:
+    """Solve each fold's path, and score it on the rows that the fold holds out."""
+    work = partial(_fold, problem, Cs, options, metrics)
+    results = np.array(run_jobs(work, folds, n_jobs, len(folds)))
+    errors, scores, uncertified = np.moveaxis(results, -1, 0)
+    return HeldOut(errors=errors, scores=scores, uncertified=uncertified.sum(axis=0).astype(int))
 
 
-def best_cost(Cs: list[float], errors: Array) -> float:
-    """Return the smallest C with the lowest mean error."""
-    _, C = min(zip(errors.mean(axis=0).round(_TIE_DIGITS), Cs, strict=True))
+def best_cost(Cs: list[float], losses: Array) -> float:
+    """Return the smallest C with the lowest mean over the folds."""
+    means = losses.mean(axis=0).round(TIE_DIGITS)
+    if np.isnan(means).all():
+        raise InvalidProblemError("The metric is undefined on some fold. Use fewer folds.")
+    _, C = min((mean, C) for mean, C in zip(means, Cs, strict=True) if not np.isnan(mean))
     return C
+
+
+def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any) -> None:
+    """Refuse the options that would have no effect."""
+    if cv is None and n_jobs not in (None, 1):
+        raise UnsupportedError(
+            "n_jobs runs folds at once, so it needs cv. A path itself is serial."
+        )
+    if cv is None and scoring is not None:
+        raise UnsupportedError("scoring scores the rows that a fold holds out, so it needs cv.")
+    if random_state is not None and not isinstance(cv, numbers.Integral):
+        raise UnsupportedError(
+            "random_state (--seed) shuffles the rows into folds, so cv must be a number of folds."
+        )
+
+
+def _one_metric(scoring: Any, problem: SVCProblem) -> "Metrics":
+    from svm_cvx.tuning.metrics import Metrics
+
+    metrics = Metrics(scoring, weighted=problem.sample_weight is not None)
+    if metrics.are_named:
+        raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")
+    return metrics
 
 
 def _warm_path(
@@ -160,16 +198,39 @@ def _warm_path(
 
 
 def _fold(
-    problem: SVCProblem, Cs: list[float], options: dict[str, Any], train: Array, test: Array
-) -> list[tuple[float, bool]]:
+    problem: SVCProblem,
+    Cs: list[float],
+    options: dict[str, Any],
+    metrics: "Metrics | None",
+    train: Array,
+    test: Array,
+) -> list[tuple[float, float, bool]]:
     # A weight of zero drops a row, and the solution still has that row's margin.
     weights = inputs.as_weights(problem.sample_weight, len(problem.signs))
     held_out = problem.replace(sample_weight=weights * np.bincount(train, minlength=len(weights)))
     found = {}
     for C, solution in _warm_path(held_out, Cs, options):
         error = np.average(_wrong(problem, solution)[test], weights=weights[test])
-        found[C] = error, not solution.certificate.holds
+        score = math.nan
+        if metrics:
+            classifier = _as_classifier(held_out, C, solution)
+            [score] = metrics.of(classifier, problem.X[test], problem.y[test], weights[test])
+        found[C] = error, score, not solution.certificate.holds
     return [found[C] for C in Cs]
+
+
+def _as_classifier(problem: SVCProblem, C: float, solution: Solution) -> Any:
+    """Wrap a solution as the fitted estimator that a scorer expects."""
+    from svm_cvx.estimators.multiclass import Fit
+    from svm_cvx.estimators.splitting import model_of
+    from svm_cvx.estimators.svc import CertifiedSVC, adopt
+
+    classifier = CertifiedSVC(**model_of(problem), class_weight=problem.class_weight)
+    classifier.C = C
+    factors = data_of(problem).class_factors
+    fit = Fit(classes=problem.classes, class_weight=factors, rows=[None], solutions=[solution])
+    adopt(classifier, fit, problem.X, problem.y, problem.sample_weight)
+    return classifier
 
 
 def _wrong(problem: SVCProblem, solution: Solution) -> Any:

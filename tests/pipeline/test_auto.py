@@ -37,21 +37,21 @@ def tried(problem, **options):
         instance, options.get("form", "auto"), "auto", options.get("reduce", "auto")
     )
     settings = make_settings(instance, 1e-6, None)
-    settings = make_settings(instance, 1e-6, None)
     return try_plans(problem, plans, settings, polished=True, began=0)[1]
 
 
 @pytest.mark.parametrize(
     ("problem", "order"),
     [
-        (lambda: SVCProblem(*blobs()), ["ipm", *GENERAL]),
-        (lambda: SVCProblem(*sparse(2_000, 2_001)), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(1_011)), ["smo", "ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(1_012)), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(), 1e6), ["ipm", *GENERAL]),
+        (lambda: SVCProblem(*sparse(2_000, 2_001)), ["smo", "ipm", *GENERAL]),
         (lambda: SVCProblem(*sparse(2_001, 2_001)), ["cd", "ipm", *GENERAL]),
         (lambda: SVCProblem(*sparse(5_000, 20), 0.1), ["cd", "ipm", *GENERAL]),
         (lambda: SVCProblem(*sparse(5_000, 20), 10), ["ipm", *GENERAL]),
         (lambda: SVCProblem(*sparse(4_999, 20), 0.1), ["ipm", *GENERAL]),
-        (lambda: SVCProblem(*blobs(400), kernel="rbf"), ["ipm", "smo", *GENERAL]),
-        (lambda: SVCProblem(*blobs(401), kernel="rbf"), ["smo", "ipm", *GENERAL]),
+        (lambda: SVCProblem(*blobs(), kernel="rbf"), ["smo", "ipm", *GENERAL]),
         (lambda: SVCProblem(*blobs(2_001, 1), kernel="poly"), ["smo", "ipm"]),
         (lambda: SVCProblem(*blobs(), l1_ratio=1), GENERAL),
         (lambda: SVCProblem(*blobs(), constraints=lambda w, b: [w >= 0]), GENERAL),
@@ -64,7 +64,7 @@ def test_the_order_of_the_solvers(problem, order):
 
 
 def test_then_come_unit_scale_and_the_other_forms():
-    retries = tried(SVCProblem(*blobs()))[1 + len(GENERAL) :]
+    retries = tried(SVCProblem(*blobs()))[2 + len(GENERAL) :]
     assert [(a.form, a.solver, a.unit_scale) for a in retries] == [
         ("primal", "clarabel", True),
         ("primal", "piqp", True),
@@ -82,7 +82,7 @@ def test_a_named_form_keeps_only_the_solvers_that_have_it():
     ("n", "d", "collapsed"), [(999, 4, False), (1_000, 4, True), (1_000, 80, False)]
 )
 def test_when_it_collapses(n, d, collapsed):
-    assert (solve(SVCProblem(*blobs(n, d))).attempts[0].rows < n) == collapsed
+    assert (solve(SVCProblem(*blobs(n, d)), solver="ipm").attempts[0].rows < n) == collapsed
 
 
 @pytest.mark.parametrize("model", [{}, {"l1_ratio": 1}])
@@ -107,11 +107,17 @@ def test_reduce_true_is_honoured_to_the_end():
     assert max(a.rows for a in tried(SVCProblem(*blobs(1_200)), reduce=True)) < 1_200
 
 
-@pytest.mark.parametrize(("d", "fewest", "most"), [(1, 1e5, 1.1e5), (20, 1.4e6, 1.5e6)])
-def test_smo_gives_way_sooner_to_ipm_on_a_kernel_of_low_rank(d, fewest, most):
-    instance = SVCProblem(*blobs(2_000, d), kernel="rbf")._instance
-    first = plan.make_plans(instance, "auto", "auto", "auto")[0]
-    assert fewest < first.options["max_steps"] < most
+def test_smo_gets_all_rows_and_the_next_solver_their_collapse():
+    first, second, *_ = tried(SVCProblem(*blobs(1_000)))
+    assert (first.solver, first.rows) == ("smo", 1_000)
+    assert second.rows < 1_000
+
+
+@pytest.mark.parametrize(("kernel", "rank"), [("linear", 30), ("rbf", 900)])
+def test_smo_gives_way_sooner_where_ipm_is_cheap(kernel, rank):
+    instance = SVCProblem(*blobs(900, 30), kernel=kernel)._instance
+    first = next(plan.make_plans(instance, "auto", "auto", "auto"))
+    assert first.options["max_steps"] == 100_000 + rank**2 / 3
 
 
 def test_a_stand_in_is_not_credited_to_a_solver():

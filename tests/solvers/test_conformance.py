@@ -176,16 +176,6 @@ def test_ctrl_c_stops_the_whole_run(solver):
             process.kill()
 
 
-def test_the_compiled_search_agrees_with_numpy():
-    from svm_cvx.solvers.native.smo_loops import _argmax
-
-    rng = np.random.default_rng(0)
-    for n in (1, 2, 7, 64, 513):
-        values = rng.standard_normal(n) * 10.0 ** rng.integers(-300, 300, n)
-        for case in (values, -abs(values), np.where(values > 0, -np.inf, values), np.ones(n)):
-            assert _argmax(case) == case.argmax()
-
-
 def test_ipm_recovers_from_a_start_that_jams_it():
     path = svm_cvx.regularization_path(SVCProblem(*libsvm("a9a")), np.geomspace(1e-3, 10, 5))
     assert (path.solutions[-1].solver, path.solutions[-1].status) == ("ipm", "certified")

@@ -60,9 +60,10 @@ def test_a_crash_is_an_attempt_and_auto_moves_on():
     def crash(*arguments):
         raise RuntimeError("boom")
 
-    SOLVERS["ipm"] = replace(SOLVERS["ipm"], run=crash)
+    SOLVERS.update({name: replace(SOLVERS[name], run=crash) for name in ("smo", "ipm")})
     attempts = solve(PROBLEM).attempts
     assert [(a.solver, a.status) for a in attempts] == [
+        ("smo", "failed"),
         ("ipm", "failed"),
         ("clarabel", "certified"),
     ]

@@ -4,7 +4,6 @@ Floats propose the weights. They count only once an exact witness is shown to li
 """
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from fractions import Fraction
 from statistics import median_low
@@ -18,7 +17,7 @@ from svm_cvx.certificate.constrained.existence import (
     distance_to_solution,
     nonnegative_solution,
 )
-from svm_cvx.data import arrays
+from svm_cvx.data import arrays, clock
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.centring import halves
 
@@ -43,7 +42,7 @@ def find_witness(
     """Return proven weights, or None. A's last column goes with b, and the others with w.
 
     `centre` is an offset of those columns. `exact_rows` is needed where A itself is rounded. The
-    deadline, on the clock of `time.perf_counter`, limits the search on large problems.
+    deadline, on the clock of `clock.now`, limits the search on large problems.
     """
     centred = A
     if centre.any():
@@ -93,7 +92,7 @@ def _propose(A: Matrix, target: Array, deadline: float) -> Array | None:
 
     support = np.arange(len(target))
     if math.prod(system.shape) > MAX_ENTRIES:  # a sparse linear program narrows it down first
-        options = {"time_limit": float(np.clip(deadline - time.perf_counter(), *_SECONDS))}
+        options = {"time_limit": float(np.clip(deadline - clock.now(), *_SECONDS))}
         found = linprog(np.zeros(len(target)), A_eq=system, b_eq=goal, options=options)
         if found.x is None:
             return None

@@ -1,6 +1,5 @@
 """The user's constraints on w and b, split into affine rows and nonlinear ones."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,10 +11,9 @@ from cvxpy.lin_ops.lin_utils import get_id
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import TINY, Array, Matrix
+from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.constraints.rescaling import rescaled
 from svm_cvx.model.constraints.violations import domain_of, is_affine, measure
-
-Multipliers = Mapping[str, Any]
 
 _UNEQUAL = (0.5, 1.5)  # the range of a typical w, whose differences must not look like zero
 

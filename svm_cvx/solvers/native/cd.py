@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.data import arrays, inputs
+from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -77,13 +77,13 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
 
 def _pack(block: Block) -> Array:
     """Return each term's numbers as one record."""
-    from svm_cvx.solvers.native.cd_loops import TERM
+    from svm_cvx.solvers.native.cd_loops import TERM, row_squares
 
     terms = np.empty(len(block.signs), TERM)
     terms["sign"] = block.signs
     terms["target"] = block.targets
     terms["cost"] = block.costs
-    terms["squared_length"] = arrays.squared_norms(block.X)
+    terms["squared_length"] = row_squares(block.X.data, block.X.indptr)
     return terms
 
 

@@ -103,3 +103,15 @@ def epochs(
     state.imbalance = imbalance
     state.seed = seed
     return active, visits, worst <= accuracy
+
+
+@compiled
+def row_squares(data: Array, indptr: Array) -> Array:
+    """Return the squared length of each row."""
+    squares = np.empty(len(indptr) - 1)
+    for i in range(len(squares)):
+        total = 0.0
+        for p in range(np.uint64(indptr[i]), np.uint64(indptr[i + 1])):
+            total += data[p] * data[p]
+        squares[i] = total
+    return squares

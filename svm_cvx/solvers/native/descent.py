@@ -11,7 +11,7 @@ import scipy.sparse as sp
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
-from svm_cvx.model.constraints.system import Multipliers
+from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.terms import Block, Targets, Terms
 from svm_cvx.solvers.native.line_search import line_search

@@ -8,8 +8,8 @@ import numpy as np
 
 from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.forms.reading import multipliers_of
+from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.constraints.rescaling import variable_near
-from svm_cvx.model.constraints.system import Multipliers
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
 from svm_cvx.solvers.entry import NoPointError

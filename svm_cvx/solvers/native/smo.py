@@ -9,18 +9,23 @@ from dataclasses import replace
 
 import numpy as np
 
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
+from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.functions import Gaussian
+from svm_cvx.kernels.gram import Gram
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver, hinge_only
-from svm_cvx.solvers.native.smo_search import BLOCK, Search, State
+from svm_cvx.solvers.native.smo_block import Box
+from svm_cvx.solvers.native.smo_search import BLOCK, Search
 
 _FIRST_ACCURACY = 100  # times tol; only the few free terms add their violation to the gap
 _ROUGHEST = 0.1  # in margins, whatever the tolerance is
 _FINEST = 1e-13  # below this, a violation is rounding error in the gradient
 _MOST_TIGHTENING = 1e-3  # in one go, since the gap is only roughly in step with the accuracy
+_DUST = 1e-10  # of the largest alpha; an interior-point method leaves this where zero belongs
 
 _SINGLE_ACCURACY = 2e-3  # the violation down to which single precision is used
 _SINGLE_NOISE = 2**29 / 20  # its typical error, relative to the worst case in double precision
@@ -35,65 +40,68 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     gram = instance.features.gram(instance.rows)
     signed_targets = block.signs * block.targets
     beta = _first_beta(instance, settings.start)
-    state = State(
-        gram=gram,
+    box = Box(
         low=np.where(block.signs > 0, 0.0, -block.costs),
         high=np.where(block.signs > 0, block.costs, 0.0),
         beta=beta,
-        gradient=signed_targets - gram.product(beta),
+        gradient=signed_targets - gram.product(beta) if settings.start else signed_targets.copy(),
     )
     search = Search(instance, settings)
-    _search_in_single_precision(search, state, signed_targets, float(block.costs.max()))
+    if _suits_single_precision(gram, block.costs):
+        _search_in_single_precision(search, gram, box, signed_targets)
 
     accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
     while True:
-        search.improve(state, accuracy)
-        b, violations = search.violations(state)
+        search.improve(gram, box, accuracy)
+        b, worst, violations = search.violations(box)
         violations = np.maximum(violations, 0.0)
-        dual = state.beta @ (signed_targets + state.gradient) / 2
-        gap = _gap(instance, state, b, violations, dual)
+        dual = box.beta @ (signed_targets + box.gradient) / 2
+        gap = _gap(instance, box, b, violations, dual)
         if gap <= settings.tol * dual / 2:
             status = OPTIMAL
             break
-        if search.stopped or accuracy < _FINEST:
+        if search.blocks.stopped or accuracy < _FINEST:
             status = TIME_LIMIT if settings.expired else ITERATION_LIMIT
             break
         factor = max(settings.tol * dual / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
-        accuracy = min(accuracy, violations.max()) * factor
-    answer = Answer(w=None, b=b, alpha=np.abs(state.beta), status=status, reported=float(dual))
+        accuracy = min(accuracy, worst) * factor
+    answer = Answer(w=None, b=b, alpha=np.abs(box.beta), status=status, reported=float(dual))
     return instance.features.from_dual(answer, instance.terms)
 
 
-def _gap(instance: Instance, state: State, b: float, violations: Array, dual: float) -> float:
+def _gap(instance: Instance, box: Box, b: float, violations: Array, dual: float) -> float:
     """Estimate P - D."""
     if isinstance(instance.loss, HardMargin):
         # Rescaling w to mend the worst violation costs twice its share, and alpha as much again.
         return float(4 * dual * violations.max())
-    distance_to_bound = np.where(
-        state.gradient > b, state.high - state.beta, state.beta - state.low
-    )
+    distance_to_bound = np.where(box.gradient > b, box.high - box.beta, box.beta - box.low)
     return float(distance_to_bound @ violations)
 
 
-def _search_in_single_precision(
-    search: Search, state: State, signed_targets: Array, largest_cost: float
-) -> None:
-    """Do most of the work in single precision, which is twice as fast, where its noise is small.
-
-    The noise matters only to terms near the margin, so only their gradient is recomputed.
-    """
-    gram = state.gram
-    n = len(state.beta)
-    noise = gram.error * _SINGLE_NOISE * math.sqrt(n) * largest_cost
+def _suits_single_precision(gram: Gram, costs: Array) -> bool:
+    """Single precision is twice as fast, where its noise is small and no cache can be filled."""
     is_one_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
-    if n < _SINGLE_TERMS or not is_one_product or noise > _SINGLE_ACCURACY:
-        return
-    state.gram = replace(gram, left=gram.left.astype("f4"), right=gram.right.astype("f4"))
-    search.improve(state, _SINGLE_ACCURACY)
-    state.gram = gram
-    _, violations = search.violations(state)
+    if gram.cache or len(costs) < _SINGLE_TERMS or not is_one_product:
+        return False
+    typical_error = gram.errors @ gram.errors / len(costs) * _SINGLE_NOISE
+    return bool(typical_error * math.sqrt(len(costs)) * costs.max() <= _SINGLE_ACCURACY)
+
+
+def _search_in_single_precision(
+    search: Search, gram: Gram, box: Box, signed_targets: Array
+) -> None:
+    """The noise matters only to terms near the margin, so only their gradient is recomputed."""
+    single = replace(gram, left=gram.left.astype("f4"), right=gram.right.astype("f4"))
+    search.improve(single, box, _SINGLE_ACCURACY)
+    _, _, violations = search.violations(box)
     near = np.flatnonzero(violations > -_NEAR_MARGIN)
-    state.gradient[near] = signed_targets[near] - gram.product(state.beta, near)
+    box.gradient[near] = signed_targets[near] - gram.product(box.beta, near)
+
+
+def _with_cache(instance: Instance, settings: Settings) -> Instance:
+    """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
+    fits = instance.terms.n <= rows_that_fit(settings.options)
+    return replace(instance, features=instance.features.cached()) if fits else instance
 
 
 def _first_beta(instance: Instance, start: Answer | None) -> Array:
@@ -102,6 +110,7 @@ def _first_beta(instance: Instance, start: Answer | None) -> Array:
     if start is None:
         return np.zeros(len(signs))
     alpha = np.clip(start.alpha, 0.0, instance.costs)
+    alpha[alpha < _DUST * arrays.largest(alpha)] = 0.0
     imbalance = alpha @ signs if instance.fit_intercept else 0.0
     # Take the imbalance from a few terms, so that the others stay at their bounds.
     heavier = np.flatnonzero(signs * imbalance > 0)
@@ -113,6 +122,7 @@ def _first_beta(instance: Instance, start: Answer | None) -> Array:
 ENTRY = Solver(
     name="smo",
     run=run,
+    prepare=_with_cache,
     forms=("dual",),
     takes_loss=hinge_only,
     extensions=False,

@@ -49,7 +49,9 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
 
 def finish(ax: "Axes", x_label: str, y_label: str, **legend_options: Any) -> "Axes":
     """Label the picture. Users' names are plain text, even with dollar signs in them."""
-    legend = ax.legend(fontsize="small", **legend_options)
-    for text in (ax.set_xlabel(x_label), ax.set_ylabel(y_label), *legend.get_texts()):
+    texts = [ax.set_xlabel(x_label), ax.set_ylabel(y_label)]
+    if ax.get_legend_handles_labels()[0]:
+        texts += ax.legend(fontsize="small", **legend_options).get_texts()
+    for text in texts:
         text.set_parse_math(False)
     return ax

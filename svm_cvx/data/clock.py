@@ -1,0 +1,45 @@
+"""The clock behind every `seconds` and `time_limit`. It stands still while code is compiled."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_lock = threading.Lock()
+_pauses = 0  # that are under way, in any thread
+_paused_at = 0.0
+_lost = 0.0  # seconds, in the pauses that are over
+
+
+def now() -> float:
+    """Return the seconds since some moment, without the pauses."""
+    with _lock:
+        return (_paused_at if _pauses else time.perf_counter()) - _lost
+
+
+def pause() -> None:
+    """Stop the clock, until every `pause` has had its `resume`."""
+    global _pauses, _paused_at
+    with _lock:
+        if not _pauses:
+            _paused_at = time.perf_counter()
+        _pauses += 1
+
+
+def resume() -> None:
+    """End one pause."""
+    global _pauses, _lost
+    with _lock:
+        _pauses -= 1
+        if not _pauses:
+            _lost += time.perf_counter() - _paused_at
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Stop the clock for a block of code."""
+    pause()
+    try:
+        yield
+    finally:
+        resume()

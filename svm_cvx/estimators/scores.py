@@ -1,0 +1,172 @@
+"""The scores of all a classifier's binary problems at once, and the votes that follow from them."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.data.centring import shift_intercept
+from svm_cvx.kernels.functions import Gaussian, Kernel, Precomputed, gaussian_for
+from svm_cvx.model.predictor import CHUNK_ROWS, Predictor
+from svm_cvx.pipeline.solution import Solution, record_of
+
+Sides = list[tuple[int | None, int]]
+
+_CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
+
+
+class Scorer:
+    """Scores rows for every problem. It is derived from the solutions when it is first used."""
+
+    def __init__(self, solutions: list[Solution], rows: list[Array | None], sides: Sides) -> None:
+        self._solutions = solutions
+        self._rows = rows
+        self._sides = sides
+
+    def scores(self, X: Matrix) -> Array:
+        """Return a column for each problem."""
+        if is_lazy(X):
+            return np.column_stack([np.asarray(s.decision_function(X)) for s in self._solutions])
+        return self._model.scores(inputs.as_matrix(X))
+
+    @cached_property
+    def _model(self) -> "_Hyperplanes | _Expansions":
+        predictors = [record_of(solution).predictor for solution in self._solutions]
+        if predictors[0].kernel is None:
+            return _Hyperplanes(predictors)
+        used = [
+            np.flatnonzero(solution.alpha) if rows is None else rows[np.flatnonzero(solution.alpha)]
+            for solution, rows in zip(self._solutions, self._rows, strict=True)
+        ]
+        return _Expansions(predictors, used, self._sides)
+
+
+class Ballot:
+    """Turns the scores of the problems into those of the classes."""
+
+    def __init__(self, sides: Sides) -> None:
+        self._count = 1 + max(positive for _, positive in sides)
+        self._is_by_pairs = sides[0][0] is not None
+        # A row for each problem, with +1 at its positive class and -1 at its negative one.
+        self._favours = np.zeros((len(sides), self._count))
+        for number, (negative, positive) in enumerate(sides):
+            self._favours[number, positive] = 1.0
+            if negative is not None:
+                self._favours[number, negative] = -1.0
+        self._votes_by_default = (self._favours < 0).sum(axis=0)
+
+    def class_scores(self, scores: Array) -> Array:
+        """Return each class's votes plus a small confidence or, against the rest, its own score."""
+        if not self._is_by_pairs:
+            return scores
+        confidence = scores @ self._favours
+        small = confidence / (_CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
+        return np.asarray(self._votes(scores) + small)
+
+    def winners(self, scores: Array, *, break_ties: bool) -> Array:
+        """Return each row's class by position. A tie in votes otherwise goes to the first."""
+        by_votes = self._is_by_pairs and not break_ties
+        totals = self._votes(scores) if by_votes else self.class_scores(scores)
+        return np.asarray(totals.argmax(axis=1))
+
+    def _votes(self, scores: Array) -> Array:
+        return np.asarray((scores > 0).astype(float) @ self._favours + self._votes_by_default)
+
+
+class _Hyperplanes:
+    """Linear models. Those whose rows were centred at the same point share one matrix product."""
+
+    def __init__(self, predictors: list[Predictor]) -> None:
+        self._count = len(predictors)
+        by_centre: dict[bytes, list[int]] = {}
+        for number, predictor in enumerate(predictors):
+            by_centre.setdefault(predictor.centre.tobytes(), []).append(number)
+        self._groups = []
+        for numbers in by_centre.values():
+            members = [predictors[number] for number in numbers]
+            weights = np.column_stack([member.weights for member in members])
+            b = np.array([shift_intercept(m.b, m.weights, m.centre) for m in members])
+            self._groups.append((np.array(numbers), members[0].centre, weights, b))
+
+    def scores(self, X: Matrix) -> Array:
+        if len(self._groups) == 1:
+            _, centre, weights, b = self._groups[0]
+            return np.asarray(arrays.centred(X, centre) @ weights + b)
+        scores = np.empty((X.shape[0], self._count))
+        for problems, centre, weights, b in self._groups:
+            scores[:, problems] = arrays.centred(X, centre) @ weights + b
+        return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Group:
+    """Support vectors that take part in the same problems: one class's, or all of them."""
+
+    problems: Array
+    columns: list[Matrix]  # the vectors, prepared for the kernel
+    weights: Array  # a row for each vector, and a column for each of those problems
+
+
+class _Expansions:
+    """Kernel models. A support vector's kernel values are computed once, for all its problems."""
+
+    def __init__(self, predictors: list[Predictor], used: list[Array], sides: Sides) -> None:
+        """`used` holds the numbers of the training rows that each predictor refers to."""
+        self._b = np.array([predictor.b for predictor in predictors])
+        numbers, first, vectors = np.unique(
+            np.concatenate(used), return_index=True, return_inverse=True
+        )
+        problems = np.repeat(np.arange(len(used)), [len(rows) for rows in used])
+        weights = np.concatenate([predictor.weights for predictor in predictors])
+        if isinstance(predictors[0].kernel, Precomputed):
+            references = numbers
+        else:
+            references = _first_references(predictors, first)
+        self._kernel = _common_kernel(predictors, references)
+
+        # A weight is alpha times the label, so in a pair its sign tells the vector's class.
+        classes = np.zeros(len(numbers), int)
+        if len(sides) > 1 and sides[0][0] is not None:
+            classes[vectors] = np.array(sides)[problems, (weights > 0).astype(int)]
+        self._groups = []
+        for label in np.unique(classes):
+            members = np.flatnonzero(classes == label)
+            entries = np.flatnonzero(classes[vectors] == label)
+            own_problems, columns = np.unique(problems[entries], return_inverse=True)
+            table = np.zeros((len(members), len(own_problems)))
+            table[np.searchsorted(members, vectors[entries]), columns] = weights[entries]
+            tiles = self._kernel.column_tiles(self._kernel.right(references[members]))
+            self._groups.append(_Group(problems=own_problems, columns=tiles, weights=table))
+
+    def scores(self, X: Matrix) -> Array:
+        scores = np.empty((X.shape[0], len(self._b)))
+        for start in range(0, len(scores), CHUNK_ROWS):
+            left = self._kernel.left(arrays.row_range(X, start, start + CHUNK_ROWS))
+            totals = np.repeat(self._b[:, None], left.shape[0], axis=1)
+            for group in self._groups:
+                totals[group.problems] += self._kernel.product(left, group.columns, group.weights).T
+            scores[start : start + CHUNK_ROWS] = totals.T
+        return scores
+
+
+def _first_references(predictors: list[Predictor], first: Array) -> Matrix:
+    """Return the rows at these positions among all the predictors' references, laid end to end."""
+    order = np.argsort(first)
+    starts = np.cumsum([0, *(len(predictor.weights) for predictor in predictors)])
+    pieces = np.split(first[order], np.searchsorted(first[order], starts[1:-1]))
+    parts = [
+        arrays.take(predictor.references, piece - start)
+        for predictor, piece, start in zip(predictors, pieces, starts[:-1], strict=True)
+    ]
+    return arrays.stack(parts)[np.argsort(order)]
+
+
+def _common_kernel(predictors: list[Predictor], references: Matrix) -> Kernel:
+    """The problems' kernels differ at most in the centre of a Gaussian, so choose one for all."""
+    kernel = predictors[0].kernel
+    assert kernel
+    if len(predictors) == 1 or not isinstance(kernel, Gaussian) or not references.shape[0]:
+        return kernel
+    return gaussian_for(references, kernel.gamma, mean=np.asarray(references.mean(axis=0)))

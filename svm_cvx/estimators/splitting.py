@@ -1,0 +1,167 @@
+"""A classifier's training data as binary problems, which share one check and one Gram matrix.
+
+A `classifier` here is anything with the parameters of a `CertifiedSVC`.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.estimators.multiclass import sides_of
+from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
+from svm_cvx.kernels.cache import rows_that_fit
+from svm_cvx.kernels.gram import Gram
+from svm_cvx.kernels.pairs import ClassCaches
+from svm_cvx.model.features import KernelFeatures
+from svm_cvx.problems.svc import SVCProblem, data_of, instance_of, on_rows
+
+_MODEL_ARGUMENTS = (
+    *("C", "fit_intercept", "loss", "l1_ratio", "constraints"),
+    *("kernel", "gamma", "degree", "coef0"),
+)
+_REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
+
+_FEW_ROWS = 300  # all of such a K takes less time than asking for its rows pair by pair
+_COPIES_OF_ROWS = 3  # that a problem holds: its X, and the two that its kernel prepares
+_DEAR_COLUMNS = 100  # from here on, a kernel value costs clearly more to compute than to copy
+
+
+@dataclass(frozen=True, kw_only=True)
+class BinaryProblems:
+    """Each problem comes with its row numbers, or None for all. They are built one at a time."""
+
+    classes: Array
+    class_weight: Array
+    problems: Iterator[tuple[Array | None, SVCProblem]]
+
+
+def split_into_binary(
+    classifier: Any, X: Matrix, y: Any, sample_weight: Any, *, serial: bool = False
+) -> BinaryProblems:
+    """State the binary problems. If they are solved in `serial`, they can share kernel values."""
+    if is_lazy(X) or len(inputs.distinct(y)) <= 2:
+        weights = {"sample_weight": sample_weight, "class_weight": classifier.class_weight}
+        problem = SVCProblem(X, y, **weights, **model_of(classifier))
+        return BinaryProblems(
+            classes=problem.classes,
+            class_weight=data_of(problem).class_factors,
+            problems=iter([(None, problem)]),
+        )
+    table = LabelledRows(classifier, X, y, sample_weight)
+    if serial and (classifier.multiclass == "ovr" or len(y) <= _FEW_ROWS):
+        table.share_all_values()
+    elif serial and X.shape[1] >= _DEAR_COLUMNS:
+        table.share_values_within_classes()
+    return table.split()
+
+
+class LabelledRows:
+    """Rows in memory, of any number of classes. Gamma is resolved on all of them."""
+
+    def __init__(self, classifier: Any, X: Matrix, y: Array, sample_weight: Any) -> None:
+        self.X = inputs.as_matrix(X)
+        self.y = y
+        self.classes = inputs.distinct(y)
+        self.labels = np.searchsorted(self.classes, y)
+        self.weights = inputs.as_weights(sample_weight, len(y))
+        self._classifier = classifier
+        options = classifier.solver_options
+        self._cached_rows = rows_that_fit(options if isinstance(options, Mapping) else {})
+        self._class_factors(self.labels, self.weights, self.classes)  # refuses a class of no weight
+
+        self._model = model_of(classifier)
+        if classifier.gamma == "scale" and classifier.kernel in KERNELS_WITH_GAMMA:
+            self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
+        self._whole: SVCProblem | None = None
+        self._within_classes: ClassCaches | None = None
+        self.gram: Gram | None = None
+        if _parts_need_no_check(classifier):
+            first_class = self.labels == 0
+            self._whole = SVCProblem(self.X, first_class, sample_weight=self.weights, **self._model)
+            features = instance_of(self._whole).features
+            self.gram = features.K if isinstance(features, KernelFeatures) else None
+
+    def share_all_values(self) -> None:
+        """Let all problems take their kernel values from one cache, if it can hold K."""
+        if self.gram and len(self.y) <= self._cached_rows:
+            self.gram = self.gram.cached()
+
+    def share_values_within_classes(self) -> None:
+        """Let the pairs of a class share its own block of K, which is all they have in common."""
+        if self.gram:
+            self._within_classes = ClassCaches(self.gram, self.labels, self._cached_rows)
+
+    def can_keep(self, among: Array) -> bool:
+        """Say whether all the problems of these rows fit in a cache's memory, with their own K."""
+        counts = np.bincount(self.labels[among])
+        sides = sides_of(self._classifier.multiclass, counts)
+        sizes = np.array([len(among) if k is None else counts[k] + counts[j] for k, j in sides])
+        row_entries = _COPIES_OF_ROWS * arrays.stored(self.X) / len(self.y)
+        entries = row_entries * sizes.sum()
+        if self._model["kernel"] != "linear":
+            entries += sizes @ sizes
+        return len(sides) == 1 or bool(entries <= self._cached_rows**2)
+
+    def split(self, among: Array | None = None) -> BinaryProblems:
+        """State the problems of all rows, or of some. Row numbers then count within `among`."""
+        numbers = np.arange(len(self.y)) if among is None else among
+        present = np.flatnonzero(np.bincount(self.labels[numbers]))
+        classes = self.classes[present]
+        labels = np.searchsorted(present, self.labels[numbers])
+        factors = self._class_factors(labels, self.weights[numbers], classes)
+        weights = self.weights[numbers] * factors[labels]
+
+        def problems() -> Iterator[tuple[Array | None, SVCProblem]]:
+            for negative, positive in sides_of(self._classifier.multiclass, classes):
+                if negative is None:
+                    yield None, self._problem(among, labels == positive, _REST_AND_ONE, weights)
+                    continue
+                index = ((labels == negative) | (labels == positive)).nonzero()[0]
+                is_positive = labels[index] == positive
+                pair = classes[[negative, positive]]
+                yield index, self._problem(numbers[index], is_positive, pair, weights[index])
+
+        return BinaryProblems(classes=classes, class_weight=factors, problems=problems())
+
+    def _class_factors(self, labels: Array, weights: Array, classes: Array) -> Array:
+        class_weight = self._classifier.class_weight
+        if isinstance(class_weight, dict) and len(classes) < len(self.classes):
+            absent = set(self.classes.tolist()) - set(classes.tolist())  # as from a fold
+            class_weight = {k: weight for k, weight in class_weight.items() if k not in absent}
+        return inputs.class_factors(class_weight, classes, np.bincount(labels, weights))
+
+    def _problem(
+        self, rows: Array | None, is_positive: Array, classes: Array, weights: Array
+    ) -> SVCProblem:
+        if self._whole is None:
+            X = self.X if rows is None else arrays.take(self.X, rows)
+            if rows is not None and self._model["kernel"] == "precomputed":
+                X = X[:, rows]
+            return SVCProblem(X, classes.take(is_positive), sample_weight=weights, **self._model)
+        gram = self.gram
+        if gram and rows is not None:
+            gram = self._within_classes.pair(rows) if self._within_classes else gram.subset(rows)
+        return on_rows(
+            self._whole, rows, is_positive=is_positive, classes=classes, weights=weights, gram=gram
+        )
+
+
+def model_of(classifier: Any) -> dict[str, Any]:
+    """Return the arguments that a classifier and a problem have in common, but for weights."""
+    return {name: getattr(classifier, name) for name in _MODEL_ARGUMENTS}
+
+
+def _parts_need_no_check(classifier: Any) -> bool:
+    """Say whether a part of a checked problem is a problem too.
+
+    A kernel that may be indefinite has its eigenvalues checked, which is far cheaper pair by pair.
+    Constraints hold CVXPY variables, which problems that are solved at once cannot share.
+    """
+    kernel = classifier.kernel
+    if callable(kernel) or kernel == "precomputed" or classifier.constraints is not None:
+        return False
+    return kernel != "poly" or inputs.as_number("coef0", classifier.coef0, -np.inf) >= 0

@@ -1,0 +1,1 @@
+"""Choosing C and gamma by cross-validation."""

@@ -1,0 +1,52 @@
+"""The values of C and gamma to try."""
+
+import math
+import numbers
+from collections.abc import Iterable
+from typing import Any
+
+from svm_cvx.data import inputs
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
+
+# The grid of the practical guide to LIBSVM, by Hsu, Chang and Lin.
+DEFAULT_COSTS = tuple(2.0**power for power in range(-5, 16, 2))
+DEFAULT_GAMMAS = tuple(2.0**power for power in range(-15, 4, 2))
+
+TIE_DIGITS = 12  # mean scores that agree to here differ only by the order of their sums
+
+Gamma = float | str | None  # None where the kernel has no gamma
+
+
+def checked_costs(Cs: Any) -> list[float]:
+    """Return the values of C as positive numbers."""
+    values = _as_list(Cs)
+    if not values:
+        raise InvalidProblemError(f"Cs must list at least one C, such as [0.1, 1, 10], not {Cs!r}.")
+    return [math.inf if _is_infinite(C) else inputs.as_number("Each C", C, 0) for C in values]
+
+
+def checked_gammas(gammas: Any, kernel: Any) -> list[Gamma]:
+    """Return the values of gamma to try with this kernel."""
+    if kernel not in KERNELS_WITH_GAMMA:
+        if gammas is None:
+            return [None]
+        raise InvalidProblemError(
+            f"gammas were given, but the kernel {kernel!r} has no gamma. Leave them out, or use "
+            f"one of the kernels {', '.join(KERNELS_WITH_GAMMA)}."
+        )
+    values = _as_list(DEFAULT_GAMMAS if gammas is None else gammas)
+    if not values:
+        raise InvalidProblemError(
+            f"gammas must list at least one gamma, such as [0.01, 0.1], not {gammas!r}."
+        )
+    name = 'Each gamma, unless "scale" or "auto",'
+    return [g if g in ("scale", "auto") else inputs.as_number(name, g, 0) for g in values]
+
+
+def _as_list(values: Any) -> list[Any]:
+    return list(values) if isinstance(values, Iterable) and not isinstance(values, str) else []
+
+
+def _is_infinite(C: Any) -> bool:
+    return isinstance(C, numbers.Real) and math.inf == C

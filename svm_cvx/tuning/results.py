@@ -1,0 +1,43 @@
+"""The trials of a search, laid out as `GridSearchCV` lays out its `cv_results_`."""
+
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from svm_cvx.data.arrays import Array
+from svm_cvx.tuning.grid import TIE_DIGITS
+from svm_cvx.tuning.trials import Trial
+
+
+def tabulate(
+    cells: list[dict[str, Any]], trials: list[list[Trial]], metrics: list[str]
+) -> dict[str, Any]:
+    """Return the columns, given each cell's parameters and its trial on each fold."""
+    results: dict[str, Any] = {}
+    results |= _spread("fit_time", np.array([[t.fit_seconds for t in row] for row in trials]))
+    results |= _spread("score_time", np.array([[t.score_seconds for t in row] for row in trials]))
+    for name in cells[0]:
+        values = [cell[name] for cell in cells]
+        has_text = any(isinstance(value, str) for value in values)
+        results[f"param_{name}"] = np.ma.masked_array(values, dtype=object if has_text else float)
+    results["params"] = cells
+
+    scores = np.array([[trial.scores for trial in row] for row in trials])
+    for number, metric in enumerate(metrics):
+        by_fold = scores[:, :, number]
+        results |= {f"split{k}_test_{metric}": column for k, column in enumerate(by_fold.T)}
+        results |= _spread(f"test_{metric}", by_fold)
+        results[f"rank_test_{metric}"] = _ranks(by_fold.mean(axis=1))
+    results["n_uncertified"] = np.array([sum(not t.certified for t in row) for row in trials])
+    return results
+
+
+def _spread(name: str, by_fold: Array) -> dict[str, Array]:
+    return {f"mean_{name}": by_fold.mean(axis=1), f"std_{name}": by_fold.std(axis=1)}
+
+
+def _ranks(means: Array) -> Array:
+    """Rank from 1, with NaN last."""
+    losses = np.where(np.isnan(means), np.inf, -means.round(TIE_DIGITS))
+    return np.asarray(rankdata(losses, method="min"), np.int32)
