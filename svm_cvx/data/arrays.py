@@ -166,10 +166,10 @@ def column_maxima(X: Matrix) -> Array:
 
 def weighted_sum(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * x, for a vector of weights or for each of several."""
+    if weights.ndim == 2:  # a matrix product would first copy X, which costs more for so few
+        return np.array([weighted_sum(X, vector) for vector in weights])
     if isinstance(X, np.ndarray):
         return np.asarray(weights @ X)
-    if weights.ndim == 2:
-        return np.array([weighted_sum(X, vector) for vector in weights])
     if X.nnz < _WORTH_COMPILING:  # SciPy's product would first build a transpose
         products = X.data * np.repeat(weights, np.diff(X.indptr))
         return np.asarray(np.bincount(X.indices, products, X.shape[1]), float)

@@ -1,4 +1,4 @@
-"""Rows in a Dask collection. X stays on the workers; only small summaries come back."""
+"""Rows in a Dask collection. X stays on the workers; summaries and small samples come back."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -12,11 +12,12 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.dask_graphs import chunked_like, fetch, keep, part, per_chunk
 from svm_cvx.data.dask_pairing import require_unchanged
-from svm_cvx.data.rows import Rows
+from svm_cvx.data.rows import WORKING_SHARE, MemoryRows, Rows
 
 T = TypeVar("T")
 
-_WORKING_SHARE = 16  # a working copy holds one row in this many, since X may not fit in memory
+_REMOTE_SHARE = 16  # a working copy on the workers holds one row in this many, as X may not fit
+_LOCAL_ENTRIES = 2**20  # 8 MB; a pass over so few takes less time here than a round trip does
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +40,9 @@ class DaskRows(Rows):
     def __init__(self, X: Matrix, chunks: Chunks) -> None:
         self.X = X
         self.n, self.d = chunks.array.shape
-        self.working_rows = self.n // _WORKING_SHARE
+        self._local_rows = _LOCAL_ENTRIES // self.d
+        local_copy = min(self.n // WORKING_SHARE, self._local_rows)
+        self.working_rows = max(self.n // _REMOTE_SHARE, local_copy)
         self._chunks = chunks
         self._lengths = chunks.array.chunks[0]
         self.longest_sum = max(self._lengths) + len(self._lengths)
@@ -77,11 +80,18 @@ class DaskRows(Rows):
         lengths = tuple(self.scan(lambda X, _, mask: int(mask.sum()), mask, read_X=False))
         lazy = [vector for vector in vectors if is_lazy(vector)]
         chosen = self._lazily(choose, (mask, *lazy), read_X=True)
-        lazy_parts = [part(chosen, 1 + k, lengths) for k in range(len(lazy))]
-        X, *kept = keep(part(chosen, 0, lengths, self.d), *lazy_parts)
-        chunks = replace(self._chunks, array=X, centre=np.zeros(self.d), checksums=None)
-        selected = [kept.pop(0) if is_lazy(vector) else vector for vector in vectors]
-        return DaskRows(X, chunks), selected
+        rows: Rows
+        if sum(lengths) <= self._local_rows:
+            matrices, *pieces = zip(*fetch(chosen), strict=True)
+            X = arrays.stack(list(matrices))
+            kept = [np.concatenate(entries) for entries in pieces]
+            rows = MemoryRows(X, weights=np.ones(X.shape[0]), may_centre=False)
+        else:
+            lazy_parts = [part(chosen, 1 + k, lengths) for k in range(len(lazy))]
+            X, *kept = keep(part(chosen, 0, lengths, self.d), *lazy_parts)
+            chunks = replace(self._chunks, array=X, centre=np.zeros(self.d), checksums=None)
+            rows = DaskRows(X, chunks)
+        return rows, [kept.pop(0) if is_lazy(vector) else vector for vector in vectors]
 
     def originals(self, mask: RowVector) -> tuple[Matrix, Array]:
         def choose(X: Matrix, start: int, mask: Array) -> tuple[Matrix, Array]:

@@ -19,10 +19,11 @@ from svm_cvx.errors import UnsupportedError
 
 T = TypeVar("T")
 
+WORKING_SHARE = 3  # a working copy holds at most one row in this many
+
 _BLOCK_ENTRIES = 2**18  # a dense block and its temporaries stay in the processor's cache
 _FEWEST_BLOCK_ROWS = 512  # with fewer, Python's time for each block would dominate
 _MOST_BLOCK_ROWS = 2**15  # the vectors of this many rows stay in the cache too
-_WORKING_SHARE = 3  # a working copy holds at most one row in this many
 
 
 class Rows(ABC):
@@ -103,7 +104,7 @@ class MemoryRows(Rows):
     def __init__(self, X: Matrix, *, weights: Array, may_centre: bool) -> None:
         self.X = X
         self.n, self.d = X.shape
-        self.working_rows = self.n // _WORKING_SHARE
+        self.working_rows = self.n // WORKING_SHARE
         self._weights = weights
         self._may_centre = may_centre
         if arrays.is_sparse(X):  # slicing would copy it, so it is one block

@@ -2,6 +2,7 @@ import os
 import pickle
 import signal
 
+import dask
 import dask.array as da
 import dask.dataframe as dd
 import joblib
@@ -63,8 +64,7 @@ def test_cluster_matches_memory(client, model):
     assert (lazy.predict(da.from_array(X, 999)).compute() == eager.predict(X)).mean() > 0.999
 
 
-def test_the_client_receives_only_a_sliver_of_X(monkeypatch):
-    X, y = blobs(200_000, 10)
+def bytes_received(monkeypatch):
     received, fetch = [], dask_rows.fetch
 
     def counting(carrier):
@@ -73,9 +73,39 @@ def test_the_client_receives_only_a_sliver_of_X(monkeypatch):
         return found
 
     monkeypatch.setattr(dask_rows, "fetch", counting)
+    return received
+
+
+def test_the_client_receives_only_a_sliver_of_a_large_X(monkeypatch):
+    X, y = blobs(200_000, 10)
+    # X is to the client's allowance as 8 GB would be to the real one.
+    monkeypatch.setattr(dask_rows, "_LOCAL_ENTRIES", X.size // 1_000)
+    received = bytes_received(monkeypatch)
     solution = solve(SVCProblem(da.from_array(X, (50_000, 10)), y))
     assert solution.objective == pytest.approx(solve(SVCProblem(X, y)).objective, rel=1e-6)
     assert sum(received) < X.nbytes / 50
+
+
+def test_the_client_never_receives_more_than_its_allowance_at_once(monkeypatch):
+    X, y = blobs(1_000_000, 20)
+    received = bytes_received(monkeypatch)
+    assert solve(SVCProblem(da.from_array(X, (250_000, 20)), y)).status == "certified"
+    assert max(received) < 10e6  # 8 MB of rows, with their signs and costs
+
+
+@pytest.mark.parametrize(("seed", "C"), [(0, 1), (1, 0.01), (2, 100)])
+def test_a_solve_takes_under_fifty_round_trips(seed, C):
+    X, y = blobs(300_000, 20, seed)
+    trips = []
+
+    def counting(graph, keys, **options):
+        trips.append(None)
+        return dask.get(graph, keys, **options)
+
+    with dask.config.set(scheduler=counting):
+        solution = solve(SVCProblem(da.from_array(X, (50_000, 20)), da.from_array(y, 50_000), C))
+    assert solution.objective == pytest.approx(solve(SVCProblem(X, y, C)).objective, rel=1e-6)
+    assert 0 < len(trips) < 50
 
 
 def test_bad_lazy_data_names_the_row():
@@ -90,6 +120,7 @@ def test_bad_lazy_data_names_the_row():
 def test_a_killed_worker_changes_nothing(client, monkeypatch):
     X, y = sorted_data()
     problem = SVCProblem(da.from_array(X, (CHUNKS, 4)), y)
+    monkeypatch.setattr(dask_rows, "_LOCAL_ENTRIES", 0)  # so that the workers hold the copies
     calm, calls, fetch = solve(problem), [], dask_rows.fetch
     victim = next(iter(client.run(os.getpid).values()))
 
