@@ -40,13 +40,28 @@ def best_of(*evaluations: Evaluation) -> Evaluation:
     return min(evaluations, key=lambda evaluation: evaluation.error)
 
 
+def evaluate_given(instance: Instance, answer: Answer, tol: float) -> Evaluation:
+    """Certify an answer that may not be moved to make room for a kernel's rounding."""
+    quick = evaluate(instance, answer, tol)
+    # The residuals hold no allowance, so where they are small, rounding is what widens the gap.
+    rounding_is_at_fault = max(quick.certificate.kkt.values()) <= tol < quick.error
+    if not (instance.features.kernel and rounding_is_at_fault):
+        return quick
+    return best_of(quick, evaluate(instance, answer, tol, precise=True))
+
+
 @np.errstate(all="ignore")
-def evaluate(instance: Instance, answer: Answer, tol: float) -> Evaluation:
-    """Certify an answer for a convex loss, using nothing of the solver's but its point."""
+def evaluate(
+    instance: Instance, answer: Answer, tol: float, *, precise: bool = False
+) -> Evaluation:
+    """Certify an answer for a convex loss, using nothing of the solver's but its point.
+
+    With `precise`, a kernel is evaluated with the least rounding, at any cost in time.
+    """
     dual = feasible_dual_point(instance, answer)
     bounds_of = linear_bounds
     if instance.features.kernel:
-        bounds_of = kernel_bounds
+        bounds_of = partial(kernel_bounds, precise=precise)
     elif instance.constraints:
         bounds_of = constrained_bounds
     bounds = bounds_of(instance, answer, dual, tol, partial(observe_block, dual.loss))

@@ -18,7 +18,13 @@ _ROUNDING_SHARE = 0.1  # of the tolerance; a larger allowance calls for extended
 
 
 def kernel_bounds(
-    instance: Instance, answer: Answer, dual: DualPoint, tol: float, observe: Observer
+    instance: Instance,
+    answer: Answer,
+    dual: DualPoint,
+    tol: float,
+    observe: Observer,
+    *,
+    precise: bool,
 ) -> Bounds:
     """Bound the optimum. The scores are summed anew, from values that no solver can change."""
     gram = instance.features.gram(instance.rows)
@@ -30,7 +36,7 @@ def kernel_bounds(
 
     precision: Any = np.float64
     score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
-    if score_errors[0].sum() > _ROUNDING_SHARE * tol * len(alpha):
+    if precise or score_errors[0].sum() > _ROUNDING_SHARE * tol * len(alpha):
         gram = gram.precise(instance.X)
         precision = np.longdouble
         score_errors = rounding.kernel_score_errors(

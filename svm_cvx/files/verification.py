@@ -12,7 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 from sklearn.preprocessing import StandardScaler
 
-from svm_cvx.certificate.evaluation import Evaluation, evaluate
+from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.certificate.verdict import w_distance_bound
 from svm_cvx.data import arrays
@@ -84,7 +84,7 @@ def _verify_solution(
     parts = checked_parts(instance, w=solution.w, b=solution.b, alpha=solution.alpha)
     _require(("w" in parts) == (instance.features.kernel is None), "kernel")
     answer = replace(answer_of(solution), **parts)
-    evaluation = evaluate(instance, answer, tol)
+    evaluation = evaluate_given(instance, answer, tol)
     certificate = evaluation.certificate
     if exact:
         certificate = exact_certificate(instance, answer, certificate)
@@ -92,6 +92,9 @@ def _verify_solution(
         _verify_predictor(problem, solution, evaluation)
         if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
             evaluation = evaluate(instance, answer, solution.certificate.tol)
+        if instance.features.kernel and _claims_more(solution.certificate, evaluation.certificate):
+            precise = evaluate(instance, answer, solution.certificate.tol, precise=True)
+            evaluation = best_of(evaluation, precise)
         _verify_record(solution.certificate, evaluation.certificate, instance.penalty.l2)
         low, high = solution.b_interval
         _require(low <= solution.b <= high, "range of intercepts")
@@ -133,15 +136,25 @@ def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None
     if found.primal_objective == math.inf:
         _require(upper == math.inf and not recorded.holds, "recorded bounds")
         return
-    # Another release may allow for rounding differently, but never by more than the gap.
-    tighter = max(_SAME_BOUND, found.relative_gap / 2) * found.primal_objective
-    looser = max(tighter, recorded.tol * found.primal_objective)
-    _require(-tighter <= upper - found.primal_objective <= looser, "recorded bounds")
-    _require(-tighter <= found.dual_objective - lower <= looser, "recorded bounds")
+    _require(not _claims_more(recorded, found), "recorded bounds")
+    looser = max(_leeway(found), recorded.tol * found.primal_objective)
+    _require(upper - found.primal_objective <= looser, "recorded bounds")
+    _require(found.dual_objective - lower <= looser, "recorded bounds")
     _require(_close(recorded.relative_gap, (upper - lower) / upper), "recorded gap")
     _require(recorded.relative_gap <= recorded.tol or not recorded.holds, "recorded verdict")
     distance = w_distance_bound(lower, upper, l2)
     _require(recorded.w_distance_bound >= (1 - _SAME) * distance, "recorded distance of w")
+
+
+def _claims_more(recorded: Certificate, found: Certificate) -> bool:
+    upper_holds = recorded.primal_objective >= found.primal_objective - _leeway(found)
+    lower_holds = recorded.dual_objective <= found.dual_objective + _leeway(found)
+    return not (upper_holds and lower_holds)
+
+
+def _leeway(found: Certificate) -> float:
+    """Another release may allow for rounding differently, but never by more than the gap."""
+    return max(_SAME_BOUND, found.relative_gap / 2) * found.primal_objective
 
 
 def _verify_support_vectors(classifier: CertifiedSVC, X: Matrix, y: Any) -> None:

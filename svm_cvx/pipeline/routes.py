@@ -7,7 +7,7 @@ from functools import partial
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation, evaluate
+from svm_cvx.certificate.evaluation import Evaluation, evaluate_given
 from svm_cvx.certificate.infeasibility.separability import require_separable
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
@@ -104,7 +104,7 @@ class ConvexRoute(Route):
         return polish(instance, evaluation, settings) if polished else evaluation
 
     def evaluate(self, answer: Answer, tol: float) -> Evaluation:
-        return evaluate(self.instance, answer, tol)
+        return evaluate_given(self.instance, answer, tol)
 
     def mend_and_evaluate(self, answer: Answer, tol: float) -> Evaluation:
         return project_and_evaluate(self.instance, answer, tol)

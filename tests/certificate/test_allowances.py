@@ -80,6 +80,13 @@ def test_an_objective_that_underflows_is_not_certified():
     assert not certify(SVCProblem(LINE / unit, SIGNS), **answer).holds
 
 
+def test_multipliers_whose_total_overflows_give_no_false_bound():
+    """Shrinking the heavier sign by a factor of 0 would leave the other unbalanced."""
+    problem = SVCProblem([[1], [1], [0], [1]], [1, 1, 0, 1], math.inf)
+    proof = certify(problem, w=[2], b=-1, alpha=[1e308, 1e308, 1e6, 1e308])
+    assert proof.dual_objective <= 2
+
+
 def test_the_margins(generators):
     for rng in generators:
         X, w = rng.normal(size=(2, 30)) * 1e6, rng.normal(size=30)

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.datasets import load_wine
+from sklearn.preprocessing import scale
 from typer.testing import CliRunner
 
 from svm_cvx import InvalidProblemError, load_model, read_data, save_model
 from svm_cvx.cli.main import app
 from svm_cvx.files.archive import read_archive, write_archive
+from svm_cvx.files.verification import verify_classifier
 
 FOLDER = Path(__file__).parent / "fixtures/version-1"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.svm"))
@@ -170,3 +173,12 @@ def test_verify_notices_changed_labels(tmp_path):
     for stored, exit_code in ((signs, 0), (-signs, 2)):
         path = changed("rbf-hard", "solutions.0", lambda s, y=stored: s | {"signs": y}, tmp_path)
         assert verify(path, "rbf-hard").exit_code == exit_code
+
+
+def test_a_proof_that_needed_the_slow_form_of_the_kernel_still_verifies():
+    """Release 0.1.0 fitted these rows with gamma=1e-4, C=1e6 and multiclass="ovr"."""
+    X, y = load_wine(return_X_y=True)
+    X = scale(X)
+    X[3] *= 300
+    model = load_model(FOLDER.parent / "version-1-outlier.svm")
+    assert [proof.holds for proof in verify_classifier(model, X, y, 1e-6, False)] == [True] * 3
