@@ -1,6 +1,8 @@
 """The entry point: the commands, and the rule that bad input is one line and exit status 2."""
 
+import atexit
 import functools
+import gc
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -12,6 +14,8 @@ from svm_cvx.cli import models, studies, tuning
 from svm_cvx.cli.options import with_groups
 from svm_cvx.cli.output import say
 from svm_cvx.errors import SolverFailedError, SVMError
+
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000  # about as many as one large import makes
 
 app = Typer(
     help="Support vector machines with a proof for every answer.",
@@ -68,4 +72,7 @@ for _command in (
 
 def main() -> None:
     """Run the command."""
+    # Looking for cycles among all that scikit-learn imports would take a quarter of a short run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(gc.freeze)
     app(prog_name="svm-cvx")

@@ -15,7 +15,6 @@ from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.gram import Gram
-from svm_cvx.kernels.pairs import ClassCaches
 from svm_cvx.model.features import KernelFeatures
 from svm_cvx.problems.svc import SVCProblem, data_of, instance_of, on_rows
 
@@ -25,9 +24,9 @@ _MODEL_ARGUMENTS = (
 )
 _REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
 
-_FEW_ROWS = 300  # all of such a K takes less time than asking for its rows pair by pair
+# Up to here, pairs share one K. Beyond, each needs so little of it that copying would cost more.
+_FEW_ROWS = 300
 _COPIES_OF_ROWS = 3  # that a problem holds: its X, and the two that its kernel prepares
-_DEAR_COLUMNS = 100  # from here on, a kernel value costs clearly more to compute than to copy
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,8 +53,6 @@ def split_into_binary(
     table = LabelledRows(classifier, X, y, sample_weight)
     if serial and (classifier.multiclass == "ovr" or len(y) <= _FEW_ROWS):
         table.share_all_values()
-    elif serial and X.shape[1] >= _DEAR_COLUMNS:
-        table.share_values_within_classes()
     return table.split()
 
 
@@ -77,7 +74,6 @@ class LabelledRows:
         if classifier.gamma == "scale" and classifier.kernel in KERNELS_WITH_GAMMA:
             self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
         self._whole: SVCProblem | None = None
-        self._within_classes: ClassCaches | None = None
         self.gram: Gram | None = None
         if _parts_need_no_check(classifier):
             first_class = self.labels == 0
@@ -89,11 +85,6 @@ class LabelledRows:
         """Let all problems take their kernel values from one cache, if it can hold K."""
         if self.gram and len(self.y) <= self._cached_rows:
             self.gram = self.gram.cached()
-
-    def share_values_within_classes(self) -> None:
-        """Let the pairs of a class share its own block of K, which is all they have in common."""
-        if self.gram:
-            self._within_classes = ClassCaches(self.gram, self.labels, self._cached_rows)
 
     def can_keep(self, among: Array) -> bool:
         """Say whether all the problems of these rows fit in a cache's memory, with their own K."""
@@ -142,9 +133,7 @@ class LabelledRows:
             if rows is not None and self._model["kernel"] == "precomputed":
                 X = X[:, rows]
             return SVCProblem(X, classes.take(is_positive), sample_weight=weights, **self._model)
-        gram = self.gram
-        if gram and rows is not None:
-            gram = self._within_classes.pair(rows) if self._within_classes else gram.subset(rows)
+        gram = self.gram.subset(rows) if self.gram and rows is not None else self.gram
         return on_rows(
             self._whole, rows, is_positive=is_positive, classes=classes, weights=weights, gram=gram
         )

@@ -17,7 +17,7 @@ from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polyno
 TILE_ROWS = 512
 TILE_COLUMNS = 128
 
-_THREADED_WORK = 30_000_000  # multiplications, about a millisecond's, that repay starting threads
+_THREADED_WORK = 300_000_000  # multiplications, some milliseconds' worth, that repay threads
 _EXPONENTIAL_WORK = 40  # multiplications that take as long as finishing one kernel value
 
 _NARROW = 512  # sparse rows up to this wide are multiplied dense, which is faster

@@ -32,7 +32,9 @@ def test_the_demonstration_fits_100_columns_and_ends_in_a_verdict():
     assert lines[-1].startswith("All three forms agree: the optimum is 26.52545")
 
 
-@pytest.mark.parametrize("command", ["compare", "fit", "predict", "verify", "path", "solvers"])
+@pytest.mark.parametrize(
+    "command", ["compare", "fit", "tune", "predict", "verify", "path", "solvers"]
+)
 def test_each_command_has_help(command):
     assert command in run("--help").stdout
     assert "--json" in run(command, "--help").stdout

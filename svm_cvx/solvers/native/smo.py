@@ -11,6 +11,7 @@ import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
+from svm_cvx.data.threads import one_blas_thread
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.functions import Gaussian
 from svm_cvx.kernels.gram import Gram
@@ -34,6 +35,7 @@ _NEAR_MARGIN = 10 * _SINGLE_ACCURACY  # no noise can carry a term from beyond he
 
 
 @np.errstate(all="ignore")
+@one_blas_thread()  # its BLAS calls are small; the threads go to tiles of kernel values
 def run(instance: Instance, form: str, settings: Settings) -> Answer:
     """Tighten the violations until the duality gap is small enough."""
     block = instance.terms.as_block()
