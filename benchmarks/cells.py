@@ -1,18 +1,25 @@
 """What the benchmark measures: one cell per problem and contender."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from importlib.util import find_spec
 
 import svm_cvx
 
-PARTS = ("forms", "collapse", "peers", "growth", "features", "dask")
+PARTS = ("everyday", "forms", "collapse", "peers", "growth", "features", "dask")
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
+EVERYDAY = (
+    *("iris", "wine", "cancer", "digits", "sonar", "pima"),
+    *("vehicle", "spam", "svmguide1", "letter", "shuttle", "fashion"),
+)
 
 
 @dataclass(frozen=True)
 class Cell:
-    """`model` is "hinge", "no-intercept", "rbf", "constrained" or the name of another loss."""
+    """`model` is "hinge", "no-intercept", "rbf", "constrained" or the name of another loss.
+
+    In the part "everyday" it is a kernel, "grid", or a command: "help" or "predict".
+    """
 
     part: str
     data: str
@@ -42,7 +49,18 @@ def _pairs() -> list[str]:
     return [f"{form}/{row.solver}" for row in able.itertuples() for form in row.forms.split(", ")]
 
 
+def _everyday(fitted: Iterable[str], searched: Iterable[str]) -> _Groups:
+    for data in fitted:
+        for kernel, C in (("rbf", 1.0), ("rbf", 100.0), ("linear", 1.0)):
+            yield "everyday", data, kernel, C, ["svm_cvx", "libsvm", "intelex"]
+    for data in searched:
+        yield "everyday", data, "grid", 1.0, ["svm_cvx", "libsvm"]
+    for command in ("help", "predict"):
+        yield "everyday", "iris", command, 1.0, ["svm_cvx", "imports"]
+
+
 def _full() -> _Groups:
+    yield from _everyday(EVERYDAY, searched=["sonar", "pima", "vehicle", "svmguide1"])
     for data in ("gaussian-20000x50", "a9a"):
         yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
     yield "peers", "heart_scale", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
@@ -81,6 +99,7 @@ def _full() -> _Groups:
 
 
 def _quick() -> _Groups:
+    yield from _everyday(["wine"], searched=[])
     yield "forms", "cancer", "hinge", 0.1, _pairs()
     yield "collapse", "gaussian-5000x20", "hinge", 1.0, ["collapsed-clarabel", "textbook"]
     yield "peers", "gaussian-5000x20", "no-intercept", 0.1, ["svm_cvx", "liblinear", "rehline"]

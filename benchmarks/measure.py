@@ -1,9 +1,7 @@
 """Measuring one cell. This runs in a process of its own."""
 
-import statistics
 import subprocess
 import sys
-import time
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -12,9 +10,11 @@ from typing import Any
 
 import cluster
 import datasets
+import everyday
 import numpy as np
 import peers
 from cells import Cell
+from timing import Timer
 
 import svm_cvx
 
@@ -29,29 +29,19 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
     warnings.simplefilter("ignore")
     if cell.contender == "dask":
         return cluster.measure(*map(int, cell.data.split("-")[1].split("x")))
+    timer = Timer(announce)
+    if cell.part == "everyday":
+        return everyday.measure(cell, timer)
     X, y = datasets.load(cell.data)
     model = _arguments(cell, X)
-
-    def once(work: Callable[[], Any]) -> tuple[float, Any]:
-        announce(True)
-        began = time.perf_counter()
-        result = work()
-        seconds = time.perf_counter() - began
-        announce(False)
-        return seconds, result
-
-    def median(work: Callable[[], Any], first: float) -> float:
-        """Repeat after a first run, which is the warm-up unless it is too slow to repeat."""
-        repeats = 15 if first < 0.05 else 5 if first < 1 else 3 if first < 6 else 0
-        return statistics.median([once(work)[0] for _ in range(repeats)] or [first])
 
     if ours := _our_solve(cell, X, y, model):
         if cell.part == "forms":  # these run once, so first load the solver and the sparse loops
             form, solver = cell.contender.split("/")
             svm_cvx.solve(svm_cvx.SVCProblem(*datasets.gaussian(8, 2)), form=form, solver=solver)
             svm_cvx.solve(svm_cvx.SVCProblem(X, y))
-        first, solution = once(ours)
-        row = {"seconds": first if cell.part == "forms" else median(ours, first)}
+        first, solution = timer.once(ours)
+        row = {"seconds": first if cell.part == "forms" else timer.median(ours, first)}
         row |= {"status": solution.status, "solver_status": solution.solver_status}
         row |= {"gap": solution.certificate.relative_gap}
         if cell.part == "growth":
@@ -60,7 +50,7 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
             row |= {"peak_mb": tracemalloc.get_traced_memory()[1] / 1e6, "data_mb": X.nbytes / 1e6}
         return row
     if chore := _chore(cell.contender, X, y):
-        return {"seconds": median(chore, once(chore)[0]), "status": "done"}
+        return {"seconds": timer.seconds(chore), "status": "done"}
 
     # LIBLINEAR penalises an intercept, so its primal solvers are given the problem without one.
     model |= {"fit_intercept": False} if cell.contender == "liblinear-primal" else {}
@@ -69,10 +59,10 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
     optimum = svm_cvx.solve(problem, tol=TOL / 50)
     loosest = 3 if cell.contender in ("libsvm", "intelex") else 1
     for tol in 10.0 ** -np.arange(loosest, 11):
-        first, fitted = once(partial(fit, tol))
+        first, fitted = timer.once(partial(fit, tol))
         gap = peers.objective(fitted, problem, optimum) / optimum.objective - 1
         if gap <= TOL:
-            seconds = median(partial(fit, tol), first)
+            seconds = timer.median(partial(fit, tol), first)
             return {"seconds": seconds, "status": "reached", "gap": gap, "peer_tol": tol}
         if cell.contender == "textbook":
             break
@@ -118,7 +108,8 @@ def _our_solve(cell: Cell, X: Any, y: Any, model: dict[str, Any]) -> Callable[[]
 
 def _chore(name: str, X: Any, y: Any) -> Callable[[], Any] | None:
     if name.startswith("import-"):
-        return partial(subprocess.check_call, [sys.executable, "-c", name.replace("-", " ")])
+        code = "from svm_cvx import solve" if name == "import-svm_cvx" else "import cvxpy"
+        return partial(subprocess.check_call, [sys.executable, "-c", code])
     w, problem = np.ones(X.shape[1]), svm_cvx.SVCProblem(X, y)
     return {
         "X@w": lambda: X @ w,

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import everyday_report
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -16,6 +17,9 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
     """Write report.md and report.png, and return the Markdown."""
     parts = dict(list(results.groupby("part")))
     sections = []
+    if "everyday" in parts:
+        for title, table, summary in everyday_report.sections(parts["everyday"]):
+            sections += [f"## {title}", _markdown(table), *summary]
     if "forms" in parts:
         sections += ["## Forms by solvers", _markdown(_forms(parts["forms"]))]
     races = _races(results[results["part"].isin(["collapse", "peers"])])

@@ -18,6 +18,7 @@ from typing import Any
 
 _KEY = ["part", "data", "model", "C", "contender"]
 _FIGURES = ["seconds", "status", "solver_status", "gap", "peer_tol", "passes"]
+_FIGURES += ["one_row_seconds", "all_rows_seconds", "score"]
 _COLUMNS = [*_KEY, *_FIGURES, "peak_mb", "client_mb", "data_mb", "versions", "hardware"]
 _PACKAGES = ["svm_cvx", "numpy", "scipy", "numba", "cvxpy", "clarabel", "scikit-learn", "rehline"]
 _UNTIMED_SECONDS = 1_800  # for loading data, finding the optimum and the Dask cell
@@ -43,9 +44,9 @@ def main() -> None:
     cells = [c for c in all_cells(arguments.quick) if c.part in (arguments.part or PARTS)]
     if not cells or not set(arguments.part or ()) <= set(PARTS):
         parser.error(f"--part must be among {', '.join(PARTS)}, and have cells in this run")
-    if "SVM_CVX_DATA" not in os.environ and any(datasets.needs_files(c.data) for c in cells):
-        print("SVM_CVX_DATA is not set, so the cells on data files are left out.", file=sys.stderr)
-        cells = [cell for cell in cells if not datasets.needs_files(cell.data)]
+    if absent := sorted({cell.data for cell in cells if not datasets.is_available(cell.data)}):
+        print(f"Left out, since their files are absent: {', '.join(absent)}.", file=sys.stderr)
+        cells = [cell for cell in cells if cell.data not in absent]
     default = Path(__file__).parent / "results" / ("quick" if arguments.quick else "full")
     folder = arguments.output or default
     folder.mkdir(parents=True, exist_ok=True)
@@ -73,7 +74,9 @@ def main() -> None:
 def run_cell(cell: Any, cap: float) -> dict[str, Any]:
     """Measure a cell in a child process, which is killed if one fit outlasts the cap."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["svm_cvx", "pandas", "sklearn.svm", "sklearn.linear_model"])
+    context.set_forkserver_preload(
+        ["svm_cvx.pipeline.solve", "pandas", "sklearn.svm", "sklearn.linear_model"]
+    )
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_child, args=(cell, sender))
     process.start()

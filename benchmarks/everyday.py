@@ -1,0 +1,87 @@
+"""Measuring a cell of everyday work: a classifier's fit and predictions, a grid, or a command.
+
+The peers run at their defaults, as users run them. We certify at 1e-6.
+"""
+
+import os
+import subprocess
+import sys
+import tempfile
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import datasets
+import pandas as pd
+from cells import Cell
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.svm import SVC
+from timing import Timer
+
+import svm_cvx
+from svm_cvx.tuning.grid import DEFAULT_COSTS, DEFAULT_GAMMAS
+
+_UNCAPPED = Timer()  # for work that a peer is expected to need a minute for
+_WARM_UP_ROWS = 600  # enough to load every compiled loop
+_IMPORTS = {"help": "import numpy, typer", "predict": "import sklearn, pandas"}
+
+
+def measure(cell: Cell, timer: Timer) -> dict[str, Any]:
+    """Return the cell's figures."""
+    X, y = datasets.load_everyday(cell.data)
+    if cell.model in _IMPORTS:
+        return {"seconds": _command_seconds(cell, X, y, timer), "status": "done"}
+    model = _classifier(cell.contender)
+    model.set_params(kernel="rbf" if cell.model == "grid" else cell.model, C=cell.C)
+    clone(model).fit(*datasets.gaussian(_WARM_UP_ROWS, 2))
+    if cell.model == "grid":
+        return _search(model, X, y)
+
+    seconds = timer.seconds(partial(model.fit, X, y))
+    is_ours = cell.contender == "svm_cvx"
+    return {
+        "seconds": seconds,
+        "status": _status(not model.fit_status_) if is_ours else "done",
+        "one_row_seconds": _UNCAPPED.seconds(partial(model.predict, X[:1])),
+        "all_rows_seconds": _UNCAPPED.seconds(partial(model.predict, X)),
+    }
+
+
+def _classifier(contender: str) -> Any:
+    if contender == "intelex":
+        from sklearnex.svm import SVC as IntelSVC
+
+        return IntelSVC(n_jobs=int(os.environ["OMP_NUM_THREADS"]))
+    return svm_cvx.CertifiedSVC() if contender == "svm_cvx" else SVC()
+
+
+def _search(model: Any, X: Any, y: Any) -> dict[str, Any]:
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    if isinstance(model, SVC):
+        search = GridSearchCV(model, {"C": DEFAULT_COSTS, "gamma": DEFAULT_GAMMAS}, cv=folds)
+    else:
+        search = svm_cvx.CertifiedSearchCV(model, cv=folds)
+    seconds = _UNCAPPED.seconds(partial(search.fit, X, y))
+    uncertified = search.cv_results_.get("n_uncertified")
+    status = "done" if uncertified is None else _status(not uncertified.any())
+    return {"seconds": seconds, "status": status, "score": search.best_score_}
+
+
+def _status(certified: bool) -> str:
+    return "certified" if certified else "uncertified"
+
+
+def _command_seconds(cell: Cell, X: Any, y: Any, timer: Timer) -> float:
+    run = partial(subprocess.run, check=True, capture_output=True)
+    if cell.contender == "imports":
+        return timer.seconds(partial(run, [sys.executable, "-c", _IMPORTS[cell.model]]))
+    command = [sys.executable, "-m", "svm_cvx"]
+    if cell.model == "help":
+        return timer.seconds(partial(run, [*command, "--help"]))
+    with tempfile.TemporaryDirectory() as folder:
+        table = Path(folder, "rows.csv")
+        model = Path(folder, "model.svm")
+        pd.DataFrame(X).add_prefix("x").assign(label=y).to_csv(table, index=False)
+        run([*command, "fit", table, "--kernel", "rbf", "-o", model])
+        return timer.seconds(partial(run, [*command, "predict", model, table]))
