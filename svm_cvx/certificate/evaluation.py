@@ -40,12 +40,18 @@ def best_of(*evaluations: Evaluation) -> Evaluation:
     return min(evaluations, key=lambda evaluation: evaluation.error)
 
 
+def kernel_rounding_is_at_fault(instance: Instance, evaluation: Evaluation) -> bool:
+    """The residuals hold no allowance, so where they are small, rounding is what widens the gap."""
+    certificate = evaluation.certificate
+    if certificate.holds or not instance.features.kernel:
+        return False
+    return max(certificate.kkt.values()) <= certificate.tol
+
+
 def evaluate_given(instance: Instance, answer: Answer, tol: float) -> Evaluation:
     """Certify an answer that may not be moved to make room for a kernel's rounding."""
     quick = evaluate(instance, answer, tol)
-    # The residuals hold no allowance, so where they are small, rounding is what widens the gap.
-    rounding_is_at_fault = max(quick.certificate.kkt.values()) <= tol < quick.error
-    if not (instance.features.kernel and rounding_is_at_fault):
+    if not kernel_rounding_is_at_fault(instance, quick):
         return quick
     return best_of(quick, evaluate(instance, answer, tol, precise=True))
 

@@ -29,6 +29,10 @@ class Features(ABC):
         """Return the same features, with a cache for kernel values if there are any."""
         return self
 
+    def precise(self, rows: Rows) -> "Features":
+        """Return the same features, with any kernel in the form that rounds least."""
+        return self
+
     @abstractmethod
     def gram(self, rows: Rows) -> Gram:
         """Return the dot products of the centred features."""
@@ -100,6 +104,9 @@ class KernelFeatures(Features):
 
     def cached(self) -> Features:
         return KernelFeatures(self.K.cached())
+
+    def precise(self, rows: Rows) -> Features:
+        return KernelFeatures(self.K.precise(rows.X))
 
     def gram(self, rows: Rows) -> Gram:
         return self.K

@@ -3,11 +3,12 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation, evaluate_given
+from svm_cvx.certificate.evaluation import Evaluation, evaluate_given, kernel_rounding_is_at_fault
 from svm_cvx.certificate.infeasibility.separability import require_separable
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
@@ -18,7 +19,7 @@ from svm_cvx.forms.form import Form
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import ZeroOne
-from svm_cvx.polish.improve import polish
+from svm_cvx.polish.improve import polish, rescale
 from svm_cvx.polish.projection import project_and_evaluate
 from svm_cvx.reduction.rounds import Reduction
 from svm_cvx.solvers.entry import Settings
@@ -101,7 +102,19 @@ class ConvexRoute(Route):
         if plan.solver.prepare:
             instance = self.instance = plan.solver.prepare(instance, settings)
         evaluation = self.mend_and_evaluate(run_solver(instance, plan, settings), settings.tol)
-        return polish(instance, evaluation, settings) if polished else evaluation
+        if kernel_rounding_is_at_fault(instance, evaluation):
+            evaluation = self._overcome_rounding(evaluation, settings.tol, polished=polished)
+        return polish(self.instance, evaluation, settings) if polished else evaluation
+
+    def _overcome_rounding(
+        self, evaluation: Evaluation, tol: float, *, polished: bool
+    ) -> Evaluation:
+        """Lengthen the answer or, failing that, go on with the kernel's slow and precise form."""
+        if polished and (lengthened := rescale(self.instance, evaluation, tol)).certificate.holds:
+            return lengthened
+        features = self.instance.features.precise(self.instance.rows)
+        self.instance = replace(self.instance, features=features)
+        return self.mend_and_evaluate(evaluation.answer, tol)
 
     def evaluate(self, answer: Answer, tol: float) -> Evaluation:
         return evaluate_given(self.instance, answer, tol)

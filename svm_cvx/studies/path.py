@@ -1,7 +1,6 @@
 """`regularization_path`: one problem over a range of C."""
 
 import math
-import numbers
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -173,10 +172,10 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
         )
     if cv is None and scoring is not None:
         raise UnsupportedError("scoring scores the rows that a fold holds out, so it needs cv.")
-    if random_state is not None and not isinstance(cv, numbers.Integral):
-        raise UnsupportedError(
-            "random_state (--seed) shuffles the rows into folds, so cv must be a number of folds."
-        )
+    if random_state is not None:
+        from svm_cvx.tuning.folds import require_count_to_shuffle
+
+        require_count_to_shuffle(cv)
 
 
 def _one_metric(scoring: Any, problem: SVCProblem) -> "Metrics":

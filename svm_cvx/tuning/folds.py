@@ -7,7 +7,7 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
 
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
 
 Fold = tuple[Array, Array]  # the training rows and the test rows
 
@@ -29,6 +29,14 @@ def make_folds(
     if not folds:
         raise InvalidProblemError("cv gave no folds. If it is a generator, it may be used up.")
     return folds
+
+
+def require_count_to_shuffle(cv: Any) -> None:
+    """Refuse a seed that would have no effect."""
+    if not isinstance(cv, numbers.Integral):
+        raise UnsupportedError(
+            "random_state (--seed) shuffles the rows into folds, so cv must be a number of folds."
+        )
 
 
 def require_usable(folds: list[Fold], y: Array, weights: Array) -> None:

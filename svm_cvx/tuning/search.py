@@ -16,7 +16,7 @@ from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedE
 from svm_cvx.estimators.svc import CertifiedSVC, check_decision_rule
 from svm_cvx.estimators.validation import checked_training_data
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
-from svm_cvx.tuning.folds import Fold, make_folds, require_usable
+from svm_cvx.tuning.folds import Fold, make_folds, require_count_to_shuffle, require_usable
 from svm_cvx.tuning.grid import DEFAULT_COSTS, Gamma, checked_costs, checked_gammas
 from svm_cvx.tuning.metrics import SINGLE, Metrics
 from svm_cvx.tuning.results import tabulate
@@ -54,7 +54,7 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
     n_jobs : int, optional
         How many folds to run at once, through joblib.
     random_state : int, RandomState or None
-        Shuffles the rows when `cv` is a number.
+        Shuffles the rows into a number of folds. Any other `cv` has its own order.
 
     Attributes
     ----------
@@ -103,6 +103,8 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         gammas = checked_gammas(self.gammas, estimator.kernel)
         metrics = Metrics(self.scoring, weighted=sample_weight is not None)
         deciding = self._deciding_metric(metrics)
+        if self.random_state not in (0, None):
+            require_count_to_shuffle(self.cv)
         data = self._checked_data(X, y, sample_weight)
         folds = make_folds(
             self.cv, data.X, data.y, groups=groups, shuffle=True, random_state=self.random_state

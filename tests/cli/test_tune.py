@@ -66,6 +66,7 @@ def test_the_example_of_the_practical_guide():
         (["--gammas", "1"], "has no gamma"),
         (["--cv", 179], "number of rows"),
         (["--cv", "half"], "--cv needs"),
+        (["--cv", "loo", "--seed", 3], "--seed"),
         (["--scoring", "best"], "Unknown scoring"),
         (["--kernel", "rbf", "--gamma", 1, "--gammas", "1,2"], "Give one"),
         (["--plot", "wine.csv"], "wine.csv"),

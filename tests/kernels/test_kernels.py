@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import svm_cvx
 from svm_cvx import InvalidProblemError, SVCProblem, solve
-from tests.support import OVERLAP, SIGNS, blobs
+from tests.support import OVERLAP, SIGNS, blobs, cancer
 
 
 @pytest.mark.parametrize("sparse", [False, True])
@@ -63,6 +63,14 @@ def test_large_costs_and_offsets_are_certified(C):
     X, y = blobs(100)
     near, far = (solve(SVCProblem(X + shift, y, C, kernel="rbf", gamma=0.2)) for shift in (0, 1e6))
     assert near.objective == pytest.approx(far.objective, rel=2e-6)
+
+
+@pytest.mark.parametrize("polish", [True, False])
+def test_the_allowance_of_the_fast_gaussian_costs_no_second_solver(polish):
+    problem = SVCProblem(*cancer(), 1e3, kernel="rbf", gamma=5.0)
+    solution = solve(problem, polish=polish)
+    assert [(a.solver, a.status) for a in solution.attempts] == [("smo", "certified")]
+    assert svm_cvx.certify(problem, alpha=solution.alpha, b=solution.b).holds
 
 
 def test_indefinite_and_asymmetric_matrices_are_refused():
