@@ -86,6 +86,9 @@ def _full() -> _Groups:
         yield "features", SUITE[-1], model, 1.0, ["svm_cvx"]
     yield "features", "a9a", "hinge", 1.0, ["warm-path", "cold-path"]
     yield "features", "cancer", "hinge", 1.0, ["import-svm_cvx", "import-cvxpy"]
+    yield "features", "cancer", "rbf", 1.0, ["first-fit", "later-fit"]
+    for data in ("magic", "a9a", "gaussian-10000x500"):
+        yield "features", data, "rbf", 1.0, ["one-thread", "two-threads"]
     for number in range(5):
         yield "features", f"n60d2ATj{number}", "zero_one", 1.0, ["svm_cvx"]
     for data, C in (

@@ -1,7 +1,9 @@
 """Measuring one cell. This runs in a process of its own."""
 
+import os
 import subprocess
 import sys
+import tempfile
 import tracemalloc
 import warnings
 from collections.abc import Callable
@@ -14,6 +16,7 @@ import everyday
 import numpy as np
 import peers
 from cells import Cell
+from threadpoolctl import threadpool_limits
 from timing import Timer
 
 import svm_cvx
@@ -22,6 +25,11 @@ TOL = 1e-6
 
 _GAMMAS = {"a9a": 1 / 123, "magic": 0.1}
 _PATH = np.geomspace(1e-3, 1e2, 50)
+_FIT = """
+import svm_cvx
+from sklearn.datasets import load_breast_cancer
+svm_cvx.CertifiedSVC(kernel="rbf").fit(*load_breast_cancer(return_X_y=True))
+"""
 
 
 def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
@@ -49,7 +57,7 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
             ours()
             row |= {"peak_mb": tracemalloc.get_traced_memory()[1] / 1e6, "data_mb": X.nbytes / 1e6}
         return row
-    if chore := _chore(cell.contender, X, y):
+    if chore := _chore(cell.contender, X, y, model):
         return {"seconds": timer.seconds(chore), "status": "done"}
 
     # LIBLINEAR penalises an intercept, so its primal solvers are given the problem without one.
@@ -106,7 +114,7 @@ def _our_solve(cell: Cell, X: Any, y: Any, model: dict[str, Any]) -> Callable[[]
     return lambda: svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL, **options)
 
 
-def _chore(name: str, X: Any, y: Any) -> Callable[[], Any] | None:
+def _chore(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[], Any] | None:
     if name.startswith("import-"):
         code = "from svm_cvx import solve" if name == "import-svm_cvx" else "import cvxpy"
         return partial(subprocess.check_call, [sys.executable, "-c", code])
@@ -115,4 +123,19 @@ def _chore(name: str, X: Any, y: Any) -> Callable[[], Any] | None:
         "X@w": lambda: X @ w,
         "warm-path": lambda: svm_cvx.regularization_path(problem, _PATH),
         "cold-path": lambda: [svm_cvx.solve(problem.replace(C=C)) for C in _PATH],
+        "first-fit": _fit_with_nothing_compiled,
+        "later-fit": partial(subprocess.check_call, [sys.executable, "-c", _FIT]),
+        "one-thread": partial(_solve_in_threads, 1, X, y, model),
+        "two-threads": partial(_solve_in_threads, 2, X, y, model),
     }.get(name)
+
+
+def _fit_with_nothing_compiled() -> None:
+    with tempfile.TemporaryDirectory() as cache:
+        environment = os.environ | {"NUMBA_CACHE_DIR": cache}
+        subprocess.check_call([sys.executable, "-c", _FIT], env=environment)
+
+
+def _solve_in_threads(count: int, X: Any, y: Any, model: dict[str, Any]) -> None:
+    with threadpool_limits(count):
+        svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL)

@@ -4,6 +4,8 @@ import contextlib
 import inspect
 import math
 import re
+import shutil
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +18,7 @@ from svm_cvx.model.losses import LOSSES
 from svm_cvx.problems.svc import instance_of
 from svm_cvx.solvers.registry import SOLVERS
 
-DOCS = Path(__file__).parent
+DOCS = Path(__file__).resolve().parent
 NOTICE = "<!-- Written by docs/generate.py; change the source and run it again. -->"
 
 VARIANTS: dict[str, dict[str, Any]] = {
@@ -97,12 +99,14 @@ def _methods(cls: type) -> list[str]:
 
 
 def _draw_figures() -> None:
-    for page in ("tutorial.md", "worked-example.md"):
+    for page in ("tutorial.md", "worked-example.md", "tuning.md"):
         text = (DOCS / page).read_text(encoding="utf-8")
         names: dict[str, Any] = {}
-        with contextlib.chdir(DOCS / "figures"):
+        with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
             for code in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
                 exec(code, names)
+            for figure in Path().glob("*.png"):
+                shutil.copy(figure, DOCS / "figures")
 
 
 if __name__ == "__main__":
