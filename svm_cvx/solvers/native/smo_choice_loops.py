@@ -47,17 +47,30 @@ def violations_of(
 
 @compiled
 def choose_block(
-    violations: Array, gradient: Array, b: float, kept: Array, newcomers: int
+    low: Array,
+    high: Array,
+    beta: Array,
+    gradient: Array,
+    violations: Array,
+    b: float,
+    kept: Array,
+    newcomers: int,
 ) -> Array:
     """Return the numbers of some terms that violate, followed by `kept`.
 
     Up to `newcomers` are chosen on each side of b. The candidates are dealt into that many hands,
     and each hand gives its worst. That needs no sort, and spreads the choice where many are tied.
+    One more hand takes a free term, since violators on only one side of b would have no partner.
     """
     is_kept = np.zeros(len(violations), np.bool_)
     for k in kept:
         is_kept[k] = True
-    worst = np.full(2 * newcomers, -1)
+    worst = np.full(2 * newcomers + 1, -1)
+    for k in range(len(beta)):
+        if low[k] < beta[k] < high[k]:
+            worst[-1] = -1 if is_kept[k] else k
+            is_kept[k] = True
+            break
     above = 0
     below = 0
     for k in range(len(violations)):

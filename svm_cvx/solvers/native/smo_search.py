@@ -57,7 +57,7 @@ class Search:
                 return
             kept = block[violations[block] > _firmly_held(worst)]
             newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.beta))
-            block = self._loops.choose_block(violations, box.gradient, b, kept, newcomers)
+            block = self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy)
             self._improve_block(gram, box, block, goal, finish=goal < _BLOCK_GAIN * accuracy)
 
@@ -75,7 +75,7 @@ class Search:
                     continue
             kept = block[box.take(block).free()][: size // 2]
             newcomers = (size - len(kept)) // 2
-            block = self._loops.choose_block(violations, box.gradient, b, kept, newcomers)
+            block = self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy / 2)
             self._improve_block(gram, box, block, goal, finish=False)
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from scipy.linalg import cholesky
 
-from svm_cvx.solvers.native import smo_free_loops, smo_loops
+from svm_cvx.solvers.native import smo_choice_loops, smo_free_loops, smo_loops
 
 
 def block(seed, n=30):
@@ -49,6 +49,20 @@ def test_a_newton_step_is_exact_on_the_multipliers_that_stay_free(seed, paired):
     rest = np.where(held, beta, low - 10), np.where(held, beta, high + 10)
     np.testing.assert_allclose(beta, optimum(K, signs, *rest, total if paired else None), atol=1e-6)
     np.testing.assert_allclose(gradient, signs - K @ beta, atol=1e-12)
+
+
+@pytest.mark.parametrize("side", [-1.0, 1.0])
+def test_a_block_holds_a_partner_when_all_violators_are_on_one_side(side):
+    """Equal rows are free at exactly b, so they do not violate, but only they can give way."""
+    low, high = np.minimum(side, np.zeros(40)), np.maximum(side, np.zeros(40))
+    beta, gradient = np.zeros(40), np.full(40, side)
+    beta[20:23], gradient[20:23] = side / 2, 0.1
+    b, _, violations = smo_choice_loops.violations_of(low, high, beta, gradient, True)
+    vectors = low, high, beta, gradient
+    block = smo_choice_loops.choose_block(*vectors, violations, b, np.zeros(0, int), 2)
+    assert len(set(block)) == len(block)
+    part = [vector[block] for vector in vectors]
+    assert smo_loops.pair_steps(np.eye(len(block)), *part, 1e-3, 1) == 1
 
 
 def test_keys_sort_as_their_values_do():
