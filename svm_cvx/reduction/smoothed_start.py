@@ -5,7 +5,6 @@ then narrows, and terms far from it are set aside, until it holds only a few ter
 Widths are in units of the margin. None of these numbers can change the optimum, only the time.
 """
 
-import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,7 +38,6 @@ _KEPT_PER_COLUMN = 3  # about d + 1 terms end on the margin, and the estimate is
 _KEPT_BESIDES = 100  # a solve on fewer is all overhead
 _SAMPLE_SIZE = 20  # times the terms to keep, in the sample that the first steps use
 _SAMPLE_BAND = 5  # times the same, down to which that sample narrows its band
-_DOUBT = 6  # times sqrt(d n) of a sample's n terms lie within five standard errors of the margin
 _SPACINGS = (3, 16)  # a denser sample does not pay; a sparser one is only taken to fit in memory
 
 _EASY = 3e3  # the total cost * squared row length, per column, at which a cold start is quick
@@ -55,15 +53,6 @@ class SmoothedStart:
 
     z: Array
     width: float
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Estimate:
-    """Where to go on from. Terms beyond `reach` of the margin are unlikely to cross it."""
-
-    descent: Descent
-    width: float
-    reach: float = np.inf
 
 
 @dataclass(frozen=True)
@@ -110,23 +99,16 @@ def smoothed_start(instance: Instance, settings: Settings) -> SmoothedStart:
     terms = _with_finite_costs(instance)
     if settings.start:
         descent = Descent(instance, terms, settings.start.point(terms.centre))
-        first = _Estimate(descent=descent, width=_WARM_WIDTH)
+        width = _WARM_WIDTH
     else:
-        first = _first_steps(instance, terms, settings)
-
-    descent = first.descent
-    width = first.width
-    radius = first.reach
-    before_setting_aside = None
-    if radius < np.inf and _is_worth_copying(_count_within(descent, radius), descent, terms):
-        before_setting_aside = descent
-        descent = _set_aside(descent, radius=radius)
+        descent, width = _first_steps(instance, terms, settings)
 
     last_result = None
+    before_setting_aside = None
     previous_band = np.inf
     while True:
         band, converged = _converge(descent, width, settings)
-        if before_setting_aside and _has_left_its_terms(descent, radius):
+        if before_setting_aside and _has_left_its_terms(descent, width):
             descent = before_setting_aside
             band, converged = _converge(descent, width, settings)
         if last_result and not converged:  # a wider band that is right beats a narrow one
@@ -137,10 +119,9 @@ def smoothed_start(instance: Instance, settings: Settings) -> SmoothedStart:
 
         last_result = SmoothedStart(z=descent.z, width=2 * width)
         before_setting_aside = None
-        if _is_worth_copying(2 * band, descent, terms):
+        if 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
             before_setting_aside = descent
-            radius = width
-            descent = _set_aside(descent, radius=radius)
+            descent = _set_aside(descent, radius=width)
         width = _narrow(descent, width)
         previous_band = band
 
@@ -153,13 +134,9 @@ def _with_finite_costs(instance: Instance) -> Terms:
     return terms.with_costs(lambda block: cost * (block.costs > 0))
 
 
-def _is_worth_copying(count: int, descent: Descent, all_terms: Terms) -> bool:
-    return 0 < count <= min(all_terms.rows.working_rows, descent.terms.n // _WORTH_COPYING)
-
-
-def _has_left_its_terms(descent: Descent, radius: float) -> bool:
+def _has_left_its_terms(descent: Descent, width: float) -> bool:
     """Say whether most terms that were near the margin no longer are, so others were needed."""
-    return 2 * _count_within(descent, radius) < descent.terms.n
+    return 2 * _count_within(descent, _NARROWING * width) < descent.terms.n
 
 
 def _stopped_shrinking(band: int, previous_band: float, width: float) -> bool:
@@ -168,26 +145,21 @@ def _stopped_shrinking(band: int, previous_band: float, width: float) -> bool:
     return width < _NARROW and band > _MOST * previous_band
 
 
-def _first_steps(instance: Instance, terms: Terms, settings: Settings) -> _Estimate:
+def _first_steps(instance: Instance, terms: Terms, settings: Settings) -> tuple[Descent, float]:
     """Take the first steps, which need not be precise, on a sample if the terms are many."""
     keep = terms_to_keep(terms.d)
     densest, sparsest = _SPACINGS
     fits_in_memory = terms.n // (1 + terms.rows.working_rows // 2)
     spacing = min(terms.n // (_SAMPLE_SIZE * keep), max(sparsest, fits_in_memory))
     if spacing < densest:
-        return _Estimate(descent=_by_continuation(instance, terms, settings), width=_WIDEST)
+        return _by_continuation(instance, terms, settings), _WIDEST
 
-    sampled = _first_steps(instance, thinned(terms, spacing), settings)
-    descent = sampled.descent
-    width = sampled.width
+    descent, width = _first_steps(instance, thinned(terms, spacing), settings)
     while True:
         band, _ = _converge(descent, width, settings)
         if band <= _SAMPLE_BAND * keep or width <= _NARROW:
-            break
+            return Descent(instance, terms, descent.z), width
         width = _narrow(descent, width)
-    in_doubt = _DOUBT * math.sqrt(terms.d * descent.terms.n)
-    reach = width / 2 * max(in_doubt / band, 2) if band else np.inf
-    return _Estimate(descent=Descent(instance, terms, descent.z), width=width, reach=reach)
 
 
 def _by_continuation(instance: Instance, terms: Terms, settings: Settings) -> Descent:
