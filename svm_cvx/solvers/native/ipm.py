@@ -28,6 +28,7 @@ from svm_cvx.solvers.entry import (
     hinge_only,
 )
 from svm_cvx.solvers.native.normal_equations import NormalEquations
+from svm_cvx.solvers.native.reflection import gathering_offsets
 from svm_cvx.solvers.scaling import fully_centred
 
 MAX_SIDE = 5_000  # of the matrix that each iteration factors
@@ -116,9 +117,9 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
 
     if d <= n:
         start = settings.start.point(centre) if settings.start else None
-        answer = _iterate(instance, block, start, settings)
+        answer = _on_columns(instance, block, start, settings)
         if settings.start and answer.status == ITERATION_LIMIT:  # a poor start can jam it
-            answer = _iterate(instance, block, None, settings)
+            answer = _on_columns(instance, block, None, settings)
     elif isinstance(X, np.ndarray):  # QR keeps the digits that X X' would lose
         basis, coordinates = np.linalg.qr(X.T)
         answer = _iterate(instance, replace(block, X=coordinates.T), None, settings)
@@ -128,6 +129,20 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         answer = _iterate(instance, replace(block, X=coordinates), None, settings)
         answer = replace(answer, w=block.combine(answer.alpha)[:-1])
     return answer.uncentred(centre)
+
+
+def _on_columns(
+    instance: Instance, block: Block, start: Array | None, settings: Settings
+) -> Answer:
+    """Iterate on the columns as they are, or reflected if they could not be centred."""
+    may_reflect = not instance.fit_intercept and isinstance(block.X, np.ndarray)
+    reflect = gathering_offsets(block.X) if may_reflect else None
+    if reflect is None:
+        return _iterate(instance, block, start, settings)
+    if start is not None:
+        start = np.append(reflect(start[:-1]), start[-1])
+    answer = _iterate(instance, replace(block, X=reflect(block.X)), start, settings)
+    return replace(answer, w=reflect(answer.weights))
 
 
 def _iterate(instance: Instance, block: Block, start: Array | None, settings: Settings) -> Answer:
