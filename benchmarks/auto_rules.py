@@ -47,6 +47,7 @@ def seconds(X: Any, y: Any, C: float, **options: Any) -> float:
 def main() -> None:
     """Print how many times faster `smo` is by shape, and how near "auto" comes to the better."""
     warnings.simplefilter("ignore", svm_cvx.UncertifiedWarning)
+    seconds(*correlated(60, 2, 1.5), 1.0, solver="smo")  # loads the compiled loops
     rows = []
     for n, d, distance in itertools.product(_ROWS, _COLUMNS, _DISTANCES):
         X, y = correlated(n, d, distance)
