@@ -31,6 +31,9 @@ def gathering_offsets(X: Array) -> Reflection | None:
     offsets, _ = choose_centre(mean, deviation, may_centre=True)
     if np.count_nonzero(offsets) < 2:
         return None
+    # The plane that mirrors the offsets onto the farthest column's axis has the normal
+    # u + |u| e, for u along the offsets and e along that axis. Dividing by the farthest offset
+    # makes that entry of u positive, so that the sum cannot cancel.
     farthest = np.abs(offsets).argmax()
     normal = offsets / offsets[farthest]
     normal[farthest] += np.linalg.norm(normal)
