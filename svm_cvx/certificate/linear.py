@@ -42,14 +42,16 @@ def linear_bounds(
     dual_terms = found.sums.dual - dual.sum_error * found.sums.dual_size
 
     largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
-    allowance = (largest_v @ largest_v - found.v @ found.v) / 2
+    lower = lower_bound(instance.penalty, dual_terms, largest_v)
+    allowance = lower_bound(instance.penalty, dual_terms, np.abs(found.v)) - lower
     if allowance > _ROUNDING_SHARE * tol * abs(dual_terms):  # the terms of v cancel
         v = instance.terms.total(partial(_extended_v, dual), answer.alpha).astype(float)
         longest_sum = instance.rows.longest_sum
         largest_v = rounding.largest_extended_v(v, found.v_size, dual.balance_error, longest_sum)
+        lower = lower_bound(instance.penalty, dual_terms, largest_v)
 
     return Bounds(
-        lower=lower_bound(instance.penalty, dual_terms, largest_v),
+        lower=lower,
         upper=upper_bound(penalty, found.sums, dual.sum_error),
         moved=float((found.sums.feasible_scale - 1) * np.linalg.norm(w)),
         penalty=penalty,

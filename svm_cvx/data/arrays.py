@@ -94,9 +94,19 @@ def scale_rows(X: Matrix, factors: Array) -> Matrix:
     return X * factors[:, None]
 
 
+def scale_columns(X: Matrix, factors: Array) -> Matrix:
+    """Return X diag(factors)."""
+    return _with_entries(X, X.data * factors[X.indices]) if is_sparse(X) else X * factors
+
+
 def take(X: Matrix, index: Array) -> Matrix:
     """Return the rows with these numbers."""
     return X.take(index, axis=0) if not is_sparse(X) and X.flags.c_contiguous else X[index]
+
+
+def take_columns(X: Matrix, index: Array) -> Matrix:
+    """Return the columns with these numbers."""
+    return X[:, index] if is_sparse(X) else X.take(index, axis=1)
 
 
 def row_range(X: Matrix, start: int, stop: int) -> Matrix:

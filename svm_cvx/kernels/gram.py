@@ -54,8 +54,9 @@ class Gram:
 
     def product(self, weights: Array, index: Array | None = None) -> Array:
         """Return K[index] @ weights, visiting only the columns with a weight."""
-        if self.cache and index is None and weights.dtype == np.float64:
-            return self.cache.product(weights)
+        if self.cache and weights.dtype == np.float64:
+            scores = self.cache.product(weights)
+            return scores if index is None else scores[index]
         used = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
         left = self.left if index is None else arrays.take(self.left, index)
         columns = self.kernel.column_tiles(arrays.take(self.right, used))

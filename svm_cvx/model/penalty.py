@@ -37,6 +37,17 @@ class Penalty:
         excess = self.threshold(v)
         return float(excess @ excess) / (2 * self.l2)
 
+    def gap(self, w: Array, v: Array, objective: float) -> float:
+        """Estimate what the penalty adds to P - D, which is R(w) + R*(v) - v.w.
+
+        For pure L1, R* is infinite once an entry of v exceeds 1. Shrinking alpha until none does
+        costs that share of the objective.
+        """
+        if self.l2:
+            return self.value(w) + self.conjugate(v) - float(v @ w)
+        shrinkage = 1 - 1 / np.abs(v).max(initial=1.0)
+        return float(abs(self.value(w) - v @ w) + shrinkage * objective)
+
     def stationarity(self, w: Array, v: Array) -> float:
         """Measure how far v is from being a subgradient of R at w; it is |w - v| without L1."""
         return float(np.linalg.norm((1 + self.l2) * w - self.threshold(w + v)))

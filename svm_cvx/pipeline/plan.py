@@ -11,7 +11,7 @@ from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.model.instance import Instance
 from svm_cvx.reduction.smoothed_start import terms_to_keep
 from svm_cvx.solvers.entry import Solver
-from svm_cvx.solvers.native.descent import MAX_HESSIAN_COLUMNS
+from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.run import Plan
 

@@ -122,7 +122,7 @@ def smoothed_start(instance: Instance, settings: Settings) -> SmoothedStart:
         if 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
             before_setting_aside = descent
             descent = _set_aside(descent, radius=width)
-        width = _narrow(descent, width)
+        width = _narrow(descent, width, settings)
         previous_band = band
 
 
@@ -159,7 +159,7 @@ def _first_steps(instance: Instance, terms: Terms, settings: Settings) -> tuple[
         band, _ = _converge(descent, width, settings)
         if band <= _SAMPLE_BAND * keep or width <= _NARROW:
             return Descent(instance, terms, descent.z), width
-        width = _narrow(descent, width)
+        width = _narrow(descent, width, settings)
 
 
 def _by_continuation(instance: Instance, terms: Terms, settings: Settings) -> Descent:
@@ -175,13 +175,13 @@ def _by_continuation(instance: Instance, terms: Terms, settings: Settings) -> De
     return descent
 
 
-def _narrow(descent: Descent, width: float) -> float:
+def _narrow(descent: Descent, width: float, settings: Settings) -> float:
     """Narrow the band, and draw its terms in with it.
 
     Otherwise terms that belong on the margin drop out, and Newton finds them again one at a time.
     """
     loss = _Narrowing(width / _NARROWING)
-    descent.step(loss, *descent.derivatives(loss), search=False)
+    descent.step(loss, *descent.derivatives(loss), settings, search=False)
     return loss.width
 
 
@@ -200,7 +200,7 @@ def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, 
         before = descent.margins
         gradient, hessian = descent.derivatives(loss)
         was_damped = hessian is not None and _damp(descent.instance, gradient, hessian, width)
-        length, change = descent.step(loss, gradient, hessian)
+        length, change = descent.step(loss, gradient, hessian, settings)
         counting = partial(_crossings_and_band, loss)
         vectors = (before, change, descent.margins)
         crossings, band = descent.terms.total(counting, *vectors, read_X=False).tolist()

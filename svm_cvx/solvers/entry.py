@@ -73,7 +73,8 @@ class Solver:
     forms: tuple[str, ...] = FORMS
     takes_loss: Callable[[TermLoss], bool] = any_convex
     cones: frozenset[str] | None = None  # None: it needs no conic model of the problem
-    extensions: bool = True  # whether it takes an L1 term and constraints
+    takes_l1: bool = True
+    takes_constraints: bool = True
     explicit_features: bool = True  # whether a kernel reaches it as a factor of K
     scaled: bool = False  # whether the problem is centred and scaled for it
     streams: bool = False  # whether it takes Dask rows
@@ -104,8 +105,10 @@ class Solver:
         """Name what this solver cannot take in the problem, if anything."""
         if reason := self._loss_objection(instance.loss):
             return reason
-        if not instance.ridge_only and not self.extensions:
-            return "a problem with l1_ratio or constraints"
+        if instance.constraints and not self.takes_constraints:
+            return "a problem with constraints"
+        if instance.penalty.l1 and not self.takes_l1:
+            return "a problem with l1_ratio"
         if self.cones is not None and (missing := instance.cones - self.cones):
             return f"these constraints, which need the {min(missing)} cone"
         if self.explicit_features and (reason := instance.features.explicit_objection()):

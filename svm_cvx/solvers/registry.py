@@ -109,7 +109,7 @@ def list_solvers() -> "pd.DataFrame":
             "forms": ", ".join(entry.forms),
             "losses": ", ".join(entry.losses),
             "kernels": entry is not scip.ENTRY,
-            "l1": entry.extensions,
+            "l1": entry.takes_l1,
             "constraints": _constraints(entry),
             "install": "" if entry.installed else entry.install,
         }
@@ -133,7 +133,7 @@ def find_solver(solver: str | Solver) -> Solver:
 
 
 def _constraints(entry: Solver) -> str:
-    if not entry.extensions:
+    if not entry.takes_constraints:
         return "none"
     return "convex" if entry.cones is None or entry.cones else "piecewise linear"
 

@@ -130,6 +130,7 @@ ENTRY = Solver(
     run=run,
     forms=("dual",),
     takes_loss=hinge_only,
-    extensions=False,
+    takes_l1=False,
+    takes_constraints=False,
     option_names=frozenset({"max_passes"}),
 )

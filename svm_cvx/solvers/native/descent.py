@@ -14,17 +14,15 @@ from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.terms import Block, Targets, Terms
+from svm_cvx.solvers.entry import Settings
+from svm_cvx.solvers.native.l1_step import L1Steps
 from svm_cvx.solvers.native.line_search import line_search
-from svm_cvx.solvers.native.normal_equations import NormalEquations
+from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS, NormalEquations
 from svm_cvx.solvers.native.proximal_step import proximal_step
-
-MAX_HESSIAN_COLUMNS = 2_000  # wider problems use conjugate gradients
+from svm_cvx.solvers.native.ridge_step import RidgeSteps
 
 _LEAST_CURVATURE = 1e-100  # in b, which keeps the Hessian invertible at a flat optimum
 _LONGEST_STEP = 1e3  # in Newton steps; one under constraints or L1 ends where its model did
-_CG_ACCURACY = 0.03  # a rough direction is enough, since the next step corrects it
-_CG_ITERATIONS = 100  # beyond this, a fresh gradient is worth more
-_CG_DAMPING = 1e-3  # of the slope in b, as its curvature where no term has any
 _GOLDEN_HASH = 2_654_435_761  # Knuth's multiplier: 2^32 over the golden ratio
 
 
@@ -34,6 +32,15 @@ class Smooth(Protocol):
     def values(self, margins: Array, targets: Targets) -> Array: ...
     def slopes(self, margins: Array, targets: Targets) -> Array: ...
     def curvatures(self, margins: Array, targets: Targets) -> Array: ...
+
+
+class Steps(Protocol):
+    """A way to minimise the quadratic model, whose Hessian is diag(own) plus the terms' part."""
+
+    def goal(
+        self, z: Array, gradient: Array, own: Array, curvatures: RowVector, settings: Settings
+    ) -> Array: ...
+    def learn(self, length: float) -> None: ...
 
 
 class Descent:
@@ -51,6 +58,11 @@ class Descent:
         self.multipliers: Multipliers = {}
         self.stride = 1  # dense rows enter the Hessian at this spacing
         self._feasible = instance.constraints is None
+        self.steps: Steps | None = None  # if None, each step forms the Hessian in (w, b)
+        if instance.penalty.l1 and not instance.constraints:
+            self.steps = L1Steps(instance, terms)
+        elif terms.d > MAX_HESSIAN_COLUMNS:
+            self.steps = RidgeSteps(instance, terms)
         self.set_continuation(1.0)
 
     def set_continuation(self, factor: float) -> None:
@@ -58,11 +70,11 @@ class Descent:
         self._curvature = np.append(np.full(self.terms.d, factor * self.instance.penalty.l2), 0.0)
 
     def derivatives(self, loss: Smooth, kept: Array | None = None) -> tuple[Array, Array | None]:
-        """Return the gradient of the smooth part, and its Hessian unless the rows are too wide.
+        """Return the gradient of the smooth part, and its Hessian unless `steps` is set.
 
         `kept` is an earlier Hessian that will still do.
         """
-        gradient_only = kept is not None or self.terms.d > MAX_HESSIAN_COLUMNS
+        gradient_only = kept is not None or self.steps is not None
         stride = None if gradient_only else self.stride
         sums = self.terms.total(partial(_block_derivatives, loss, stride), self.margins)
         gradient = sums[0] + self._curvature * self.z - self.linear_term
@@ -89,6 +101,7 @@ class Descent:
         loss: Smooth,
         gradient: Array,
         hessian: Array | None,
+        settings: Settings,
         *,
         exact: bool = False,
         search: bool = True,
@@ -96,22 +109,25 @@ class Descent:
         """Take one step. Returns its length, and the change in margins of a full step."""
         instance = self.instance
         z = self.z
-        longest = _LONGEST_STEP
         if hessian is None:
-            goal = z + self._conjugate_gradients(loss, gradient)
+            assert self.steps
+            curvatures = self.terms.map(partial(_curvatures, loss), self.margins, read_X=False)
+            goal = self.steps.goal(z, gradient, self._curvature, curvatures, settings)
         elif instance.ridge_only:
             goal = z - NormalEquations(hessian, instance.fit_intercept).solve(gradient)
         else:
             goal, self.multipliers = proximal_step(
                 instance, z, gradient, hessian, objective=self.objective(loss), exact=exact
             )
-            longest = 1.0
         change = self._margins(goal - z)
 
         length = 1.0
         if search and self._feasible:  # the first step under constraints is whole, to meet them
+            longest = _LONGEST_STEP if instance.ridge_only else 1.0
             length = self._search(loss, gradient, goal, change, longest)
         self._feasible = True
+        if self.steps:
+            self.steps.learn(length)
         self.z = goal if length == 1 else z + length * (goal - z)
         self.margins = self.terms.map(
             lambda _, margins, change: margins + length * change, self.margins, change, read_X=False
@@ -138,25 +154,6 @@ class Descent:
         if not z.any():
             return self.terms.zeros()
         return self.terms.map(lambda block: block.margins(z[:-1], z[-1]))
-
-    def _conjugate_gradients(self, loss: Smooth, gradient: Array) -> Array:
-        from scipy.sparse.linalg import LinearOperator, cg
-
-        curvatures = self.terms.map(partial(_curvatures, loss), self.margins, read_X=False)
-        diagonal = self._curvature.copy()
-        diagonal[-1] = _CG_DAMPING * abs(gradient[-1])
-
-        def hessian_times(p: Array) -> Array:
-            def block_product(block: Block, curvatures: Array) -> Array:
-                return block.combine(curvatures * block.margins(p[:-1], p[-1]))
-
-            product = diagonal * p + self.terms.total(block_product, curvatures)
-            product[-1] *= self.instance.fit_intercept
-            return np.asarray(product)
-
-        operator = LinearOperator((len(gradient), len(gradient)), hessian_times, dtype=float)
-        direction, _ = cg(operator, -gradient, rtol=_CG_ACCURACY, maxiter=_CG_ITERATIONS)
-        return np.asarray(direction)
 
 
 def thinned(terms: Terms, spacing: int) -> Terms:

@@ -7,6 +7,7 @@ import numpy as np
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.terms import Block, Terms
 from svm_cvx.solvers.entry import (
     ITERATION_LIMIT,
@@ -17,9 +18,13 @@ from svm_cvx.solvers.entry import (
     Solver,
     smooth_only,
 )
-from svm_cvx.solvers.native.descent import MAX_HESSIAN_COLUMNS, Descent, thinned
+from svm_cvx.solvers.native import kernel_newton
+from svm_cvx.solvers.native.caching import with_cache
+from svm_cvx.solvers.native.descent import Descent, thinned
+from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
+from svm_cvx.solvers.native.ridge_step import RidgeSteps, suits_ridge_steps
 
-_ITERATIONS = 200  # ten or twenty are usual
+_ITERATIONS = 500  # ten or twenty are usual, and hundreds for a squared hinge that is nearly hard
 _TERMS_PER_COLUMN = 200  # a sample of this many tells the Hessian to within a tenth or so
 _FEWEST_SAMPLED = 2_000  # terms; a solve on fewer is all overhead
 _WORTH_THINNING = 4  # a first solve on a sample pays only if it has one term in this many
@@ -29,7 +34,7 @@ _STRIDE_DIVISOR = 4  # otherwise its sample grows by this factor
 _NO_WORSE = 1 + 1e-9  # than zero, but for rounding, must a start be
 
 # These measure a step by the largest change in a margin.
-_TOL_DIVISOR = 100  # under L1 or constraints no gap is at hand, so the step must be far below tol
+_TOL_DIVISOR = 100  # under constraints no gap is at hand, so the step must be far below tol
 _SMALLEST_GOAL = 1e-11  # Clarabel's steps are no more accurate
 _NOISE = 1e-7  # a step this small that did not shrink is rounding error
 _NO_MOVE = 1e-15  # a few roundings of a margin of 1
@@ -38,6 +43,8 @@ _NO_MOVE = 1e-15  # a few roundings of a margin of 1
 @np.errstate(all="ignore")
 def run(instance: Instance, form: str, settings: Settings) -> Answer:
     """Descend from the start, or from the solution on a sample of the terms."""
+    if instance.features.kernel:
+        return kernel_newton.descend(instance, settings)
     terms = instance.terms
     loss = instance.convex_loss
     z = np.zeros(terms.d + 1)
@@ -66,21 +73,22 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
 def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> tuple[Descent, str]:
     loss = instance.convex_loss
     descent, objective = _begin(instance, terms, z)
-    knows_gap = instance.ridge_only  # then the gradient gives the gap, and a step needs no CVXPY
-    if knows_gap:
+    knows_gap = not instance.constraints  # then the gradient gives the gap
+    if instance.ridge_only and suits_ridge_steps(terms):
+        descent.steps = RidgeSteps(instance, terms)
+    elif instance.ridge_only:
         descent.stride = max(1, terms.n // (_TERMS_PER_COLUMN * terms.d + _HESSIAN_TERMS))
     kept_hessian = None
     move = np.inf
     for _ in range(_ITERATIONS):
         gradient, hessian = descent.derivatives(loss, kept_hessian)
-        # At alpha = -cost * slope, the gap is half the squared gradient in w.
-        gap = gradient[:-1] @ gradient[:-1] / 2 + abs(gradient[-1]) * (1 + abs(descent.z[-1]))
+        gap = _gap(instance.penalty, descent.z, gradient, objective)
         if knows_gap and gap <= settings.tol * objective / 2:
             objective = descent.objective(loss)  # which costs a pass, so an older one screens first
             if gap <= settings.tol * objective / 2:
                 return descent, OPTIMAL
 
-        length, change = descent.step(loss, gradient, hessian, exact=True)
+        length, change = descent.step(loss, gradient, hessian, settings, exact=True)
         previous_move = move
         move = max(terms.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, read_X=False))
         is_fast = move < previous_move / _FAST
@@ -96,6 +104,15 @@ def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> 
         if not length or not move > _NO_MOVE or previous_move <= move < _NOISE:
             return descent, STALLED
     return descent, ITERATION_LIMIT
+
+
+def _gap(penalty: Penalty, z: Array, gradient: Array, objective: float) -> float:
+    """Return P - D at alpha = -cost * slope, where the terms add nothing to it."""
+    w = z[:-1]
+    in_b = abs(gradient[-1]) * (1 + abs(z[-1]))
+    if not penalty.l1:
+        return float(gradient[:-1] @ gradient[:-1] / 2 + in_b)
+    return float(penalty.gap(w, penalty.l2 * w - gradient[:-1], objective) + in_b)
 
 
 def _begin(instance: Instance, terms: Terms, z: Array) -> tuple[Descent, float]:
@@ -114,16 +131,18 @@ def _begin(instance: Instance, terms: Terms, z: Array) -> tuple[Descent, float]:
 
 
 def _too_large(instance: Instance) -> str | None:
-    if not instance.ridge_only and instance.rows.d > MAX_HESSIAN_COLUMNS:
-        return f"l1_ratio or constraints on more than {MAX_HESSIAN_COLUMNS:,} columns"
+    if instance.constraints and instance.rows.d > MAX_HESSIAN_COLUMNS:
+        return f"constraints on more than {MAX_HESSIAN_COLUMNS:,} columns"
     return None
 
 
 ENTRY = Solver(
     name="newton",
     run=run,
+    prepare=with_cache,
     forms=("primal",),
     takes_loss=smooth_only,
+    explicit_features=False,
     streams=True,
     too_large=_too_large,
 )

@@ -1,22 +1,60 @@
-"""The positive definite system in (w, b) that Newton-like methods solve at each step."""
+"""The system that Newton-like methods solve at each step: in (w, b), or in the rows if fewer."""
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from svm_cvx.data.arrays import TINY, Array
 
+MAX_HESSIAN_COLUMNS = 2_000  # wider problems are solved by products with X
+SMALL_HESSIAN = 200  # columns, up to which a Hessian costs less than Python's time for products
+
+_BLOCKED_SPEED = 5  # a dense matrix product does this many times the multiplications of X @ w
 _FIRST_RIDGE = 1e-14  # of the diagonal: a few dozen roundings
 _RIDGE_GROWTH = 100  # so that seven tries reach the size of the diagonal itself
 
 
+def hessian_passes(n: int, d: int, entries: float, is_sparse: bool) -> float:
+    """Estimate the cost of forming and factoring the system, in products with X' X."""
+    forming = entries**2 / n / 2 / (1 if is_sparse else _BLOCKED_SPEED)
+    factoring = d**3 / 6 / _BLOCKED_SPEED
+    return (forming + factoring) / max(2 * entries, 1)
+
+
 class NormalEquations:
-    """A Cholesky factorisation. Without an intercept, the last unknown is held at zero."""
+    """A positive definite system. Without an intercept, the last unknown is held at zero."""
 
     def __init__(self, matrix: Array, fit_intercept: bool) -> None:
         self._size = len(matrix) if fit_intercept else len(matrix) - 1
-        matrix = matrix[: self._size, : self._size]
+        self._cholesky = Cholesky(matrix[: self._size, : self._size])
+
+    def solve(self, right: Array) -> Array:
+        """Return the solution for one right-hand side."""
+        solution = np.zeros(len(right))
+        solution[: self._size] = self._cholesky.solve(right[: self._size])
+        return solution
+
+
+class RowEquations:
+    """M u + b = right, for a positive definite M. With an intercept, the sum of u is given."""
+
+    def __init__(self, matrix: Array, fit_intercept: bool) -> None:
+        self._cholesky = Cholesky(matrix)
+        self._from_b = self._cholesky.solve(np.ones(len(matrix))) if fit_intercept else None
+
+    def solve(self, right: Array, total: float) -> tuple[Array, float]:
+        """Return u and b."""
+        u = self._cholesky.solve(right)
+        if self._from_b is None:
+            return u, 0.0
+        b = float((u.sum() - total) / self._from_b.sum())
+        return u - b * self._from_b, b
+
+
+class Cholesky:
+    """The factor of a matrix that is positive definite, but for rounding."""
+
+    def __init__(self, matrix: Array) -> None:
         self._factor, failed = dpotrf(matrix.T, lower=True, clean=False)
-        # Rounding can leave a very ill-conditioned matrix slightly indefinite.
         ridge = _FIRST_RIDGE
         while failed and ridge < 1:
             lifted = matrix + np.diag(ridge * matrix.diagonal() + TINY)
@@ -25,6 +63,5 @@ class NormalEquations:
 
     def solve(self, right: Array) -> Array:
         """Return the solution for one right-hand side."""
-        solution = np.zeros(len(right))
-        solution[: self._size] = dpotrs(self._factor, right[: self._size], lower=True)[0]
+        solution: Array = dpotrs(self._factor, right, lower=True)[0]
         return solution

@@ -12,13 +12,13 @@ import numpy as np
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.threads import one_blas_thread
-from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.functions import Gaussian
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver, hinge_only
+from svm_cvx.solvers.native.caching import with_cache
 from svm_cvx.solvers.native.smo_block import Box
 from svm_cvx.solvers.native.smo_search import BLOCK, Search
 
@@ -100,12 +100,6 @@ def _search_in_single_precision(
     box.gradient[near] = signed_targets[near] - gram.product(box.beta, near)
 
 
-def _with_cache(instance: Instance, settings: Settings) -> Instance:
-    """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
-    fits = instance.terms.n <= rows_that_fit(settings.options)
-    return replace(instance, features=instance.features.cached()) if fits else instance
-
-
 def _first_beta(instance: Instance, start: Answer | None) -> Array:
     """Return the start's alpha s, made feasible."""
     signs = instance.signs
@@ -124,10 +118,11 @@ def _first_beta(instance: Instance, start: Answer | None) -> Array:
 ENTRY = Solver(
     name="smo",
     run=run,
-    prepare=_with_cache,
+    prepare=with_cache,
     forms=("dual",),
     takes_loss=hinge_only,
-    extensions=False,
+    takes_l1=False,
+    takes_constraints=False,
     explicit_features=False,
     option_names=frozenset({"cache_size", "max_steps"}),
 )

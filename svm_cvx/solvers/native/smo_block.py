@@ -9,13 +9,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg.lapack import dpotrf
 
-from svm_cvx.data import arrays, inputs
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.instance import Instance
 from svm_cvx.solvers.entry import Settings
 
-_STEPS = 5_000_000  # allowed by default, which is some minutes
-_STEPS_PER_TERM = 1_000  # allowed on top of those
 _STEPS_PER_BLOCK = 100  # charged for each block, so that the budget runs out even without a step
 _WORK = 30_000_000  # entries that pair steps read between checks of the clock
 
@@ -72,15 +69,14 @@ class Box:
 class BlockSolver:
     """Solves block after block, within one budget of steps."""
 
-    def __init__(self, instance: Instance, settings: Settings) -> None:
+    def __init__(self, settings: Settings, *, paired: bool, steps: float) -> None:
         from svm_cvx.solvers.native import smo_free_loops, smo_loops
 
-        self.paired = instance.fit_intercept  # the balance then lets only pairs move
+        self.paired = paired  # whether the multipliers keep their sum, so that only pairs can move
         self._take_steps = smo_loops.pair_steps if self.paired else smo_loops.single_steps
         self._free_loops = smo_free_loops
         self._settings = settings
-        steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * instance.terms.n)
-        self._steps_left = inputs.as_number("max_steps", steps, 0)
+        self._steps_left = steps
         self._ridge = _FIRST_RIDGE
 
     @property

@@ -9,6 +9,7 @@ shrinking.
 
 import numpy as np
 
+from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.gram import Gram
@@ -17,6 +18,9 @@ from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.smo_block import BlockSolver, Box
 
 BLOCK = 512  # terms, whose kernel values fit in the processor's cache
+
+_STEPS = 5_000_000  # allowed by default, which is some minutes
+_STEPS_PER_TERM = 1_000  # allowed on top of those
 
 _ONE_BLOCK = 300  # terms; up to here, all of K costs less than the rounds that would spare some
 _NEWCOMERS = 20  # to a block, on each side; with fewer, a round is mostly Python's time
@@ -32,7 +36,9 @@ class Search:
     def __init__(self, instance: Instance, settings: Settings) -> None:
         from svm_cvx.solvers.native import smo_choice_loops
 
-        self.blocks = BlockSolver(instance, settings)
+        steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * instance.terms.n)
+        steps = inputs.as_number("max_steps", steps, 0)
+        self.blocks = BlockSolver(settings, paired=instance.fit_intercept, steps=steps)
         self._cached_terms = rows_that_fit(settings.options)
         self._loops = smo_choice_loops
 

@@ -1,0 +1,148 @@
+"""`newton` with a kernel, where w is the sum of beta times the rows' features, as in Chapelle.
+
+It minimises beta' K beta / 2 + the sum of cost * loss, over beta = alpha s and b. At the optimum
+each alpha is -cost * slope, and a step solves that condition to first order.
+"""
+
+import numpy as np
+
+from svm_cvx.data.arrays import TINY, Array
+from svm_cvx.model.answer import Answer
+from svm_cvx.model.instance import Instance
+from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
+from svm_cvx.solvers.native.kernel_step import KernelSteps
+from svm_cvx.solvers.native.line_search import line_search
+
+_ITERATIONS = 300  # about ten are usual, and some tens at a large C
+_GAP_LEFT = 0.03  # of the present gap, which an inexact step may leave
+_FLAT = 1e-8  # a term with this share of any curvature that matters is taken to have none
+_LONGEST_STEP = 1.0  # a longer one would carry multipliers that belong at zero past it
+_NOISE = 1e-7  # a change in the margins this small that did not shrink is rounding error
+
+
+def descend(instance: Instance, settings: Settings) -> Answer:
+    """Step from the start, or from zero if that is better, until the gap is small enough."""
+    descent = _KernelDescent(instance, settings)
+    if settings.start:
+        descent.try_start(settings.start)
+    status = ITERATION_LIMIT
+    move = np.inf
+    for _ in range(_ITERATIONS):
+        gap, overshoot = descent.gaps()
+        if gap + overshoot <= settings.tol * descent.objective() / 2:
+            status = OPTIMAL
+            break
+        previous_move = move
+        move = descent.step(_GAP_LEFT * min(gap, descent.objective()))
+        if settings.expired:
+            status = TIME_LIMIT
+            break
+        if not move > 0 or previous_move <= move < _NOISE:
+            status = STALLED
+            break
+    alpha = descent.beta * instance.signs
+    if status == OPTIMAL:  # otherwise clipping could spoil the scores
+        alpha = descent.feasible_alpha()
+    return Answer(w=None, b=descent.b, alpha=alpha, status=status, reported=descent.objective())
+
+
+class _KernelDescent:
+    """The point (beta, b), with its scores K beta."""
+
+    def __init__(self, instance: Instance, settings: Settings) -> None:
+        self._block = instance.terms.as_block()
+        self._loss = instance.convex_loss
+        self._gram = instance.features.gram(instance.rows)
+        self._fit_intercept = instance.fit_intercept
+        self._settings = settings
+        self._steps = KernelSteps(self._gram, instance.fit_intercept, settings)
+        self.beta = np.zeros(instance.terms.n)
+        self.scores = np.zeros(instance.terms.n)
+        self.b = 0.0
+
+    @property
+    def margins(self) -> Array:
+        return np.asarray(self._block.signs * (self.scores + self.b))
+
+    def objective(self) -> float:
+        return self._objective_at(self.beta, self.scores, self.b)
+
+    def feasible_alpha(self) -> Array:
+        return self._loss.clip(self._block, self.beta * self._block.signs)
+
+    def try_start(self, start: Answer) -> None:
+        beta = start.alpha * self._block.signs
+        scores = self._gram.product(beta)
+        if self._objective_at(beta, scores, start.b) < self.objective():
+            self.beta = beta
+            self.scores = scores
+            self.b = float(start.b)
+
+    def gaps(self) -> tuple[float, float]:
+        """Return the terms' share of P - D, and a bound on what making alpha feasible adds."""
+        block = self._block
+        margins = self.margins
+        alpha = self.feasible_alpha()
+        paid = self._loss.paid(block, margins)
+        clipped = np.abs(alpha * block.signs - self.beta)
+        gap = np.abs(paid + alpha * margins - self._loss.dual_terms(block, alpha)).sum()
+        gap += clipped @ np.abs(block.shortfalls(margins))
+
+        sizes = self._gram.sizes
+        distance = sizes @ clipped  # by which w then moves
+        overshoot = distance**2 * (1 + self._curvatures() @ sizes**2) / 2
+        imbalance = self._fit_intercept * abs(alpha @ block.signs) / (alpha.sum() + TINY)
+        return float(gap), float(overshoot + imbalance * self.objective())
+
+    def step(self, allowed_gap: float) -> float:
+        """Take one step, and return the largest change in a margin that a full one makes."""
+        block = self._block
+        margins = self.margins
+        wanted = self._wanted_beta(margins)
+        curvatures = self._curvatures()
+        d_beta = self._direction(wanted - self.beta, curvatures, allowed_gap)
+        if self._settings.expired:
+            return 0.0
+        d_scores = self._gram.product(d_beta)
+        # Where no term has any curvature, this caps the step in b at one margin.
+        b_curvature = max(curvatures.sum(), abs(wanted.sum()), TINY)
+        d_b = self._fit_intercept * (wanted.sum() - curvatures @ d_scores) / b_curvature
+        change = d_scores + d_b
+
+        def slope_at(length: float) -> float:
+            penalty_slope = (self.beta + length * d_beta) @ d_scores
+            moved = margins + length * block.signs * change
+            return float(penalty_slope - self._wanted_beta(moved) @ change)
+
+        length = line_search(slope_at, first_slope=slope_at(0.0), longest=_LONGEST_STEP)
+        if not length:
+            return 0.0
+        self.beta = self.beta + length * d_beta
+        self.scores = self.scores + length * d_scores
+        self.b += float(length * d_b)
+        return float(np.abs(change).max())
+
+    def _direction(self, lack: Array, curvatures: Array, allowed_gap: float) -> Array:
+        """Solve d_beta + curvatures * (K d_beta + d_b) = lack, with beta + d_beta balanced."""
+        sizes = self._gram.sizes
+        is_flat = curvatures <= _FLAT * min(curvatures.max(), 1 / (sizes @ sizes))
+        d_beta = np.where(is_flat, lack, 0.0)
+        curved = np.flatnonzero(~is_flat)
+        if not len(curved):
+            return d_beta
+        if self._fit_intercept:  # one term takes the imbalance, so that the rest add up to zero
+            d_beta[curvatures.argmax()] -= (self.beta + d_beta).sum()
+        right = (lack - d_beta)[curved] / curvatures[curved] - self._gram.product(d_beta, curved)
+        d_beta[curved] += self._steps.solve(curved, curvatures[curved], right, allowed_gap)
+        return d_beta
+
+    def _wanted_beta(self, margins: Array) -> Array:
+        block = self._block
+        return np.asarray(-block.signs * block.weigh(self._loss.slopes(margins, block.targets)))
+
+    def _curvatures(self) -> Array:
+        return self._block.weigh(self._loss.curvatures(self.margins, self._block.targets))
+
+    def _objective_at(self, beta: Array, scores: Array, b: float) -> float:
+        margins = self._block.signs * (scores + b)
+        return float(beta @ scores / 2 + self._loss.paid(self._block, margins).sum())
