@@ -6,8 +6,10 @@ midpoint and radius) always contains the true result of the operations that made
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -53,7 +55,10 @@ class Problem:
 
 @dataclass(frozen=True, kw_only=True)
 class Point:
-    """Anyone's answer. With a kernel w is None, and stands for the sum of alpha y x."""
+    """Anyone's answer. With a kernel, a w of None stands for the sum of alpha y x.
+
+    A polynomial kernel may instead have a w, with a weight for each of its monomials.
+    """
 
     w: Any
     b: float
@@ -92,11 +97,11 @@ _CAPPED = ("hinge", "logistic")  # their slope is at most 1, so alpha is at most
 
 def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) -> Bounds:
     """Return P at a feasible point near the answer, and D at its multipliers made feasible."""
-    require_provable(problem, int(np.count_nonzero(point.alpha)))
+    require_provable(problem, point)
     with ctx.workprec(_BITS):
         alpha, multipliers = _feasible_multipliers(problem, point)
-        if problem.kernel == "linear":
-            dual = _linear_dual(problem, alpha, multipliers, track)
+        if point.w is not None:
+            dual = _linear_dual(problem, len(point.w), alpha, multipliers, track)
             primal, moved = _linear_primal(problem, point, track)
         else:
             dual, primal, moved = _kernel_objectives(problem, point, alpha, track)
@@ -110,8 +115,8 @@ def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) 
     return Bounds(lower=lower, upper=upper, w_distance=distance)
 
 
-def require_provable(problem: Problem, support_vectors: int) -> None:
-    """Refuse, by name, what the check does not cover."""
+def require_provable(problem: Problem, point: Point | None = None) -> None:
+    """Refuse, by name, what the check does not cover. With a kernel, the point sets the work."""
     if problem.loss not in _LOSSES:
         raise RefusedError(f"the {problem.loss} loss; it takes {', '.join(_LOSSES)}")
     if problem.kernel not in ("linear", "rbf", "laplacian", "poly"):
@@ -119,9 +124,12 @@ def require_provable(problem: Problem, support_vectors: int) -> None:
     if problem.kernel == "poly" and problem.coef0 < 0:
         raise RefusedError("a poly kernel with coef0 < 0, which theory does not make semidefinite")
     entries = problem.X.nnz if sp.issparse(problem.X) else problem.X.size
+    n = len(problem.signs)
     products = 2 * entries
-    if problem.kernel != "linear":
-        products = support_vectors * (entries + _PRODUCTS_PER_KERNEL_VALUE * len(problem.signs))
+    if point and point.w is None:
+        products = np.count_nonzero(point.alpha) * (entries + _PRODUCTS_PER_KERNEL_VALUE * n)
+    elif point and problem.kernel == "poly":
+        products = 2 * n * len(point.w) * (problem.degree + 1)
     if products > MAX_PRODUCTS:
         raise RefusedError(f"{products:,} multiplications; its limit is {MAX_PRODUCTS:,}")
 
@@ -154,10 +162,12 @@ def _dual_terms(problem: Problem, alpha: list[fmpq]) -> arb:
     return total
 
 
-def _linear_dual(problem: Problem, alpha: list[fmpq], multipliers: list[fmpq], track: Track) -> arb:
+def _linear_dual(
+    problem: Problem, width: int, alpha: list[fmpq], multipliers: list[fmpq], track: Track
+) -> arb:
     """Return D = dual terms - h.multipliers - R*(v), for v = sum of alpha y x - G' multipliers."""
-    v = [arb(0)] * problem.G.shape[1]
-    for i, x in _rows(problem.X, [i for i, value in enumerate(alpha) if value], track):
+    v = [arb(0)] * (width + 1)
+    for i, x in _features(problem, [i for i, value in enumerate(alpha) if value], track):
         weight = arb(alpha[i]) * float(problem.signs[i])
         for j, entry in x.items():
             v[j] += weight * entry
@@ -181,7 +191,8 @@ def _linear_primal(problem: Problem, point: Point, track: Track) -> tuple[arb, a
     if feasible is None:
         return arb(math.inf), arb(0)
     *w, b = map(arb, feasible)
-    scores = {i: _dot(x, w) + b for i, x in _rows(problem.X, np.flatnonzero(problem.costs), track)}
+    counted = np.flatnonzero(problem.costs)
+    scores = {i: _dot(x, w) + b for i, x in _features(problem, counted, track)}
     # Under constraints the hard margin holds already, as a part of the feasible point.
     factor = arb(1) if len(problem.h) else _hard_margin_factor(problem, scores)
     w = [factor * entry for entry in w]
@@ -290,6 +301,28 @@ def _project(
         for j, step in move.items():
             z[j] -= amount * step
     return z
+
+
+def _features(problem: Problem, numbers: Any, track: Track) -> Iterator[tuple[int, dict[int, Any]]]:
+    """Yield these rows or, for a polynomial kernel, their monomials.
+
+    The kernel is (u.u')^degree for u = (sqrt(gamma) x, sqrt(coef0)). So each choice of `degree`
+    entries of u is a feature, times the root of the number of orders in which they can come.
+    """
+    if problem.kernel == "linear":
+        yield from _rows(problem.X, numbers, track)
+        return
+    d = problem.X.shape[1]
+    choices = list(combinations_with_replacement(range(d + (problem.coef0 > 0)), problem.degree))
+    repeats = [math.prod(map(math.factorial, Counter(choice).values())) for choice in choices]
+    roots = [arb(math.factorial(problem.degree) // count).sqrt() for count in repeats]
+    for i, x in _rows(problem.X, numbers, track):
+        u = [arb(problem.gamma).sqrt() * x.get(j, 0) for j in range(d)]
+        u.append(arb(problem.coef0).sqrt())
+        yield (
+            i,
+            {k: math.prod((u[j] for j in way), start=roots[k]) for k, way in enumerate(choices)},
+        )
 
 
 def _rows(X: Any, numbers: Any, track: Track = lambda rows, _: rows) -> Iterator[tuple[int, Row]]:

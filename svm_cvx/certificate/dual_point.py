@@ -22,7 +22,7 @@ class DualPoint:
     """How to make an answer's alpha feasible, block by block.
 
     The two signs then balance only to rounding. Shrinking the heavier by a further share of at most
-    `balance_error` balances them exactly, and every allowance covers that point too.
+    `sum_error` balances them exactly, and every allowance covers that point too.
     """
 
     loss: ConvexLoss
@@ -30,7 +30,6 @@ class DualPoint:
     multipliers: Array  # of the affine constraints
     imbalance: float  # what is left of it, which only nonlinear constraints on b can absorb
     sum_error: float
-    balance_error: float
 
     def alpha(self, block: Block, given: Array) -> Array:
         """Return the feasible alpha of these terms."""
@@ -53,9 +52,8 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
         totals += [-on_b[on_b < 0].sum(), on_b[on_b > 0].sum()]
 
     shrink = np.ones(2)
-    imbalance = balance_error = 0.0
+    imbalance = 0.0
     if instance.fit_intercept:
-        balance_error = rounding.balance_error(len(block_totals), len(multipliers))
         difference = float(totals[1] - totals[0])
         heavier = int(difference > 0)
         if constraints and constraints.nonlinear_in_b and abs(difference) > _BALANCED * sum(totals):
@@ -72,12 +70,11 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
         multipliers=multipliers,
         imbalance=imbalance,
         sum_error=rounding.sum_error(instance.rows.longest_sum, len(multipliers)),
-        balance_error=balance_error,
     )
 
 
 def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> Array:
-    """Add up each sign's clipped alpha by NumPy's pairwise sum, as `balance_error` assumes."""
+    """Add up each sign's clipped alpha."""
     clipped = loss.clip(block, alpha)
     positive = clipped * (block.signs > 0)
     return np.array([(clipped - positive).sum(), positive.sum()])

@@ -40,10 +40,10 @@ def best_of(*evaluations: Evaluation) -> Evaluation:
     return min(evaluations, key=lambda evaluation: evaluation.error)
 
 
-def kernel_rounding_is_at_fault(instance: Instance, evaluation: Evaluation) -> bool:
+def kernel_rounding_is_at_fault(evaluation: Evaluation) -> bool:
     """The residuals hold no allowance, so where they are small, rounding is what widens the gap."""
     certificate = evaluation.certificate
-    if certificate.holds or not instance.features.kernel:
+    if certificate.holds or evaluation.answer.w is not None:
         return False
     return max(certificate.kkt.values()) <= certificate.tol
 
@@ -51,7 +51,7 @@ def kernel_rounding_is_at_fault(instance: Instance, evaluation: Evaluation) -> b
 def evaluate_given(instance: Instance, answer: Answer, tol: float) -> Evaluation:
     """Certify an answer that may not be moved to make room for a kernel's rounding."""
     quick = evaluate(instance, answer, tol)
-    if not kernel_rounding_is_at_fault(instance, quick):
+    if not kernel_rounding_is_at_fault(quick):
         return quick
     return best_of(quick, evaluate(instance, answer, tol, precise=True))
 
@@ -64,6 +64,7 @@ def evaluate(
 
     With `precise`, a kernel is evaluated with the least rounding, at any cost in time.
     """
+    instance = instance.as_answered(answer)
     dual = feasible_dual_point(instance, answer)
     bounds_of = linear_bounds
     if instance.features.kernel:

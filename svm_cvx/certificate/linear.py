@@ -1,5 +1,6 @@
 """The two bounds for linear features, from one pass over the centred rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
 from operator import add
@@ -11,7 +12,7 @@ from svm_cvx.certificate import rounding
 from svm_cvx.certificate.bounds import Bounds, Observer, TermSums, evaluate_terms, upper_bound
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -29,6 +30,7 @@ class LinearPass:
     sums: TermSums
     v: Array  # the sum of alpha s x, at the feasible alpha
     v_size: Array  # the sum of alpha |x|
+    alpha_sum: float
     observations: list[Any]
 
 
@@ -41,14 +43,17 @@ def linear_bounds(
     penalty = rounding.norm_factor(len(w)) * instance.penalty.value(w)
     dual_terms = found.sums.dual - dual.sum_error * found.sums.dual_size
 
+    from_entries: Any = 0.0
+    if entry_error := instance.features.entry_error:
+        offsets = found.alpha_sum * np.abs(instance.rows.centre)
+        from_entries = rounding.entry_errors(found.v_size, offsets, entry_error)
+
     largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
-    lower = lower_bound(instance.penalty, dual_terms, largest_v)
+    lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
     allowance = lower_bound(instance.penalty, dual_terms, np.abs(found.v)) - lower
     if allowance > _ROUNDING_SHARE * tol * abs(dual_terms):  # the terms of v cancel
-        v = instance.terms.total(partial(_extended_v, dual), answer.alpha).astype(float)
-        longest_sum = instance.rows.longest_sum
-        largest_v = rounding.largest_extended_v(v, found.v_size, dual.balance_error, longest_sum)
-        lower = lower_bound(instance.penalty, dual_terms, largest_v)
+        largest_v = _largest_extended_v(instance, answer, dual, found)
+        lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
 
     return Bounds(
         lower=lower,
@@ -77,37 +82,64 @@ def linear_pass(
     """Recompute the margins and v from the rows."""
     w = answer.weights
     b = shift_intercept(answer.b, w, instance.rows.centre)
-    work = partial(_pass_block, w, b, dual, observe)
+    margin_errors = partial(
+        _margin_errors, w, b, instance.rows.centre, instance.features.entry_error
+    )
+    work = partial(_pass_block, w, b, margin_errors, dual, observe)
     margins, summaries = instance.terms.map_blocks(work, answer.alpha, answer.slack)
-    sums, v, v_size, observations = zip(*summaries, strict=True)
+    sums, v, v_size, alpha_sums, observations = zip(*summaries, strict=True)
     return LinearPass(
         margins=margins,
         sums=reduce(add, sums),
         v=reduce(add, v),
         v_size=reduce(add, v_size),
+        alpha_sum=sum(alpha_sums),
         observations=list(observations),
     )
+
+
+def _margin_errors(
+    w: Array, b: float, centre: Array, entry_error: float, magnitudes: Matrix
+) -> Array:
+    errors = rounding.margin_errors(magnitudes, w, b)
+    if entry_error:
+        sizes = np.abs(w)
+        errors += rounding.entry_errors(magnitudes @ sizes, np.abs(centre) @ sizes, entry_error)
+    return errors
 
 
 def _pass_block(
     w: Array,
     b: float,
+    margin_errors: Callable[[Matrix], Array],
     dual: DualPoint,
     observe: Observer,
     block: Block,
     given_alpha: Array,
     slack: Array | None,
-) -> tuple[Array, tuple[TermSums, Array, Array, Any]]:
+) -> tuple[Array, tuple[TermSums, Array, Array, float, Any]]:
     magnitudes = arrays.magnitudes(block.X)
     margins = block.margins(w, b)
-    errors = rounding.margin_errors(magnitudes, w, b)
+    errors = margin_errors(magnitudes)
     alpha = dual.alpha(block, given_alpha)
     values, sums = evaluate_terms(dual.loss, block, margins, errors, alpha)
     v = arrays.weighted_sum(block.X, alpha * block.signs)
     v_size = arrays.weighted_sum(magnitudes, alpha)
-    return margins, (sums, v, v_size, observe(block, values, given_alpha, slack))
+    return margins, (sums, v, v_size, alpha.sum(), observe(block, values, given_alpha, slack))
 
 
-def _extended_v(dual: DualPoint, block: Block, given_alpha: Array) -> Array:
-    weights = dual.alpha(block, given_alpha) * block.signs
-    return np.asarray(weights.astype(np.longdouble) @ block.X)
+def _largest_extended_v(
+    instance: Instance, answer: Answer, dual: DualPoint, found: LinearPass
+) -> Array:
+    """Bound |v| again, from sums in extended precision."""
+
+    def v_and_imbalance(block: Block, given_alpha: Array) -> Array:
+        weights = (dual.alpha(block, given_alpha) * block.signs).astype(np.longdouble)
+        return np.append(weights @ block.X, weights.sum())
+
+    sums = instance.terms.total(v_and_imbalance, answer.alpha).astype(float)
+    longest_sum = instance.rows.longest_sum
+    balance = 0.0
+    if instance.fit_intercept:
+        balance = rounding.balance_error(sums[-1], found.alpha_sum, longest_sum)
+    return rounding.largest_extended_v(sums[:-1], found.v_size, balance, longest_sum)

@@ -14,7 +14,6 @@ from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.kernels.functions import TILE_COLUMNS
 
 _SINGLE_OPERATIONS = 8  # roundings outside a sum: a loss's formula, a cost, the last few additions
-_PAIRWISE_ROUNDINGS = 50  # NumPy sums a block in at most 40, and scaling alpha takes a few more
 _EXTENDED_EPS = float(np.finfo(np.longdouble).eps)
 
 
@@ -23,9 +22,13 @@ def sum_error(longest_sum: int, constraints: int) -> float:
     return 2 * (longest_sum + constraints + _SINGLE_OPERATIONS) * EPS
 
 
-def balance_error(blocks: int, constraints: int) -> float:
-    """Bound by what share the heavier sign's alpha must still shrink for an exact balance."""
-    return (_PAIRWISE_ROUNDINGS + blocks + constraints) * EPS
+def balance_error(imbalance: float, alpha_sum: float, longest_sum: int) -> float:
+    """Bound by what share the heavier sign's alpha must still shrink for an exact balance.
+
+    `imbalance` is the sum of alpha s, taken in extended precision.
+    """
+    measured = abs(imbalance) / alpha_sum if alpha_sum else 0.0
+    return 3 * (measured + longest_sum * _EXTENDED_EPS) + EPS  # the last is for centring x
 
 
 def norm_factor(d: int) -> float:
@@ -37,6 +40,15 @@ def margin_errors(magnitudes: Matrix, w: Array, b: float) -> Array:
     """Bound the error of each margin, given |X| for the centred rows."""
     roundings = arrays.longest_row(magnitudes) + 3  # centring x, shifting b, and adding b
     return np.asarray(roundings * EPS * (magnitudes @ np.abs(w) + abs(b)))
+
+
+def entry_errors(centred_sizes: Array, offset_sizes: Any, entry_error: float) -> Array:
+    """Bound what rounded entries change in a sum of products with them.
+
+    An entry errs by a share of its size before centring. The two arguments are the sum's size in
+    the centred entries, and in the centre.
+    """
+    return np.asarray(entry_error * (centred_sizes + offset_sizes))
 
 
 def largest_v(v: Array, v_size: Array, error: float) -> Array:

@@ -5,6 +5,9 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_PER_SECOND = 2e9  # multiplications in compiled code that is not a matrix product, on a slow core
+_MOMENT = 0.05  # seconds; work as short as this may run past a deadline
+
 _lock = threading.Lock()
 _pauses = 0  # that are under way, in any thread
 _paused_at = 0.0
@@ -15,6 +18,11 @@ def now() -> float:
     """Return the seconds since some moment, without the pauses."""
     with _lock:
         return (_paused_at if _pauses else time.perf_counter()) - _lost
+
+
+def work_until(deadline: float) -> float:
+    """Estimate the multiplications that fit before a deadline, for work that cannot be stopped."""
+    return max(deadline - now(), _MOMENT) * _PER_SECOND
 
 
 def pause() -> None:

@@ -1,7 +1,8 @@
 """The scores of all a classifier's binary problems at once, and the votes that follow from them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -29,18 +30,37 @@ class Scorer:
         """Return a column for each problem."""
         if is_lazy(X):
             return np.column_stack([np.asarray(s.decision_function(X)) for s in self._solutions])
-        return self._model.scores(inputs.as_matrix(X))
+        X = inputs.as_matrix(X)
+        if len(self._models) == 1:
+            return self._models[0][1](X)
+        scores = np.empty((X.shape[0], len(self._solutions)))
+        for problems, scores_of in self._models:
+            scores[:, problems] = scores_of(X)
+        return scores
 
     @cached_property
-    def _model(self) -> "_Hyperplanes | _Expansions":
+    def _models(self) -> list[tuple[list[int], Callable[[Matrix], Array]]]:
+        """Group the problems by what scores them. A polynomial kernel's can be of both kinds."""
         predictors = [record_of(solution).predictor for solution in self._solutions]
-        if predictors[0].kernel is None:
-            return _Hyperplanes(predictors)
-        used = [
-            np.flatnonzero(solution.alpha) if rows is None else rows[np.flatnonzero(solution.alpha)]
-            for solution, rows in zip(self._solutions, self._rows, strict=True)
-        ]
-        return _Expansions(predictors, used, self._sides)
+        models: list[tuple[list[int], Callable[[Matrix], Array]]] = []
+        if linear := [k for k, predictor in enumerate(predictors) if not predictor.kernel]:
+            scores_of = _Hyperplanes([predictors[k] for k in linear]).scores
+            monomials = predictors[linear[0]].monomials
+            models.append((linear, partial(monomials.apply, scores_of) if monomials else scores_of))
+        if expanded := [k for k, predictor in enumerate(predictors) if predictor.kernel]:
+            expansions = _Expansions(
+                [predictors[k] for k in expanded],
+                [self._support(k) for k in expanded],
+                [self._sides[k] for k in expanded],
+            )
+            models.append((expanded, expansions.scores))
+        return models
+
+    def _support(self, problem: int) -> Array:
+        """Return the numbers of the training rows that a kernel model refers to."""
+        support = np.flatnonzero(self._solutions[problem].alpha)
+        rows = self._rows[problem]
+        return support if rows is None else rows[support]
 
 
 class Ballot:

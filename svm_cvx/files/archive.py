@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from svm_cvx.errors import InvalidProblemError
 
 FORMAT = "svm_cvx model"
-VERSION = 1
+VERSION = 2  # the newest that can be read
 MAX_UNPACKED_BYTES = 4 * 2**30  # so that a small file cannot unpack into all of memory
 
 _DOCUMENT = "model.json"
@@ -38,7 +38,7 @@ def write_archive(content: dict[str, Any], path: Path) -> None:
         arrays.append(array)
         return {"$array": len(arrays) - 1}
 
-    document = json.dumps({"format": FORMAT, "version": VERSION, **content}, default=store)
+    document = json.dumps({"format": FORMAT, **content}, default=store)
     _require_size(len(document), sum(array.nbytes + _HEADER_BYTES for array in arrays))
     path = path.resolve()
     temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")

@@ -81,9 +81,10 @@ def _verify_solution(
     instance = instance_of(problem)
     if exact:
         require_provable(instance)
-    parts = checked_parts(instance, w=solution.w, b=solution.b, alpha=solution.alpha)
-    _require(("w" in parts) == (instance.features.kernel is None), "kernel")
-    answer = replace(answer_of(solution), **parts)
+    answer = answer_of(solution)
+    parts = checked_parts(instance, w=answer.w, b=answer.b, alpha=answer.alpha)
+    _require((solution.w is None) == bool(instance.features.kernel), "kernel")
+    answer = replace(answer, **parts)
     evaluation = evaluate_given(instance, answer, tol)
     certificate = evaluation.certificate
     if exact:
@@ -92,7 +93,7 @@ def _verify_solution(
         _verify_predictor(problem, solution, evaluation)
         if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
             evaluation = evaluate(instance, answer, solution.certificate.tol)
-        if instance.features.kernel and _claims_more(solution.certificate, evaluation.certificate):
+        if answer.w is None and _claims_more(solution.certificate, evaluation.certificate):
             precise = evaluate(instance, answer, solution.certificate.tol, precise=True)
             evaluation = best_of(evaluation, precise)
         _verify_record(solution.certificate, evaluation.certificate, instance.penalty.l2)
@@ -112,12 +113,12 @@ def _verify_predictor(problem: SVCProblem, solution: Solution, evaluation: Evalu
     _require(stored.columns == derived.columns, "number of features")
     _require(np.array_equal(stored.weights, derived.weights), "weights")
     _require(type(stored.kernel) is type(derived.kernel), "kernel")
+    _require(bool(stored.monomials) == bool(derived.monomials), "kernel")
     if derived.kernel:
         _require(_close(stored.references, derived.references), "support vectors")
-        for name in ("gamma", "degree", "coef0"):
-            _require(
-                _close(getattr(stored.kernel, name, 0), getattr(derived.kernel, name, 0)), name
-            )
+    kernels = [p.monomials.kernel if p.monomials else p.kernel for p in (stored, derived)]
+    for name in ("gamma", "degree", "coef0"):
+        _require(_close(*(getattr(kernel, name, 0) for kernel in kernels)), name)
 
     # The centres change scores only through rounding, which the training rows bring out.
     allowed = (

@@ -1,6 +1,7 @@
-"""The reader of format version 1. docs/model-files.md defines every key.
+"""The reader of format version 1, and of version 2, which adds one key to it.
 
-Users have files with these keys, so the quoted names never change. What they are read into may.
+docs/model-files.md defines every key. Users have files with these keys, so the quoted names never
+change. What they are read into may.
 """
 
 from typing import Any
@@ -13,6 +14,7 @@ from svm_cvx.certificate.report import Certificate, Residuals
 from svm_cvx.estimators.svc import CertifiedSVC, Training, set_training
 from svm_cvx.files.dataset import Encoding
 from svm_cvx.kernels import functions as kernels
+from svm_cvx.kernels.monomials import Monomials, monomials_of
 from svm_cvx.model.predictor import Predictor
 from svm_cvx.pipeline.solution import Attempt, Record, Solution
 
@@ -122,7 +124,9 @@ def _require_one_model(stored: Entry) -> None:
     alpha = stored["alpha"]
     if not np.isfinite(stored["b"]):
         raise ValueError("an intercept is not finite")
-    if predictor["kernel"] is None:
+    if "monomials" in predictor:  # their weights are stored only once
+        same = stored["w"] is None and predictor["kernel"] is None
+    elif predictor["kernel"] is None:
         same = np.array_equal(predictor["weights"], stored["w"])
     else:  # the signs are the labels, which only the training data can confirm
         same = np.array_equal(np.abs(predictor["weights"]), np.abs(alpha[alpha != 0]))
@@ -168,7 +172,15 @@ def _predictor(stored: Entry) -> Predictor:
         centre=stored["centre"],
         kernel=_kernel(stored["kernel"]),
         references=stored["references"],
+        monomials=_monomials(stored) if "monomials" in stored else None,
     )
+
+
+def _monomials(stored: Entry) -> Monomials:
+    monomials = monomials_of(_kernel(stored["monomials"]), stored["columns"])
+    if not monomials or not np.shape(stored["weights"]) == (monomials.count,):
+        raise ValueError("its weights are not those of its monomials")
+    return monomials
 
 
 def _kernel(stored: list[Any] | None) -> kernels.Kernel | None:

@@ -22,7 +22,10 @@ def describe(
 ) -> Entry:
     """Return the content. `steps` names a Pipeline's steps."""
     encoding = training_of(classifier).encoding
+    # A reader of version 1 would not know monomials, so only a file that has them says 2.
+    has_monomials = any(s.monomial_weights is not None for s in classifier.solutions_)
     return {
+        "version": 2 if has_monomials else 1,
         "steps": steps,
         "scaler": [] if scaler is None else [_scaler(scaler)],
         "classifier": _classifier(classifier),
@@ -133,7 +136,8 @@ def _attempt(attempt: Attempt) -> Entry:
 
 
 def _predictor(predictor: Predictor) -> Entry:
-    return {
+    monomials = predictor.monomials
+    return ({"monomials": _kernel(monomials.kernel)} if monomials else {}) | {
         "classes": predictor.classes,
         "columns": predictor.columns,
         "feature_names": predictor.feature_names,

@@ -14,6 +14,11 @@ def polynomial_error(degree: int, entries: int) -> float:
     return degree * (entries + 4) * EPS / 2
 
 
+def monomial_error(degree: int) -> float:
+    """Bound the relative error of a monomial: its products, and two for its coefficient."""
+    return (degree + 3) * EPS / 2
+
+
 def gaussian_product_error(exponents: Array, entries: int) -> Array:
     """Bound the error of a Gaussian kernel whose exponent is one matrix product.
 

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
+from functools import cached_property
 
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.kernels.functions import Kernel
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
+from svm_cvx.kernels.monomials import Monomials, monomials_of
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.terms import Block, Terms
 
@@ -16,6 +18,8 @@ class Features(ABC):
     """The space that w lives in."""
 
     kernel: Kernel | None  # as the user named it
+    monomials: Monomials | None = None  # a polynomial kernel's, if they can be computed
+    entry_error = 0.0  # the share by which an entry of the rows may differ from the true one
 
     @abstractmethod
     def width(self, rows: Rows) -> int:
@@ -89,12 +93,29 @@ class LinearFeatures(Features):
         return replace(answer, w=w).uncentred(terms.centre)
 
 
+class MonomialFeatures(LinearFeatures):
+    """Rows that are the rounded monomials of the user's rows X. An answer is (w, b, alpha)."""
+
+    def __init__(self, source: Monomials, X: Matrix) -> None:
+        self.source = source
+        self.X = X
+        self.entry_error = source.error
+
+    def subset(self, index: Array) -> Features:
+        return MonomialFeatures(self.source, arrays.take(self.X, index))
+
+
 class KernelFeatures(Features):
     """Features known only by their dot products K. An answer is (alpha, b), and w is implied."""
 
     def __init__(self, K: Gram) -> None:
         self.K = K
         self.kernel = K.source
+
+    @cached_property
+    def monomials(self) -> Monomials | None:  # type: ignore[override]
+        found = monomials_of(self.kernel, self.K.left.shape[1])
+        return found if found and found.stay_in_range(self.K.left) else None
 
     def width(self, rows: Rows) -> int:
         return rows.n

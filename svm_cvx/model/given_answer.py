@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.constraints.system import Constraints
@@ -25,9 +26,7 @@ def checked_parts(
     """Return the parts that were given, as finite arrays of the right shapes."""
     parts: dict[str, Any] = {}
     if w is not None:
-        if instance.features.kernel:
-            raise InvalidProblemError("A kernel model has no w. Pass alpha and b.")
-        parts["w"] = inputs.as_vector("w", arrays.dense(w), instance.terms.d)
+        parts["w"] = _weights(instance, arrays.dense(w))
     if b is not None:
         single = np.ravel(b)[0] if np.size(b) == 1 else b
         parts["b"] = inputs.as_number("b", single, -math.inf)
@@ -39,6 +38,16 @@ def checked_parts(
     if multipliers is not None:
         parts["multipliers"] = _multipliers(instance.constraints, multipliers)
     return parts
+
+
+def _weights(instance: Instance, w: Array) -> Array:
+    features = instance.features
+    if not features.kernel:
+        return inputs.as_vector("w", w, instance.terms.d)
+    if not features.monomials:
+        raise InvalidProblemError("A kernel model has no w. Pass alpha and b.")
+    name = "w, which for this kernel has a weight for each monomial,"
+    return inputs.as_vector(name, w, features.monomials.count)
 
 
 def _multipliers(constraints: Constraints | None, given: Any) -> Multipliers:

@@ -10,7 +10,7 @@ from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.features import Features, LinearFeatures
+from svm_cvx.model.features import Features, LinearFeatures, MonomialFeatures
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 from svm_cvx.model.terms import Block, Terms
@@ -77,6 +77,18 @@ class Instance:
     def centred_constraints(self) -> Constraints | None:
         """The constraints for an intercept that goes with the centred rows."""
         return self.constraints and self.constraints.moved(self.rows.centre)
+
+    @cached_property
+    def on_monomials(self) -> "Instance":
+        """The same problem as a linear one, for a polynomial kernel that has monomials."""
+        monomials = self.features.monomials
+        assert monomials
+        written_out = self.with_rows(monomials.of(self.X), costs=self.costs)
+        return replace(written_out, features=MonomialFeatures(monomials, self.X))
+
+    def as_answered(self, answer: Answer) -> "Instance":
+        """Return the problem that an answer is stated for. A kernel's w is on its monomials."""
+        return self.on_monomials if self.features.kernel and answer.w is not None else self
 
     def units_near(self, w: Array) -> Array:
         """Return changes in (w, b), for centred rows, that are each about as large in effect.

@@ -10,6 +10,7 @@ from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.functions import FEW_SPARSE_ROWS, Kernel
+from svm_cvx.kernels.monomials import Monomials
 
 # New rows are prepared for a kernel this many at a time. That bounds the memory, and so few narrow
 # rows are made dense, which needs no compiled loop.
@@ -18,7 +19,10 @@ CHUNK_ROWS = FEW_SPARSE_ROWS
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:
-    """x.weights + b, or with a kernel the sum of weights_j k(x, reference_j) + b."""
+    """x.weights + b, or with a kernel the sum of weights_j k(x, reference_j) + b.
+
+    With `monomials` there is no kernel, and the weights and the centre go with the monomials of x.
+    """
 
     classes: Array
     columns: int
@@ -28,6 +32,7 @@ class Predictor:
     centre: Array
     kernel: Kernel | None = None
     references: Matrix | None = None
+    monomials: Monomials | None = None
 
     def decision_function(self, X: Any) -> RowVector:
         """Return the score of each row; for Dask data, lazily."""
@@ -35,7 +40,7 @@ class Predictor:
         if is_lazy(X):
             from svm_cvx.data.dask_graphs import as_row_chunks
 
-            if self.kernel:
+            if self.kernel or self.monomials:
                 raise UnsupportedError("A kernel model scores rows in memory. Use X.compute().")
             return as_row_chunks(X).map_blocks(self.decision_function, drop_axis=1, dtype=float)
         X = inputs.as_matrix(X)
@@ -43,9 +48,10 @@ class Predictor:
             raise InvalidProblemError(
                 f"X has {X.shape[1]} columns, but the model was trained on {self.columns}."
             )
+        if self.monomials:
+            return self.monomials.apply(self._linear_scores, X)
         if self.kernel is None:
-            b = shift_intercept(self.b, self.weights, self.centre)
-            return arrays.centred(X, self.centre) @ self.weights + b
+            return self._linear_scores(X)
         right = self.kernel.column_tiles(self.kernel.right(self.references))
         scores = np.full(X.shape[0], self.b)
         for start in range(0, len(scores), CHUNK_ROWS):
@@ -59,6 +65,10 @@ class Predictor:
         if is_lazy(positive):
             return positive.map_blocks(self.classes.take, meta=self.classes[:0])
         return self.classes.take(positive)
+
+    def _linear_scores(self, X: Matrix) -> Array:
+        b = shift_intercept(self.b, self.weights, self.centre)
+        return np.asarray(arrays.centred(X, self.centre) @ self.weights + b)
 
     def _by_name(self, X: Any) -> Any:
         names = inputs.column_names(X)

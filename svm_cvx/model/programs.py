@@ -1,9 +1,12 @@
 """Running a CVXPY program step by step, which gives access to the solver's own result."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import cvxpy as cp
+
+_SHORTEST_LIMIT = 0.05  # seconds, in which a small program ends anyway
 
 
 def run_program(
@@ -27,7 +30,8 @@ def run_program(
     return str(solution.status)
 
 
-def run_small(program: cp.Problem, tol: float = 1e-10) -> str:
+def run_small(program: cp.Problem, tol: float = 1e-10, *, seconds: float = math.inf) -> str:
     """Solve a helper program in d + 1 variables."""
     options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
+    options["time_limit"] = max(seconds, _SHORTEST_LIMIT)
     return run_program(program, cp.CLARABEL, options.copy)

@@ -2,12 +2,24 @@
 
 import math
 import warnings
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.errors import UncertifiedWarning
-from svm_cvx.pipeline.solution import Solution
+from svm_cvx.kernels.functions import Polynomial
+from svm_cvx.pipeline.solution import Solution, record_of
+
+if TYPE_CHECKING:  # importing these loads CVXPY, which prediction does without
+    from svm_cvx.model.instance import Instance
+    from svm_cvx.solvers.entry import Settings
 
 _UNEXPLAINED = 100.0  # a gap this many times the largest KKT residual has another cause
+_USUAL_SIZES = (1e-2, 1e2)  # of the largest column; a standardised one has a size of 1
+_USUAL_POLYNOMIAL_SIZE = 10.0  # at most, since a power magnifies it
+_STIFF = 1e8  # a cost times k(x, x) that leaves too few digits for a gap of 1e-6 on many rows
+_FINEST_TOL = 1e-10  # the allowances for rounding alone may exceed a lower one
 
 
 def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
@@ -19,21 +31,64 @@ def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
         warnings.warn(
             f"The answer is not certified at tol={certificate.tol:g}: its relative gap is "
             f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said "
-            f"{solution.solver_status!r}). {_advice(certificate)}",
+            f"{solution.solver_status!r}). {record_of(solution).advice}",
             UncertifiedWarning,
             stacklevel=stacklevel,
         )
 
 
-def _advice(certificate: Certificate) -> str:
+def advice_on(
+    instance: "Instance", certificate: Certificate, settings: "Settings", *, automatic: bool
+) -> str:
     """Say what to try next, by what kept the certificate from holding."""
+    if certificate.holds:
+        return ""
     kkt = certificate.kkt
-    gap = certificate.relative_gap
-    if "constraint_feasibility" in kkt and gap > _UNEXPLAINED * max(kkt.values()):
+    nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
+    if "constraint_feasibility" in kkt and nearly_holds:
         return (
             "The KKT conditions nearly hold, so there may be no exactly feasible point nearby. "
             "Remove any constraint that follows from the others, or that leaves no room."
         )
+    advice = advice_without_point(instance, settings, automatic=automatic)
     if certificate.primal_objective == math.inf and kkt.get("primal_feasibility", 0.0) >= 1:
-        return "No separating hyperplane was found. Use a finite C, or standardise X."
-    return "Allow more time, standardise X, or try another solver."
+        return f"No separating hyperplane was found. Use a finite C. {advice}"
+    return advice
+
+
+def advice_without_point(instance: "Instance", settings: "Settings", *, automatic: bool) -> str:
+    """Name each cause that the problem and its settings show, with its remedy."""
+    causes = []
+    if settings.expired:
+        causes.append("The time ran out, so allow more time.")
+    elif not automatic:
+        causes.append('Leave solver at "auto", which goes on to others if one falls short.')
+    elif settings.tol < _FINEST_TOL:
+        causes.append("Rounding may leave no room for so small a tol, so raise it.")
+    if cause := _units(instance) or _stiffness(instance):
+        causes.append(cause)
+    return " ".join(causes) or "No solver got closer within its limit on work, so raise tol."
+
+
+def _units(instance: "Instance") -> str | None:
+    """Blame the size of X only where it is far from 1, and where the model depends on it."""
+    kernel = instance.features.kernel
+    if kernel and not isinstance(kernel, Polynomial):
+        return None
+    size = float(np.hypot(instance.terms.column_scale, instance.rows.centre).max())
+    smallest, largest = _USUAL_SIZES
+    if not size or smallest <= size <= (_USUAL_POLYNOMIAL_SIZE if kernel else largest):
+        return None
+    return f"The largest column of X has entries of about {size:.0e}, so standardise X."
+
+
+def _stiffness(instance: "Instance") -> str | None:
+    kernel = instance.features.kernel
+    square = instance.row_length**2
+    if kernel:
+        square = float((instance.features.gram(instance.rows).sizes ** 2).max())
+    cost = float(max(instance.terms.scan(lambda part: part.costs.max(initial=0.0), read_X=False)))
+    if not _STIFF < cost * square < math.inf:
+        return None
+    remedy = "lower C, gamma or degree" if isinstance(kernel, Polynomial) else "lower C"
+    return f"C magnifies each rounding error about {cost * square:.0e} times, so {remedy}."

@@ -41,7 +41,8 @@ def certify(
     ----------
     problem : SVCProblem
     w, b, alpha, slack : optional
-        At least w or alpha; with a kernel, alpha. Row-wise parts have one entry per row.
+        At least w or alpha; with a kernel, alpha. Row-wise parts have one entry per row. For a
+        polynomial kernel, w may be given as `Solution.monomial_weights`.
     multipliers : dict, optional
         For the problem's constraints, by name.
     tol : float

@@ -32,7 +32,7 @@ _KERNEL_NAMES = {
 _WORTH_A_BAR = 1_000  # rows; fewer are done before a bar could be read
 
 
-def require_provable(instance: Instance, support_vectors: int = 0) -> "exact.Problem":
+def require_provable(instance: Instance, answer: Answer | None = None) -> "exact.Problem":
     """Return the problem as the exact check takes it, or say why it does not."""
     if not find_spec("flint"):
         raise UnsupportedError(
@@ -42,7 +42,7 @@ def require_provable(instance: Instance, support_vectors: int = 0) -> "exact.Pro
 
     try:
         problem = _as_arrays(instance)
-        exact.require_provable(problem, support_vectors)
+        exact.require_provable(problem, _as_point(instance, answer) if answer else None)
     except exact.RefusedError as error:
         raise UnsupportedError(f"The exact check cannot take {error}.") from error
     return problem
@@ -50,15 +50,12 @@ def require_provable(instance: Instance, support_vectors: int = 0) -> "exact.Pro
 
 def exact_certificate(instance: Instance, answer: Answer, certificate: Certificate) -> Certificate:
     """Return the certificate with the exact check's bounds. Its KKT residuals stay as they are."""
-    problem = require_provable(instance, int(np.count_nonzero(answer.alpha)))
+    problem = require_provable(instance, answer)
     from svm_cvx import exact
 
     if not all(part is None or np.isfinite(part).all() for part in (answer.w, answer.b)):
         raise InvalidProblemError("The w or b that follows from this answer overflows. Pass both.")
-    constraints = instance.constraints
-    multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
-    point = exact.Point(w=answer.w, b=float(answer.b), alpha=answer.alpha, multipliers=multipliers)
-    bounds = exact.bounds(problem, point, _with_progress)
+    bounds = exact.bounds(problem, _as_point(instance, answer), _with_progress)
     proved = conclude(
         lower=bounds.lower,
         upper=bounds.upper,
@@ -69,6 +66,14 @@ def exact_certificate(instance: Instance, answer: Answer, certificate: Certifica
         tol=certificate.tol,
     )
     return replace(proved, _exact=True)
+
+
+def _as_point(instance: Instance, answer: Answer) -> "exact.Point":
+    from svm_cvx import exact
+
+    constraints = instance.constraints
+    multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
+    return exact.Point(w=answer.w, b=float(answer.b), alpha=answer.alpha, multipliers=multipliers)
 
 
 def _as_arrays(instance: Instance) -> "exact.Problem":

@@ -17,6 +17,7 @@ def make_solution(
     chosen: Attempt,
     attempts: list[Attempt],
     seconds: float,
+    advice: str,
 ) -> Solution:
     """Package an answer. The result keeps no training rows but a kernel's support vectors."""
     instance = instance_of(problem)
@@ -28,9 +29,10 @@ def make_solution(
         piecewise_linear=instance.loss.piecewise_linear,
         predictor=predictor_of(problem, answer),
         reported=answer.reported,
+        advice=advice,
     )
     return Solution(
-        w=answer.w,
+        w=None if instance.features.kernel else answer.w,
         b=float(answer.b),
         alpha=answer.alpha,
         certificate=evaluation.certificate,
@@ -48,7 +50,8 @@ def make_solution(
 def predictor_of(problem: SVCProblem, answer: Answer) -> Predictor:
     """Return what scores new rows for this answer."""
     instance = instance_of(problem)
-    kernel = instance.features.kernel
+    answered = instance.as_answered(answer)
+    kernel = answered.features.kernel
     if kernel:
         used = np.flatnonzero(answer.alpha)
         weights = (answer.alpha * problem.signs)[used]
@@ -62,7 +65,8 @@ def predictor_of(problem: SVCProblem, answer: Answer) -> Predictor:
         feature_names=data_of(problem).feature_names,
         weights=weights,
         b=answer.b,
-        centre=instance.rows.centre,
+        centre=answered.rows.centre,
         kernel=kernel,
         references=references,
+        monomials=None if kernel else instance.features.monomials,
     )

@@ -9,8 +9,11 @@ from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.model.instance import Instance
+from svm_cvx.pipeline.polynomials import has_few_monomials, starts_on_monomials
+from svm_cvx.reduction.columns import suits_working_set
 from svm_cvx.reduction.smoothed_start import terms_to_keep
 from svm_cvx.solvers.entry import Solver
+from svm_cvx.solvers.native import ipm
 from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.run import Plan
@@ -45,29 +48,65 @@ def make_plans(
 
     The first is nearly always the last, so the others are worked out only when they are asked for.
     """
+    if starts_on_monomials(instance, reduce):
+        return _on_monomials(instance, form, solver, reduce)
+    plans = _plans_as_stated(instance, form, solver, reduce)
+    if solver != "auto" or not has_few_monomials(instance):
+        return plans
+
+    def kernel_then_monomials() -> Iterator[Plan]:
+        yield next(plans)
+        yield from _on_monomials(instance, form, solver, reduce)
+
+    return kernel_then_monomials()
+
+
+def _on_monomials(
+    instance: Instance, form: str, solver: str | Solver, reduce: Reduce
+) -> Iterator[Plan]:
+    plans = _plans_as_stated(instance.on_monomials, form, solver, reduce)
+    return (replace(plan, monomials=True) for plan in plans)
+
+
+def _plans_as_stated(
+    instance: Instance, form: str, solver: str | Solver, reduce: Reduce
+) -> Iterator[Plan]:
     forms = _forms_by_shape(instance) if form == "auto" else [form]
     for name in forms:
         require_form(instance, name)
     collapse = should_collapse(instance, reduce)
+    # A user's function may rely on getting every column, so other solvers get a set only in "auto".
+    may_narrow = solver == "auto" or find_solver(solver) is ipm.ENTRY
+    working_set = may_narrow and reduce is not False and suits_working_set(instance)
+    # That set is not known yet, so each solver is judged by one column, and again when it is.
+    judged = (
+        instance.with_rows(instance.X[:, :1], costs=instance.costs) if working_set else instance
+    )
     if solver == "auto":
-        entries = _solvers_by_shape(instance, forms, collapse, reduce)
+        entries = _solvers_by_shape(judged, forms, collapse, reduce)
         first = next(entries)
     else:
         entries = iter(())
         first = find_solver(solver)
-        require_able(first, instance, forms)
+        require_able(first, judged, forms)
     may_skip_collapse = collapse and solver == reduce == "auto" and instance.rows.in_memory
 
     def plans() -> Iterator[Plan]:
         yield Plan(
             form=_forms_for(first, forms)[0],
             solver=first,
+            working_set=working_set,
             # `cd` and `smo` are chosen where they are quick on all rows.
             collapse=collapse and not (may_skip_collapse and first.name in _DUAL_METHODS),
             options=_patience(instance, first, forms) if solver == "auto" else {},
         )
         usual = [
-            Plan(form=_forms_for(entry, forms)[0], solver=entry, collapse=collapse)
+            Plan(
+                form=_forms_for(entry, forms)[0],
+                solver=entry,
+                working_set=working_set,
+                collapse=collapse,
+            )
             for entry in (first, *entries)
         ]
         yield from usual[1:]
@@ -76,7 +115,7 @@ def make_plans(
         if may_skip_collapse:
             # The collapsed attempts share one smoothed start, and so any fault in it.
             whole = next((p for p in usual if p.solver.name not in _DUAL_METHODS), usual[0])
-            yield replace(whole, collapse=False)
+            yield replace(whole, working_set=False, collapse=False)
 
     return plans()
 
@@ -119,9 +158,9 @@ def should_collapse(
 
 def _obstacle_to_collapse(instance: Instance) -> str | None:
     if instance.features.kernel or not instance.loss.piecewise_linear:
-        return "merging rows is exact only for the hinge loss with the linear kernel"
-    if not instance.ridge_only and instance.rows.d > MAX_HESSIAN_COLUMNS:
-        return f"with l1_ratio or constraints it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
+        return "merging rows is exact only for the hinge loss, with linear features or monomials"
+    if instance.constraints and instance.rows.d > MAX_HESSIAN_COLUMNS:
+        return f"with constraints it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
     return None
 
 
@@ -203,11 +242,15 @@ def _patience(instance: Instance, solver: Solver, forms: list[str]) -> dict[str,
 
     `ipm` is indifferent to conditioning, and `cd` and `smo` are not.
     """
-    if solver.name not in _DUAL_METHODS or not any(_capable(["ipm"], instance, forms)):
+    if solver.name not in _DUAL_METHODS:
+        return {}
+    monomials = instance.features.monomials if has_few_monomials(instance) else None
+    if not (monomials or any(_capable(["ipm"], instance, forms))):
         return {}
     if solver.name == "cd":
         return {"max_passes": _CD_PASSES}
-    rank = min(instance.rows.n, instance.features.width(instance.rows))
+    width = monomials.count if monomials else instance.features.width(instance.rows)
+    rank = min(instance.rows.n, width)
     return {"max_steps": _SMO_STEPS + rank**2 / 3}
 
 
@@ -235,4 +278,4 @@ def _advice(instance: Instance, forms: list[str]) -> str:
         return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
     if able := able_solvers(instance, forms_of(instance)):
         return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
-    return "No installed solver can. Use fewer rows, or the hinge loss."
+    return "No installed solver can. Use fewer rows."

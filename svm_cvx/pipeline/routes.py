@@ -19,10 +19,12 @@ from svm_cvx.forms.form import Form
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import ZeroOne
+from svm_cvx.pipeline.plan import should_collapse
 from svm_cvx.polish.improve import polish, rescale
 from svm_cvx.polish.projection import project_and_evaluate
+from svm_cvx.reduction.columns import WorkingSet
 from svm_cvx.reduction.rounds import Reduction
-from svm_cvx.solvers.entry import Settings
+from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.run import Plan, run_solver
 from svm_cvx.zero_one.bounds import evaluate_count
 from svm_cvx.zero_one.form import describe_zero_one, tightened_form
@@ -38,6 +40,7 @@ class Route(ABC):
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
+        self.rows_seen = instance.rows.n  # by the last solver
 
     @abstractmethod
     def declare(self, name: str) -> tuple[Form, Callable[[], Formula]]:
@@ -54,11 +57,6 @@ class Route(ABC):
     def mend_and_evaluate(self, answer: Answer, tol: float) -> Evaluation:
         """Certify an answer of our own, which may first be moved onto its constraints."""
         return self.evaluate(answer, tol)
-
-    @property
-    def rows_seen(self) -> int:
-        """How many rows the last solver got."""
-        return self.instance.rows.n
 
     @property
     def first_estimate(self) -> Array:
@@ -83,7 +81,7 @@ class ConvexRoute(Route):
     def __init__(self, instance: Instance) -> None:
         super().__init__(instance)
         self._reduction: Reduction | None = None
-        self._last_was_collapsed = False
+        self._working_set: WorkingSet | None = None
         self._may_be_separable = False
 
     def declare(self, name: str) -> tuple[Form, Callable[[], Formula]]:
@@ -92,19 +90,38 @@ class ConvexRoute(Route):
 
     def solve(self, plan: Plan, settings: Settings, *, polished: bool) -> Evaluation:
         instance = self.instance
-        self._last_was_collapsed = plan.collapse
+        self.rows_seen = instance.rows.n
+        if plan.working_set:
+            self._working_set = self._working_set or WorkingSet(instance, settings)
+            return self._working_set.solve(partial(self._solve_part, plan, polished=polished))
         if plan.collapse:
             self._reduction = self._reduction or Reduction(instance, settings, polished=polished)
-            return self._reduction.solve(plan)
+            try:
+                return self._reduction.solve(plan)
+            finally:
+                self.rows_seen = self._reduction.terms_seen
         if not self._may_be_separable:
             require_separable(instance, settings.deadline)
             self._may_be_separable = True
         if plan.solver.prepare:
             instance = self.instance = plan.solver.prepare(instance, settings)
         evaluation = self.mend_and_evaluate(run_solver(instance, plan, settings), settings.tol)
-        if kernel_rounding_is_at_fault(instance, evaluation):
+        if kernel_rounding_is_at_fault(evaluation):
             evaluation = self._overcome_rounding(evaluation, settings.tol, polished=polished)
         return polish(self.instance, evaluation, settings) if polished else evaluation
+
+    def _solve_part(
+        self, plan: Plan, part: Instance, settings: Settings, *, polished: bool
+    ) -> Evaluation:
+        """Solve on a working set of columns, which may be few enough for a collapse."""
+        if reason := plan.solver.objection(part):
+            raise NoPointError(f"it cannot solve {reason}")
+        route = ConvexRoute(part)
+        collapse = plan.collapse or should_collapse(part, "auto")
+        on_part = replace(plan, working_set=False, collapse=collapse)
+        evaluation = route.solve(on_part, settings, polished=polished)
+        self.rows_seen = route.rows_seen
+        return evaluation
 
     def _overcome_rounding(
         self, evaluation: Evaluation, tol: float, *, polished: bool
@@ -123,19 +140,14 @@ class ConvexRoute(Route):
         return project_and_evaluate(self.instance, answer, tol)
 
     @property
-    def rows_seen(self) -> int:
-        if self._reduction and self._last_was_collapsed:
-            return self._reduction.terms_seen
-        return super().rows_seen
-
-    @property
     def first_estimate(self) -> Array:
-        return self._reduction.start.z if self._reduction else super().first_estimate
+        reduction = self._reduction or self._working_set
+        return reduction.start.z if reduction else super().first_estimate
 
     def require_certifiable(self, given: Collection[str]) -> None:
         instance = self.instance
         if instance.features.kernel:
-            if "alpha" not in given:
+            if "alpha" not in given and "w" not in given:
                 raise InvalidProblemError("Pass alpha.")
         elif "w" not in given:
             if instance.nonlinear_constraints or not instance.penalty.l2:

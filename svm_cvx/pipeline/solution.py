@@ -49,6 +49,7 @@ class Record:
     piecewise_linear: bool
     predictor: Predictor
     reported: float  # the objective that the solver claimed
+    advice: str = ""  # on what to try next, if the answer is not certified
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -58,6 +59,9 @@ class Solution:
     Attributes
     ----------
     w : array, or None with a kernel
+    monomial_weights : array or None
+        The weights of a polynomial kernel's monomials, if it was solved on them. They then give the
+        scores and the upper bound, and `certify` takes them as `w`.
     b : float
     alpha, mu, slack : array
         The multipliers of the margins and of the slacks (cost - alpha), and max(0, 1 - margin).
@@ -73,8 +77,8 @@ class Solution:
     status : "certified" or "uncertified"
     certificate : Certificate
     form, solver, solver_status : str
-        What gave this answer, and what the solver said of it. The solver is "stand-in" if time ran
-        out and no solver's answer was better than a first estimate.
+        What gave this answer, and what the solver said of it. The solver is "stand-in" if the best
+        constant, or a first estimate, was better than every solver's answer.
     attempts : tuple
         Every try, with its `form`, `solver`, `status`, `solver_status`, `relative_gap`, `rows`,
         `seconds` and `unit_scale`.
@@ -121,7 +125,7 @@ class Solution:
                 "A Solution's point and its certificate belong together, so neither can be "
                 "replaced. To certify another point, use certify(problem, w=..., b=...)."
             )
-        for array in (self.w, self.alpha):
+        for array in (self.w, self.alpha, self.monomial_weights):
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
@@ -148,13 +152,18 @@ class Solution:
         return self.certificate.primal_objective
 
     @property
+    def monomial_weights(self) -> Array | None:
+        predictor = self._record.predictor
+        return predictor.weights if predictor.monomials else None
+
+    @property
     def margins(self) -> RowVector:
         return arrays.read_only(self._record.margins)
 
     @cached_property
     def margin_width(self) -> float:
-        if self.w is not None:
-            length = float(np.hypot.reduce(self.w, initial=0.0))
+        if (w := answer_of(self).w) is not None:
+            length = float(np.hypot.reduce(w, initial=0.0))
         else:  # |w|^2 is the sum of alpha y (score - b), and the predictor holds each alpha y
             square = self.alpha @ self.margins - self.b * self._record.predictor.weights.sum()
             length = math.sqrt(max(square, 0.0))
@@ -220,9 +229,8 @@ def record_of(solution: Solution) -> Record:
 
 def answer_of(solution: Solution) -> Answer:
     """Return the point of a solution."""
-    return Answer(
-        w=solution.w, b=solution.b, alpha=solution.alpha, multipliers=solution.multipliers
-    )
+    w = solution.monomial_weights if solution.w is None else solution.w
+    return Answer(w=w, b=solution.b, alpha=solution.alpha, multipliers=solution.multipliers)
 
 
 def is_support(solution: Solution) -> RowVector:

@@ -16,7 +16,7 @@ from svm_cvx.errors import (
 )
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.advice import warn_if_uncertified
+from svm_cvx.pipeline.advice import advice_without_point, warn_if_uncertified
 from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.plan import Reduce, make_plans
 from svm_cvx.pipeline.routes import route_of
@@ -55,7 +55,8 @@ def solve(
         Seconds for the whole call, after which the best answer so far is returned with its gap.
         The 0/1 loss has 60 by default.
     reduce : "auto", True or False
-        Whether to collapse the rows far from the margin before the solver sees them.
+        Whether to collapse the rows far from the margin before the solver sees them. False also
+        keeps all the columns of a wide problem with L1.
     polish : bool
         Whether the solver's answer may be refined by an exact solve of its active set.
     start : Solution, optional
@@ -70,7 +71,7 @@ def solve(
     InfeasibleError, NotSeparableError
         If the problem has no solution.
     SolverFailedError
-        If no attempt returned a point.
+        If no attempt returned a point. With solver="auto", a feasible constant stands in instead.
 
     Examples
     --------
@@ -115,10 +116,13 @@ def solve_quietly(
     if start is not None or options:
         settings = replace(settings, start=_hint(instance, start), options=options)
     polished = inputs.as_flag("polish", polish)
-    solution, attempts = try_plans(problem, plans, settings, polished=polished, began=began)
+    solution, attempts = try_plans(
+        problem, plans, settings, polished=polished, began=began, automatic=solver == "auto"
+    )
     if solution is None:
         tried = "; ".join(f"{a.solver} on the {a.form}: {a.solver_status}" for a in attempts)
-        raise SolverFailedError(f"No point came back ({tried}). Try another solver, or rescale X.")
+        advice = advice_without_point(instance, settings, automatic=solver == "auto")
+        raise SolverFailedError(f"No point came back ({tried}). {advice}")
     return solution
 
 
@@ -157,8 +161,12 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
     if not isinstance(start, Solution):
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
     rows = instance.rows
-    hint = instance.features.own_answer(answer_of(start))
-    hint = replace(hint, b=hint.b * instance.fit_intercept)
+    hint = replace(answer_of(start), b=start.b * instance.fit_intercept)
+    if instance.features.kernel:
+        monomials = instance.features.monomials
+        weights = start.monomial_weights
+        fits = monomials and weights is not None and len(weights) == monomials.count
+        hint = replace(hint, w=weights if fits else None)
     has_alpha = rows.in_memory and not is_lazy(hint.alpha) and len(hint.alpha) == rows.n
     has_w = hint.w is not None and len(hint.w) == rows.d
     if not (has_alpha if instance.features.kernel else has_w):

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation
-from svm_cvx.data import arrays
+from svm_cvx.data import arrays, clock
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -20,6 +20,7 @@ from svm_cvx.solvers.native.kinks import (
     l1_kinks,
     solve_active_sets,
 )
+from svm_cvx.solvers.native.normal_equations import RowEquations
 from svm_cvx.solvers.run import Plan, run_solver
 
 # Budgets in multiplications.
@@ -32,7 +33,9 @@ _CONSTANT = 1e-14  # a column this much smaller than a row holds only rounding e
 _L1_DAMPING = 1e-6  # of a typical term's curvature, for a weight that has none of its own
 _B_DAMPING = 1e-4  # of the curvature that a weight would have in b's place
 _KERNEL_SETS = 5  # active sets to try; each costs two products with K
-_SINGULAR = 1e-14  # a singular value below this share of the largest is rounding error
+_CHOLESKY_SPEED = 10  # a factorisation takes the cube of its side, over this, in multiplications
+_RIDGE = 1e-12  # of K's diagonal; it makes K definite, and refinement then removes its effect
+_REFINEMENTS = 3
 _EXACT = 1e-12  # a certificate error at which Newton's method has nothing left to gain
 _NEWTON_TOL = 1e-13  # so that it goes on until it stalls
 
@@ -47,6 +50,7 @@ def refinements(instance: Instance, evaluation: Evaluation, settings: Settings) 
         solve_hinge = _linear_hinge
     else:
         return
+    budget = min(budget, clock.work_until(settings.deadline))
     if instance.loss.piecewise_linear:
         yield from solve_hinge(instance, evaluation, budget)
     else:
@@ -66,6 +70,8 @@ def _linear_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> 
     alpha, unit = _alpha_and_unit(instance, answer)
     trial = alpha + unit * (terms.targets - evaluation.margins)
     free = int(np.count_nonzero((trial > 0) & (trial < instance.costs)))
+    if instance.penalty.l1:  # a weight of zero is a free kink too
+        free += int(np.count_nonzero(answer.weights == 0))
     if instance.nonlinear_constraints or free * min(free, terms.d) * terms.d > budget:
         return
 
@@ -138,25 +144,38 @@ def _kernel_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> 
         at_zero = (trial <= 0) | (block.costs == 0)
         free = np.flatnonzero(~at_cost & ~at_zero)
         active_set = at_cost.tobytes(), at_zero.tobytes()
-        if len(free) ** 3 > budget or active_set in seen:
+        if len(free) ** 3 / _CHOLESKY_SPEED > budget or active_set in seen:
             return
         seen.add(active_set)
         beta = signs * np.where(at_cost, block.costs, np.where(at_zero, 0.0, alpha))
 
-        # The balance borders K, scaled like it. Without an intercept that border is zero.
-        K = gram.block(free)
-        b_unit = (K.diagonal().max() or 1.0) * instance.fit_intercept if len(free) else 0.0
-        border = np.full(len(free), b_unit)
-        system = np.block([[K, border[:, None]], [border, 0.0]])
-        score_errors = signs * block.targets - gram.product(beta) - b
-        right = np.append(score_errors[free], -b_unit * beta.sum())
-        change = np.linalg.lstsq(system, right, rcond=_SINGULAR)[0]
-
-        beta[free] += change[:-1]
+        if len(free):
+            score_errors = (signs * block.targets)[free] - gram.product(beta, free) - b
+            K = gram.block(free)
+            change, shift = _onto_margin(K, score_errors, -beta.sum(), instance.fit_intercept)
+            beta[free] += change
+            b += shift
         alpha = beta * signs
-        b = float(b + b_unit * change[-1])
         margins = signs * (gram.product(beta) + b)
         yield replace(evaluation.answer, b=b, alpha=np.clip(alpha, 0.0, block.costs), slack=None)
+
+
+def _onto_margin(K: Array, errors: Array, total: float, fit_intercept: bool) -> tuple[Array, float]:
+    """Solve K change + shift = errors. With an intercept, the change adds up to `total`."""
+    size = K.diagonal().max() or 1.0
+    # K can be singular in just the direction that the balance fixes. Adding a constant mends that.
+    constant = size * fit_intercept
+    system = K + constant
+    system.flat[:: len(K) + 1] += _RIDGE * size
+    equations = RowEquations(system, fit_intercept)
+    change = np.zeros(len(K))
+    shift = 0.0
+    for _ in range(_REFINEMENTS):
+        lack = total - change.sum()
+        more, more_shift = equations.solve(errors - K @ change - shift + constant * lack, lack)
+        change += more
+        shift += more_shift
+    return change, shift
 
 
 def _more_newton(

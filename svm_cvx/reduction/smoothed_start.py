@@ -94,8 +94,10 @@ def terms_to_keep(d: int) -> int:
     return _KEPT_PER_COLUMN * d + _KEPT_BESIDES
 
 
-def smoothed_start(instance: Instance, settings: Settings) -> SmoothedStart:
-    """Narrow the band until it holds few enough terms, or narrowing it no longer helps."""
+def smoothed_start(
+    instance: Instance, settings: Settings, *, widest: float = _WIDEST
+) -> SmoothedStart:
+    """Narrow the band to `widest`, and until it holds few terms or narrowing no longer helps."""
     terms = _with_finite_costs(instance)
     if settings.start:
         descent = Descent(instance, terms, settings.start.point(terms.centre))
@@ -113,7 +115,7 @@ def smoothed_start(instance: Instance, settings: Settings) -> SmoothedStart:
             band, converged = _converge(descent, width, settings)
         if last_result and not converged:  # a wider band that is right beats a narrow one
             return last_result
-        holds_few = band <= terms_to_keep(terms.d)
+        holds_few = band <= terms_to_keep(terms.d) and width <= widest
         if holds_few or _stopped_shrinking(band, previous_band, width) or settings.expired:
             return SmoothedStart(z=descent.z, width=width)
 
@@ -157,7 +159,7 @@ def _first_steps(instance: Instance, terms: Terms, settings: Settings) -> tuple[
     descent, width = _first_steps(instance, thinned(terms, spacing), settings)
     while True:
         band, _ = _converge(descent, width, settings)
-        if band <= _SAMPLE_BAND * keep or width <= _NARROW:
+        if band <= _SAMPLE_BAND * keep or width <= _NARROW or settings.expired:
             return Descent(instance, terms, descent.z), width
         width = _narrow(descent, width, settings)
 

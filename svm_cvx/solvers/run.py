@@ -20,6 +20,8 @@ class Plan:
 
     form: str
     solver: Solver
+    monomials: bool = False  # solve a polynomial kernel as a linear problem on its monomials
+    working_set: bool = False  # solve on a growing set of columns
     collapse: bool = False
     unit_scale: bool = False  # scale X to unit size, instead of scaling C to 1
     options: Mapping[str, float] = field(default_factory=dict)

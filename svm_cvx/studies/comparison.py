@@ -13,6 +13,7 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.jobs import run_jobs
 from svm_cvx.pipeline.plan import Reduce, able_solvers, make_plans, require_able, should_collapse
+from svm_cvx.pipeline.polynomials import starts_on_monomials
 from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
 from svm_cvx.pipeline.solve import make_settings
 from svm_cvx.problems.svc import SVCProblem, instance_of
@@ -122,6 +123,8 @@ def compare(
 def _plans(
     instance: Instance, forms: Iterable[str] | None, solvers: Iterable[str] | None, reduce: Reduce
 ) -> list[Plan]:
+    monomials = starts_on_monomials(instance, reduce)
+    instance = instance.on_monomials if monomials else instance
     chosen = forms_of(instance) if forms is None else _names("forms", forms)
     for form in chosen:
         require_form(instance, form)
@@ -138,7 +141,7 @@ def _plans(
             require_able(entries[0] if entries else find_solver("clarabel"), instance, [form])
     collapse = should_collapse(instance, reduce, _FEWEST_ROWS_TO_COLLAPSE)
     return [
-        Plan(form=form, solver=entry, collapse=collapse)
+        Plan(form=form, solver=entry, monomials=monomials, collapse=collapse)
         for form in chosen
         for entry in entries
         if form in entry.forms

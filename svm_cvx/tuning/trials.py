@@ -149,7 +149,8 @@ class Trials:
     ) -> float:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
-        if cache := table.gram and table.gram.cache:
+        cache = table.gram and table.gram.cache
+        if cache and all(solution.monomial_weights is None for solution in fit.solutions):
             scores = np.empty((len(test), len(fit.solutions)))
             for number, (rows, solution) in enumerate(zip(fit.rows, fit.solutions, strict=True)):
                 support = (train if rows is None else train[rows])[solution.alpha != 0]

@@ -88,7 +88,7 @@ def test_damage_anywhere_is_reported_or_harmless(saved):
 
 
 def test_newer_and_oversized_files_are_refused(saved, monkeypatch):
-    rewrite(saved, lambda document: document.update(version=2))
+    rewrite(saved, lambda document: document.update(version=archive.VERSION + 1))
     with pytest.raises(InvalidProblemError, match="Upgrade"):
         load_model(saved)
     monkeypatch.setattr(archive, "MAX_UNPACKED_BYTES", 100)

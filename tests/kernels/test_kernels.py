@@ -104,7 +104,7 @@ def test_too_many_rows_for_a_dense_gram_matrix():
     for refused in (
         lambda: solve(problem, solver="clarabel"),
         lambda: svm_cvx.declare(problem, "dual"),
-        lambda: solve(problem.replace(loss="logistic")),
+        lambda: solve(problem.replace(loss="logistic"), form="dual"),
     ):
         with pytest.raises(svm_cvx.UnsupportedError, match="5,000 rows"):
             refused()

@@ -84,7 +84,7 @@ def should_solve(loss, l1_ratio, form, solver):
         "osqp": quadratic,
         "highs": quadratic,
         "scip": False,
-        "ipm": (loss, l1_ratio, form) == ("hinge", 0, "primal"),
+        "ipm": (loss, form) == ("hinge", "primal"),
         "cd": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
         "smo": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
         "newton": loss != "hinge" and form == "primal",

@@ -28,6 +28,7 @@ _NOISE = (1e-9, 0.0)  # shares of the largest weight to drop, first as rounding,
 _PROPOSALS = 4  # after the first has failed; each leaves out one more row
 _COLLINEAR = 1e-12  # relative singular values below this come from rounding in the data
 _HALF_MISSED = 0.5  # weights that miss u.target = 1 by this much propose nothing
+_RATIONAL_WORK = 30_000  # multiplications that take as long as the exact proof does for one entry
 _SECONDS = (0.01, 1e9)  # the time limit for HiGHS should be neither zero nor infinite
 
 
@@ -51,6 +52,9 @@ def find_witness(
         for noise in _NOISE:
             weights = np.where(proposal > noise * proposal.max(), proposal, 0.0)
             support = np.flatnonzero(weights)
+            width = A.shape[1] if exact_rows else _used(A[support]).shape[1]
+            if _RATIONAL_WORK * len(support) * width > clock.work_until(deadline):
+                return None
             rows = exact_rows(support) if exact_rows else as_fractions(_used(A[support]))
             if _is_near_exact(rows, target[support], weights[support]):
                 return weights
@@ -66,7 +70,8 @@ def _proposals(
         return
     yield first
 
-    if math.prod(A.shape) <= MAX_ENTRIES:
+    entries = math.prod(A.shape)
+    if entries <= MAX_ENTRIES and entries * min(A.shape) <= clock.work_until(deadline):
         extra = _rounding_columns(arrays.dense(A), arrays.dense(centred), centre)
         centred = arrays.with_columns(centred, extra)
     # Two rows that differ only in their last digits look like a witness, and can hide a true one.
@@ -101,6 +106,8 @@ def _propose(A: Matrix, target: Array, deadline: float) -> Array | None:
     equations = np.flatnonzero(abs(system).sum(axis=1) + goal)
     system = arrays.dense(system[equations])
     goal = goal[equations]
+    if system.size * min(system.shape) > clock.work_until(deadline):
+        return None
 
     weights = nonnegative_solution(system, goal)
     if weights is None:

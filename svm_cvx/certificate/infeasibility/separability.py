@@ -1,8 +1,6 @@
 """Proving that the hard margin has no solution, by a point in the convex hulls of both classes."""
 
-import math
 from dataclasses import replace
-from itertools import combinations_with_replacement
 
 import numpy as np
 
@@ -13,8 +11,10 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.duplicates import find_duplicates
 from svm_cvx.errors import InfeasibleError, NotSeparableError
-from svm_cvx.kernels.functions import Function, Polynomial, Precomputed
+from svm_cvx.kernels.functions import Function, Kernel, Polynomial, Precomputed
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS
+from svm_cvx.kernels.monomials import Monomials
+from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.terms import Block
@@ -27,9 +27,13 @@ def require_separable(instance: Instance, deadline: float, *, among: Array | Non
     terms = instance.terms
     chosen = terms.costs > 0 if among is None else terms.scatter(among, np.ones(len(among), bool))
     block, numbers = terms.originals(chosen)
+    kernel = instance.features.kernel
+    if isinstance(instance.features, MonomialFeatures):  # a witness must hold before rounding
+        block = replace(block, X=arrays.take(instance.features.X, numbers))
+        kernel = instance.features.source.kernel
     weights = _contradictory_pair(block.X, block.signs)
     if weights is None:
-        weights = _common_point(instance, block, numbers, deadline)
+        weights = _common_point(instance, kernel, block, numbers, deadline)
     if weights is not None:
         # With an intercept the classes' weights are equal, so this makes each add up to 1.
         weights *= (2 if instance.fit_intercept else 1) / weights.sum()
@@ -60,11 +64,11 @@ def _contradictory_pair(X: Matrix, signs: Array) -> Array | None:
 
 
 def _common_point(
-    instance: Instance, block: Block, numbers: Array, deadline: float
+    instance: Instance, kernel: Kernel | None, block: Block, numbers: Array, deadline: float
 ) -> Array | None:
     """Look for the witness in features that span the same functions as the kernel."""
     intercept = instance.fit_intercept
-    match kernel := instance.features.kernel:
+    match kernel:
         case None:
             A = block.margin_matrix(intercept)
             return find_witness(A, block.targets, instance.rows.centre, deadline)
@@ -87,20 +91,19 @@ def _monomials(
 ) -> tuple[Array, ExactRows] | None:
     """Return the kernel's signed features, rounded and exactly, unless they are too many."""
     every_degree = kernel.coef0 > 0
-    width = X.shape[1] + every_degree
-    if len(signs) * math.comb(width + kernel.degree - 1, kernel.degree) > MAX_ENTRIES:
+    monomials = Monomials(kernel=kernel, columns=X.shape[1])
+    if len(signs) * monomials.count > MAX_ENTRIES:
         return None
     X = arrays.dense(X)
     # The polynomials up to a degree are the same about any origin, and in any units.
     origin = np.median(X, axis=0) * every_degree
     maxima = arrays.column_maxima(X - origin)
     units = 2.0 ** np.ceil(np.log2(np.where(maxima, maxima, 1.0)))
-    factors = np.array(list(combinations_with_replacement(range(width), kernel.degree)), int)
 
     def features(rows: Array, row_signs: Array) -> Array:
         ones = row_signs**2
-        monomials = np.column_stack([rows, ones])[:, factors].prod(axis=2)
-        return np.asarray(np.column_stack([monomials, ones * intercept]) * row_signs[:, None])
+        products = np.column_stack([rows, ones])[:, monomials.factors].prod(axis=2)
+        return np.asarray(np.column_stack([products, ones * intercept]) * row_signs[:, None])
 
     def exact_rows(support: Array) -> Array:
         rows = (as_fractions(X[support]) - as_fractions(origin)) / as_fractions(units)

@@ -117,7 +117,13 @@ class Descent:
             goal = z - NormalEquations(hessian, instance.fit_intercept).solve(gradient)
         else:
             goal, self.multipliers = proximal_step(
-                instance, z, gradient, hessian, objective=self.objective(loss), exact=exact
+                instance,
+                z,
+                gradient,
+                hessian,
+                settings,
+                objective=self.objective(loss),
+                exact=exact,
             )
         change = self._margins(goal - z)
 

@@ -37,7 +37,7 @@ class Columns:
         weights, b_curvature = self._weights(model)
         w = model.z[:-1].copy()
         scores = np.zeros(len(model.curvatures))
-        history = []
+        history: list[tuple[Array, Array]] = []
         worst = np.inf
         for number in range(1, most_epochs + 1):
             if len(history) > _MEMORY:

@@ -54,7 +54,7 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
 
     z = model.z.copy()
     z[:size] = (start + step) * units
-    return z
+    return np.asarray(z)
 
 
 def _block_hessian(columns: Array, block: Block, curvatures: Array) -> Array:

@@ -17,7 +17,11 @@ from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.l1_columns import Columns
 from svm_cvx.solvers.native.l1_hessian import minimise_with_hessian
 from svm_cvx.solvers.native.l1_model import L1Model
-from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN, hessian_passes
+from svm_cvx.solvers.native.normal_equations import (
+    MAX_HESSIAN_COLUMNS,
+    SMALL_HESSIAN,
+    hessian_passes,
+)
 
 _NEWCOMERS = 100  # at least; a step on fewer weights is all overhead
 _FIRST_TRUST = 16.0  # the root mean square change in the margins that one weight may make in a step

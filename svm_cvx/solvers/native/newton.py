@@ -6,6 +6,7 @@ import numpy as np
 
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
+from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.terms import Block, Terms
@@ -55,6 +56,9 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         rough, _ = _descend(instance, thinned(terms, spacing), z, replace(settings, tol=1.0))
         z = rough.z
     descent, status = _descend(instance, terms, z, settings)
+    if isinstance(instance.features, MonomialFeatures) and status == OPTIMAL:
+        # People rebuild a kernel's scores from alpha, which is only as accurate as the gradient.
+        descent, _ = _descend(instance, terms, descent.z, replace(settings, tol=settings.tol**3))
 
     def alpha_of(block: Block, margins: Array) -> Array:
         return -block.weigh(loss.slopes(margins, block.targets))

@@ -1,4 +1,4 @@
-"""A Newton step that carries the L1 term and the constraints: a CVXPY problem in d + 1 unknowns.
+"""A Newton step under constraints, with any L1 term: a CVXPY problem in d + 1 unknowns.
 
 This is the proximal Newton method of Lee, Sun and Saunders.
 """
@@ -12,7 +12,7 @@ from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.constraints.rescaling import variable_near
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
-from svm_cvx.solvers.entry import NoPointError
+from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.native.kinks import (
     Quadratic,
     constraint_kinks,
@@ -27,7 +27,14 @@ _EXACT = 1e-9  # multipliers that meet their own conditions to this share have t
 
 
 def proximal_step(
-    instance: Instance, z: Array, gradient: Array, hessian: Array, *, objective: float, exact: bool
+    instance: Instance,
+    z: Array,
+    gradient: Array,
+    hessian: Array,
+    settings: Settings,
+    *,
+    objective: float,
+    exact: bool,
 ) -> tuple[Array, Multipliers]:
     """Minimise the quadratic model at z plus the L1 term, under the constraints.
 
@@ -37,9 +44,9 @@ def proximal_step(
     diagonal = hessian.diagonal()
     damping = _DAMPING * diagonal + _FLAT_DAMPING * (diagonal == 0) * objective
     moved, multipliers = _minimise_model(
-        instance, z, gradient, hessian + np.diag(damping), objective
+        instance, z, gradient, hessian + np.diag(damping), objective, settings
     )
-    if not exact or instance.nonlinear_constraints:
+    if not exact or instance.nonlinear_constraints or settings.expired:
         return moved, multipliers
     if not instance.fit_intercept:
         damping[-1] = np.inf
@@ -50,7 +57,12 @@ def proximal_step(
 
 
 def _minimise_model(
-    instance: Instance, z: Array, gradient: Array, hessian: Array, objective: float
+    instance: Instance,
+    z: Array,
+    gradient: Array,
+    hessian: Array,
+    objective: float,
+    settings: Settings,
 ) -> tuple[Array, Multipliers]:
     """Solve for the step in units where the objective and the Hessian's diagonal are 1."""
     units = np.sqrt(objective / hessian.diagonal())
@@ -66,7 +78,8 @@ def _minimise_model(
     constraints = instance.centred_constraints
     placed, divisors = constraints.rescaled_at(w, b) if constraints else ({}, {})
     fixed = [] if instance.fit_intercept else [scaled[-1] == 0]
-    status = run_small(cp.Problem(cp.Minimize(change), [*placed.values(), *fixed]))
+    program = cp.Problem(cp.Minimize(change), [*placed.values(), *fixed])
+    status = run_small(program, seconds=settings.seconds_left)
     if status not in cp.settings.SOLUTION_PRESENT:
         raise NoPointError(f"{status} in a Newton step")
 

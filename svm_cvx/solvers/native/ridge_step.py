@@ -22,7 +22,7 @@ from svm_cvx.solvers.native.normal_equations import (
 _ACCURACY = 0.1  # a rough direction is enough, since the next step corrects it
 _FEWEST_PRODUCTS = 20  # where a factorisation costs less than these, they cannot win
 _MOST_PRODUCTS = 300  # beyond this, a fresh gradient is worth more
-# The preconditioner is the ridge plus this share of the terms' diagonal, after Hsia, Chiang and Lin.
+# The preconditioner is the ridge plus this share of the terms' diagonal, after Hsia et al.
 # The whole diagonal would scatter the many eigenvalues that wide data leaves at the ridge's.
 _DIAGONAL_SHARE = 1e-3
 

@@ -10,7 +10,7 @@ from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.given_answer import checked_parts
 from svm_cvx.model.term_loss import ConvexLoss
-from svm_cvx.pipeline.solution import Solution
+from svm_cvx.pipeline.solution import Solution, answer_of
 from svm_cvx.problems.svc import SVCProblem, instance_of
 from svm_cvx.studies.plots.canvas import (
     BLUE,
@@ -55,7 +55,7 @@ def plot_kkt(
         raise UnsupportedError("The 0/1 loss has no multipliers, and so no KKT picture.")
     parts = {"w": w, "b": b, "alpha": alpha}
     if solution is not None and w is None and alpha is None and not b:
-        parts = {"w": solution.w, "b": solution.b, "alpha": solution.alpha}
+        parts = {"w": answer_of(solution).w, "b": solution.b, "alpha": solution.alpha}
     elif solution is not None or alpha is None or (w is None and not instance.features.kernel):
         raise InvalidProblemError("Pass either a solution, or w, b and alpha.")
     require_drawable(problem, solution)

@@ -5,7 +5,7 @@ import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
-from svm_cvx.solvers.native import descent, ipm
+from svm_cvx.solvers.native import descent, ipm_system
 from svm_cvx.studies import path
 from tests.support import attempt, blobs
 
@@ -47,7 +47,7 @@ def test_from_the_optimum_that_budget_is_enough(solver, budget):
 @pytest.mark.parametrize(
     ("model", "options", "holder", "step"),
     [
-        ({}, {"solver": "ipm", "reduce": False}, ipm, "NormalEquations"),
+        ({}, {"solver": "ipm", "reduce": False}, ipm_system, "NormalEquations"),
         ({}, {"reduce": True}, descent.Descent, "step"),
         ({"loss": "logistic"}, {"solver": "newton"}, descent.Descent, "step"),
     ],

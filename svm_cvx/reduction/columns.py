@@ -1,0 +1,95 @@
+"""Solving a wide hinge problem under L1 on a growing set of its columns.
+
+A weight is zero at the optimum wherever |v| is below l1_ratio. So an answer on some columns is
+an answer on all, unless its alpha breaks that for another, which then joins the set. This is the
+column generation of Dedieu, Mazumder and Wang.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from svm_cvx.certificate.evaluation import Evaluation, best_of
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array
+from svm_cvx.model.answer import Answer
+from svm_cvx.model.instance import Instance
+from svm_cvx.model.losses import HardMargin
+from svm_cvx.model.terms import Block
+from svm_cvx.polish.projection import project_and_evaluate
+from svm_cvx.reduction.smoothed_start import SmoothedHinge, smoothed_start
+from svm_cvx.solvers.entry import NoPointError, Settings
+
+_FEWEST_COLUMNS = 500  # on fewer, finding a set takes about as long as solving on all
+_START_WIDTH = 0.125  # of the smoothed hinge, whose features are by then nearly the hinge's
+_NEAR = 0.85  # a column whose |v| is above this share of l1_ratio may well be needed
+_NEWCOMERS = 100  # may join in any round, and beyond that as many as are selected
+_FAR_SHORT = 1e-2  # more columns cannot help a solver with this certificate error on some
+
+
+def suits_working_set(instance: Instance) -> bool:
+    """Say whether the problem is one for this method.
+
+    On some of its columns, a hard margin or a constraint may have no solution.
+    """
+    is_soft_hinge = instance.loss.piecewise_linear and not isinstance(instance.loss, HardMargin)
+    is_wide = instance.rows.in_memory and instance.rows.d > _FEWEST_COLUMNS
+    return bool(instance.penalty.l1) and is_soft_hinge and is_wide and not instance.constraints
+
+
+class WorkingSet:
+    """Runs solvers on one problem's columns. Each goes on with the set that the last one left."""
+
+    def __init__(self, instance: Instance, settings: Settings) -> None:
+        self.instance = instance
+        self.settings = settings
+        self.start = smoothed_start(instance, settings, widest=_START_WIDTH)
+        z = self.start.z
+        v = instance.terms.total(partial(_smoothed_v, SmoothedHinge(self.start.width), z))[:-1]
+        self._columns = self._grown(np.flatnonzero(z[:-1]), z[:-1], v)
+
+    def solve(self, solve_part: Callable[[Instance, Settings], Evaluation]) -> Evaluation:
+        """Return the best answer on all columns, or raise `NoPointError`."""
+        instance = self.instance
+        z = self.start.z
+        hint = Answer(w=z[:-1], b=z[-1], alpha=instance.terms.zeros())
+        hint = hint.uncentred(instance.rows.centre)
+        results: list[Evaluation] = []
+        while True:
+            columns = self._columns
+            part = instance.with_rows(
+                arrays.take_columns(instance.X, columns), costs=instance.costs
+            )
+            start = replace(hint, w=hint.weights[columns])
+            try:
+                on_part = solve_part(part, replace(self.settings, start=start))
+            except NoPointError:
+                if not results:
+                    raise
+                return results[0]
+
+            w = np.zeros(instance.rows.d)
+            w[columns] = on_part.answer.weights
+            hint = replace(on_part.answer, w=w)
+            results = [best_of(*results, project_and_evaluate(instance, hint, self.settings.tol))]
+            if results[0].certificate.holds or self.settings.expired or on_part.error > _FAR_SHORT:
+                return results[0]
+            v = instance.v_of(hint)
+            if not (np.abs(np.delete(v, columns)) > instance.penalty.l1).any():
+                return results[0]
+            self._columns = self._grown(columns, w, v)
+
+    def _grown(self, columns: Array, w: Array, v: Array) -> Array:
+        """Add the columns that are nearest to being needed, and at least one."""
+        outside = np.delete(np.arange(len(v)), columns)
+        sizes = np.abs(v[outside])
+        near = int(np.count_nonzero(sizes > _NEAR * self.instance.penalty.l1))
+        count = min(max(near, 1), _NEWCOMERS + int(np.count_nonzero(w)))
+        return np.union1d(columns, outside[np.argsort(-sizes, kind="stable")[:count]])
+
+
+def _smoothed_v(loss: SmoothedHinge, z: Array, block: Block) -> Array:
+    slopes = loss.slopes(block.margins(z[:-1], z[-1]), block.targets)
+    return block.combine(-block.weigh(slopes))
