@@ -102,7 +102,8 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
 
 def _parts(solution: Solution) -> dict[str, Any]:
     alpha = np.asarray(solution.alpha)
-    return {"w": solution.w, "b": solution.b, "alpha": alpha, "multipliers": solution.multipliers}
+    w = solution.monomial_weights if solution.w is None else solution.w
+    return {"w": w, "b": solution.b, "alpha": alpha, "multipliers": solution.multipliers}
 
 
 def _disturbed(answer: dict[str, Any], intercept: bool, rng: np.random.Generator) -> dict[str, Any]:

@@ -7,14 +7,19 @@ from functools import partial
 from typing import Protocol
 
 import numpy as np
-import scipy.sparse as sp
 
-from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.answer import Multipliers
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.terms import Block, Targets, Terms
+from svm_cvx.model.terms import Block, Terms
 from svm_cvx.solvers.entry import Settings
+from svm_cvx.solvers.native.derivatives import (
+    Smooth,
+    change_and_gradient,
+    curvatures_of,
+    derivatives_of,
+    slope_along,
+)
 from svm_cvx.solvers.native.l1_step import L1Steps
 from svm_cvx.solvers.native.line_search import line_search
 from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS, NormalEquations
@@ -24,14 +29,6 @@ from svm_cvx.solvers.native.ridge_step import RidgeSteps
 _LEAST_CURVATURE = 1e-100  # in b, which keeps the Hessian invertible at a flat optimum
 _LONGEST_STEP = 1e3  # in Newton steps; one under constraints or L1 ends where its model did
 _GOLDEN_HASH = 2_654_435_761  # Knuth's multiplier: 2^32 over the golden ratio
-
-
-class Smooth(Protocol):
-    """What Newton's method needs of a loss."""
-
-    def values(self, margins: Array, targets: Targets) -> Array: ...
-    def slopes(self, margins: Array, targets: Targets) -> Array: ...
-    def curvatures(self, margins: Array, targets: Targets) -> Array: ...
 
 
 class Steps(Protocol):
@@ -57,6 +54,10 @@ class Descent:
         self.linear_term = np.zeros(len(z))
         self.multipliers: Multipliers = {}
         self.stride = 1  # dense rows enter the Hessian at this spacing
+        # Near the optimum nearly every step is whole. With `looks_ahead`, the pass that finds a
+        # step's margins then takes the gradient at its end too. The loss must stay the same.
+        self.looks_ahead = False
+        self._gradient_ahead: Array | None = None
         self._feasible = instance.constraints is None
         self.steps: Steps | None = None  # if None, each step forms the Hessian in (w, b)
         if instance.penalty.l1 and not instance.constraints:
@@ -75,9 +76,13 @@ class Descent:
         `kept` is an earlier Hessian that will still do.
         """
         gradient_only = kept is not None or self.steps is not None
-        stride = None if gradient_only else self.stride
-        sums = self.terms.total(partial(_block_derivatives, loss, stride), self.margins)
-        gradient = sums[0] + self._curvature * self.z - self.linear_term
+        ahead = self._gradient_ahead
+        sums = np.zeros((1, len(self.z)))
+        if ahead is None or not gradient_only:
+            stride = None if gradient_only else self.stride
+            work = partial(derivatives_of, loss, stride, with_gradient=ahead is None)
+            sums = self.terms.total(work, self.margins)
+        gradient = (sums[0] if ahead is None else ahead) + self._penalty_gradient(self.z)
         gradient[-1] *= self.instance.fit_intercept
         if gradient_only:
             return gradient, kept
@@ -111,7 +116,7 @@ class Descent:
         z = self.z
         if hessian is None:
             assert self.steps
-            curvatures = self.terms.map(partial(_curvatures, loss), self.margins, read_X=False)
+            curvatures = self.terms.map(partial(curvatures_of, loss), self.margins, read_X=False)
             goal = self.steps.goal(z, gradient, self._curvature, curvatures, settings)
         elif instance.ridge_only:
             goal = z - NormalEquations(hessian, instance.fit_intercept).solve(gradient)
@@ -125,13 +130,20 @@ class Descent:
                 objective=self.objective(loss),
                 exact=exact,
             )
-        change = self._margins(goal - z)
+        if self.looks_ahead:
+            work = partial(change_and_gradient, loss, goal - z)
+            change, gradients = self.terms.map_blocks(work, self.margins)
+            self._gradient_ahead = sum(gradients)
+        else:
+            change = self._margins(goal - z)
 
         length = 1.0
         if search and self._feasible:  # the first step under constraints is whole, to meet them
             longest = _LONGEST_STEP if instance.ridge_only else 1.0
             length = self._search(loss, gradient, goal, change, longest)
         self._feasible = True
+        if length != 1:
+            self._gradient_ahead = None
         if self.steps:
             self.steps.learn(length)
         self.z = goal if length == 1 else z + length * (goal - z)
@@ -146,15 +158,21 @@ class Descent:
         """Choose the length of the step towards `goal`. The L1 term counts by its chord."""
         dz = goal - self.z
         l1_slope = self.instance.penalty.l1 * (np.abs(goal[:-1]) - np.abs(self.z[:-1])).sum()
-        penalty_slope = (self._curvature * self.z - self.linear_term) @ dz + l1_slope
+        penalty_slope = self._penalty_gradient(self.z) @ dz + l1_slope
         penalty_curvature = self._curvature @ dz**2
 
         def slope_at(length: float) -> float:
-            work = partial(_slope_along, loss, length)
-            loss_slope = self.terms.total(work, self.margins, change, read_X=False)
+            if length == 1 and self._gradient_ahead is not None:
+                loss_slope = self._gradient_ahead @ dz
+            else:
+                work = partial(slope_along, loss, length)
+                loss_slope = self.terms.total(work, self.margins, change, read_X=False)
             return float(loss_slope + penalty_slope + length * penalty_curvature)
 
         return line_search(slope_at, first_slope=gradient @ dz + l1_slope, longest=longest)
+
+    def _penalty_gradient(self, z: Array) -> Array:
+        return np.asarray(self._curvature * z - self.linear_term)
 
     def _margins(self, z: Array) -> RowVector:
         if not z.any():
@@ -172,32 +190,3 @@ def thinned(terms: Terms, spacing: int) -> Terms:
 
     sampled = terms.select(terms.map(is_chosen, read_X=False))
     return sampled.with_costs(lambda block: spacing * block.costs)
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _block_derivatives(loss: Smooth, stride: int | None, block: Block, margins: Array) -> Array:
-    """Return the gradient, above the Hessian unless `stride` is None."""
-    gradient = block.combine(block.weigh(loss.slopes(margins, block.targets)))
-    if stride is None:
-        return gradient[None, :]
-    if stride > 1 and not sp.issparse(block.X):
-        stride |= 1  # an even one would see only one of two alternating classes
-        every = slice(None, None, stride)
-        block = Block(
-            X=block.X[every],
-            signs=block.signs[every],
-            targets=arrays.pick(block.targets, every),
-            costs=stride * block.costs[every],
-        )
-        margins = margins[every]
-    hessian = arrays.weighted_gram(block.X, _curvatures(loss, block, margins))
-    return np.vstack([gradient, hessian])
-
-
-def _curvatures(loss: Smooth, block: Block, margins: Array) -> Array:
-    return block.weigh(loss.curvatures(margins, block.targets))
-
-
-@np.errstate(over="ignore", invalid="ignore")
-def _slope_along(loss: Smooth, length: float, block: Block, margins: Array, change: Array) -> float:
-    return float(block.weigh(loss.slopes(margins + length * change, block.targets)) @ change)

@@ -1,12 +1,13 @@
-"""`newton` with a kernel, where w is the sum of beta times the rows' features, as in Chapelle.
+"""`newton` with a kernel or on few rows, where w is the sum of beta times the rows' features.
 
 It minimises beta' K beta / 2 + the sum of cost * loss, over beta = alpha s and b. At the optimum
-each alpha is -cost * slope, and a step solves that condition to first order.
+each alpha is -cost * slope, and a step solves that condition to first order, as in Chapelle.
 """
 
 import numpy as np
 
 from svm_cvx.data.arrays import TINY, Array
+from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
@@ -17,7 +18,8 @@ _ITERATIONS = 300  # about ten are usual, and some tens at a large C
 _GAP_LEFT = 0.03  # of the present gap, which an inexact step may leave
 _FLAT = 1e-8  # a term with this share of any curvature that matters is taken to have none
 _LONGEST_STEP = 1.0  # a longer one would carry multipliers that belong at zero past it
-_NOISE = 1e-7  # a change in the margins this small that did not shrink is rounding error
+_UNSEEN = 1e-13  # a slope below this share of the objective is rounding error
+_NOISE = 1e-7  # so is a change in the margins this small, if the gap did not shrink
 
 
 def descend(instance: Instance, settings: Settings) -> Answer:
@@ -27,17 +29,21 @@ def descend(instance: Instance, settings: Settings) -> Answer:
         descent.try_start(settings.start)
     status = ITERATION_LIMIT
     move = np.inf
+    gap = np.inf
     for _ in range(_ITERATIONS):
+        previous_gap = gap
         gap, overshoot = descent.gaps()
         if gap + overshoot <= settings.tol * descent.objective() / 2:
             status = OPTIMAL
             break
-        previous_move = move
+        if move < _NOISE and not gap < previous_gap / 2:
+            status = STALLED
+            break
         move = descent.step(_GAP_LEFT * min(gap, descent.objective()))
         if settings.expired:
             status = TIME_LIMIT
             break
-        if not move > 0 or previous_move <= move < _NOISE:
+        if not np.isfinite(move):
             status = STALLED
             break
     alpha = descent.beta * instance.signs
@@ -52,7 +58,8 @@ class _KernelDescent:
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self._block = instance.terms.as_block()
         self._loss = instance.convex_loss
-        self._gram = instance.features.gram(instance.rows)
+        gram = instance.features.gram(instance.rows)
+        self._gram = gram.cached() if instance.terms.n <= rows_that_fit({}) else gram
         self._fit_intercept = instance.fit_intercept
         self._settings = settings
         self._steps = KernelSteps(self._gram, instance.fit_intercept, settings)
@@ -114,7 +121,10 @@ class _KernelDescent:
             moved = margins + length * block.signs * change
             return float(penalty_slope - self._wanted_beta(moved) @ change)
 
-        length = line_search(slope_at, first_slope=slope_at(0.0), longest=_LONGEST_STEP)
+        # Where K is singular, beta can be far from right while the objective shows nothing.
+        length = 1.0
+        if (first_slope := slope_at(0.0)) < -_UNSEEN * self.objective():
+            length = line_search(slope_at, first_slope=first_slope, longest=_LONGEST_STEP)
         if not length:
             return 0.0
         self.beta = self.beta + length * d_beta

@@ -16,7 +16,8 @@ from svm_cvx.solvers.native.l1_model import L1Model
 from svm_cvx.solvers.native.smo_block import BlockSolver, Box
 
 _ACCURACY = 1e-3  # of the worst violation; more digits cost little beside the Hessian
-_STEPS_PER_WEIGHT = 1_000  # some tens are usual
+_STEPS = 100_000  # of the block solver, which is enough for several of its Newton steps
+_STEPS_PER_WEIGHT = 1_000  # on top of those; some tens are usual
 _ORTHANTS = 4  # that one step may visit; the next step changes any further signs
 
 
@@ -29,13 +30,14 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
     units = 1 / np.sqrt(hessian.diagonal())
     hessian *= units
     hessian *= units[:, None]
-    start = model.z[:size] / units
-    slopes = model.gradient[:size] * units
+    # The block solver's tolerances are absolute, so the worst violation is made about 1 too.
+    worst = (model.violations[:size] * units).max()
+    start = model.z[:size] / units / worst
+    slopes = model.gradient[:size] * units / worst
     is_weight = np.arange(size) < len(model.columns)
-    l1 = model.l1 * units * is_weight
-    accuracy = _ACCURACY * model.violation * units.min()
+    l1 = model.l1 * units * is_weight / worst
 
-    solver = BlockSolver(settings, paired=False, steps=_STEPS_PER_WEIGHT * size)
+    solver = BlockSolver(settings, paired=False, steps=_STEPS + _STEPS_PER_WEIGHT * size)
     step = np.zeros(size)
     signs = np.zeros(size)
     for _ in range(_ORTHANTS):
@@ -49,11 +51,11 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
             beta=step,
             gradient=-slopes - l1 * signs,
         )
-        solver.solve(hessian, box, accuracy, finish=False)
+        solver.solve(hessian, box, _ACCURACY, finish=True)
         slopes = -box.gradient - l1 * signs
 
     z = model.z.copy()
-    z[:size] = (start + step) * units
+    z[:size] = (start + step) * worst * units
     return np.asarray(z)
 
 

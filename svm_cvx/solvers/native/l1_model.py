@@ -19,4 +19,4 @@ class L1Model:
     curvatures: RowVector
     l1: float
     fit_intercept: bool
-    violation: float  # of the conditions for a minimum, at z, by the worst weight
+    violations: Array  # of the conditions for a minimum, at z

@@ -27,6 +27,7 @@ _NEWCOMERS = 100  # at least; a step on fewer weights is all overhead
 _FIRST_TRUST = 16.0  # the root mean square change in the margins that one weight may make in a step
 _TRUST_GROWTH = 2.0  # after a full step
 _TRUST_SHRINKAGE = 0.1  # at most, after one that was cut short
+_MOST_TRUST = 1e12  # beyond this the damping is lost in rounding
 _ACCURACY = 0.1  # of the worst violation, for coordinate descent; the next step corrects the rest
 _FEWEST_EPOCHS = 10  # where a Hessian costs less than these, coordinate descent cannot win
 _MOST_EPOCHS = 300  # beyond this, a fresh model is worth more
@@ -47,7 +48,8 @@ class L1Steps:
 
     def learn(self, length: float) -> None:
         """Trust the model less after a step that had to be cut short, and more after a full one."""
-        self._trust *= _TRUST_GROWTH if length == 1 else max(length, _TRUST_SHRINKAGE)
+        factor = _TRUST_GROWTH if length == 1 else max(length, _TRUST_SHRINKAGE)
+        self._trust = min(factor * self._trust, _MOST_TRUST)
 
     def goal(
         self, z: Array, gradient: Array, own: Array, curvatures: RowVector, settings: Settings
@@ -67,10 +69,10 @@ class L1Steps:
             curvatures=curvatures,
             l1=self._l1,
             fit_intercept=self._fit_intercept,
-            violation=float(violations.max()),
+            violations=violations[unknowns],
         )
         goal = z.copy()
-        if model.violation:
+        if model.violations.any():
             goal[unknowns] = self._minimise(model, settings)
         return goal
 
@@ -107,7 +109,8 @@ class L1Steps:
             epochs = math.ceil(hessian_passes(terms.n, width, entries, is_sparse))
         if epochs < _FEWEST_EPOCHS:
             return minimise_with_hessian(model, terms, settings)
-        z, converged = self._columns.minimise(model, _ACCURACY * model.violation, epochs, settings)
+        accuracy = _ACCURACY * model.violations.max()
+        z, converged = self._columns.minimise(model, accuracy, epochs, settings)
         self._is_ill_conditioned |= not converged
         return z
 

@@ -22,7 +22,7 @@ from svm_cvx.solvers.entry import (
 from svm_cvx.solvers.native import kernel_newton
 from svm_cvx.solvers.native.caching import with_cache
 from svm_cvx.solvers.native.descent import Descent, thinned
-from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
+from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
 from svm_cvx.solvers.native.ridge_step import RidgeSteps, suits_ridge_steps
 
 _ITERATIONS = 500  # ten or twenty are usual, and hundreds for a squared hinge that is nearly hard
@@ -43,9 +43,26 @@ _NO_MOVE = 1e-15  # a few roundings of a margin of 1
 
 @np.errstate(all="ignore")
 def run(instance: Instance, form: str, settings: Settings) -> Answer:
-    """Descend from the start, or from the solution on a sample of the terms."""
+    """Descend in the multipliers if they are the fewer unknowns, and otherwise in (w, b)."""
     if instance.features.kernel:
         return kernel_newton.descend(instance, settings)
+    if not _has_few_rows(instance):
+        return _in_weights(instance, settings)
+    answer = instance.features.from_dual(kernel_newton.descend(instance, settings), instance.terms)
+    if answer.status in (OPTIMAL, TIME_LIMIT):
+        return answer
+    # Dot products of rows can lose digits that the rows themselves still have.
+    return _in_weights(instance, replace(settings, start=answer))
+
+
+def _has_few_rows(instance: Instance) -> bool:
+    rows = instance.rows
+    is_wide = rows.n <= MAX_HESSIAN_COLUMNS and rows.d > max(rows.n, SMALL_HESSIAN)
+    return is_wide and rows.in_memory and instance.ridge_only
+
+
+def _in_weights(instance: Instance, settings: Settings) -> Answer:
+    """Descend from the start, or from the solution on a sample of the terms."""
     terms = instance.terms
     loss = instance.convex_loss
     z = np.zeros(terms.d + 1)
@@ -82,6 +99,7 @@ def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> 
         descent.steps = RidgeSteps(instance, terms)
     elif instance.ridge_only:
         descent.stride = max(1, terms.n // (_TERMS_PER_COLUMN * terms.d + _HESSIAN_TERMS))
+    descent.looks_ahead = descent.stride > 1
     kept_hessian = None
     move = np.inf
     for _ in range(_ITERATIONS):
@@ -92,9 +110,12 @@ def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> 
             if gap <= settings.tol * objective / 2:
                 return descent, OPTIMAL
 
+        before = descent.z
         length, change = descent.step(loss, gradient, hessian, settings, exact=True)
         previous_move = move
         move = max(terms.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, read_X=False))
+        if instance.penalty.l1:  # weights can then trade places without moving any margin
+            move = max(move, _relative_change(before[:-1], descent.z[:-1]))
         is_fast = move < previous_move / _FAST
         # While the margins hardly move, a new sample of the Hessian is no better than the last.
         kept_hessian = hessian if descent.stride > 1 and is_fast and move < 1 else None
@@ -108,6 +129,10 @@ def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> 
         if not length or not move > _NO_MOVE or previous_move <= move < _NOISE:
             return descent, STALLED
     return descent, ITERATION_LIMIT
+
+
+def _relative_change(before: Array, after: Array) -> float:
+    return float(np.abs(after - before).sum() / (np.abs(after).sum() or 1.0))
 
 
 def _gap(penalty: Penalty, z: Array, gradient: Array, objective: float) -> float:
