@@ -64,7 +64,10 @@ class Gram:
 
     def fill(self, index: Array, values: Array) -> None:
         """Compute K[index], into `values`."""
-        self.kernel.fill(arrays.take(self.left, index), self.right, values)
+        # Without a copy, BLAS sees when the two factors are one, and computes half.
+        is_whole = np.array_equal(index, np.arange(len(self.sizes)))
+        left = self.left if is_whole else arrays.take(self.left, index)
+        self.kernel.fill(left, self.right, values)
 
     def cached(self) -> "Gram":
         """Return the same matrix with a cache, which can grow to hold all of it."""

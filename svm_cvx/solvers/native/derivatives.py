@@ -33,15 +33,8 @@ def change_and_gradient(
 
 
 @np.errstate(over="ignore", invalid="ignore")
-def derivatives_of(
-    loss: Smooth, stride: int | None, block: Block, margins: Array, *, with_gradient: bool
-) -> Array:
-    """Return the gradient or zeros, above the Hessian unless `stride` is None."""
-    gradient = (
-        gradient_of(loss, block, margins) if with_gradient else np.zeros(block.X.shape[1] + 1)
-    )
-    if stride is None:
-        return gradient[None, :]
+def hessian_of(loss: Smooth, stride: int, block: Block, margins: Array) -> Array:
+    """Return the Hessian in (w, b), from dense rows at this spacing or from all sparse ones."""
     if stride > 1 and not sp.issparse(block.X):
         stride |= 1  # an even one would see only one of two alternating classes
         every = slice(None, None, stride)
@@ -52,8 +45,12 @@ def derivatives_of(
             costs=stride * block.costs[every],
         )
         margins = margins[every]
-    hessian = arrays.weighted_gram(block.X, curvatures_of(loss, block, margins))
-    return np.vstack([gradient, hessian])
+    return arrays.weighted_gram(block.X, curvatures_of(loss, block, margins))
+
+
+def derivatives_of(loss: Smooth, stride: int, block: Block, margins: Array) -> Array:
+    """Return the gradient, above the Hessian."""
+    return np.vstack([gradient_of(loss, block, margins), hessian_of(loss, stride, block, margins)])
 
 
 def curvatures_of(loss: Smooth, block: Block, margins: Array) -> Array:

@@ -18,6 +18,8 @@ from svm_cvx.solvers.native.derivatives import (
     change_and_gradient,
     curvatures_of,
     derivatives_of,
+    gradient_of,
+    hessian_of,
     slope_along,
 )
 from svm_cvx.solvers.native.l1_step import L1Steps
@@ -54,10 +56,7 @@ class Descent:
         self.linear_term = np.zeros(len(z))
         self.multipliers: Multipliers = {}
         self.stride = 1  # dense rows enter the Hessian at this spacing
-        # Near the optimum nearly every step is whole. With `looks_ahead`, the pass that finds a
-        # step's margins then takes the gradient at its end too. The loss must stay the same.
-        self.looks_ahead = False
-        self._gradient_ahead: Array | None = None
+        self._gradient_ahead: Array | None = None  # the terms' part, if the last step found it
         self._feasible = instance.constraints is None
         self.steps: Steps | None = None  # if None, each step forms the Hessian in (w, b)
         if instance.penalty.l1 and not instance.constraints:
@@ -70,27 +69,27 @@ class Descent:
         """Multiply the quadratic penalty by `factor`, which is like dividing C by it."""
         self._curvature = np.append(np.full(self.terms.d, factor * self.instance.penalty.l2), 0.0)
 
-    def derivatives(self, loss: Smooth, kept: Array | None = None) -> tuple[Array, Array | None]:
-        """Return the gradient of the smooth part, and its Hessian unless `steps` is set.
+    def gradient(self, loss: Smooth) -> Array:
+        """Return the gradient of the smooth part."""
+        from_terms = self._gradient_ahead
+        if from_terms is None:
+            from_terms = self.terms.total(partial(gradient_of, loss), self.margins)
+        return self._whole_gradient(from_terms)
 
-        `kept` is an earlier Hessian that will still do.
-        """
-        gradient_only = kept is not None or self.steps is not None
-        ahead = self._gradient_ahead
-        sums = np.zeros((1, len(self.z)))
-        if ahead is None or not gradient_only:
-            stride = None if gradient_only else self.stride
-            work = partial(derivatives_of, loss, stride, with_gradient=ahead is None)
-            sums = self.terms.total(work, self.margins)
-        gradient = (sums[0] if ahead is None else ahead) + self._penalty_gradient(self.z)
-        gradient[-1] *= self.instance.fit_intercept
-        if gradient_only:
-            return gradient, kept
-        hessian = sums[1:]
-        hessian.flat[:: len(gradient) + 1] += self._curvature
-        # Where no term has any curvature, this caps the step in b at one margin.
-        hessian[-1, -1] = max(hessian[-1, -1], abs(gradient[-1]), _LEAST_CURVATURE)
-        return gradient, hessian
+    def hessian(self, loss: Smooth, gradient: Array) -> Array | None:
+        """Return its Hessian, or None if the steps do without."""
+        if self.steps:
+            return None
+        from_terms = self.terms.total(partial(hessian_of, loss, self.stride), self.margins)
+        return self._whole_hessian(from_terms, gradient)
+
+    def derivatives(self, loss: Smooth) -> tuple[Array, Array | None]:
+        """Return both, from one pass."""
+        if self.steps:
+            return self.gradient(loss), None
+        sums = self.terms.total(partial(derivatives_of, loss, self.stride), self.margins)
+        gradient = self._whole_gradient(sums[0])
+        return gradient, self._whole_hessian(sums[1:], gradient)
 
     def objective(self, loss: Smooth) -> float:
         """Return the objective without the linear term."""
@@ -110,8 +109,13 @@ class Descent:
         *,
         exact: bool = False,
         search: bool = True,
+        look_ahead: bool = False,
     ) -> tuple[float, RowVector]:
-        """Take one step. Returns its length, and the change in margins of a full step."""
+        """Take one step. Returns its length, and the change in margins of a full step.
+
+        With `look_ahead`, the pass that finds that change also takes the gradient at the step's
+        end. That saves a pass if the step is whole and the next one has the same loss.
+        """
         instance = self.instance
         z = self.z
         if hessian is None:
@@ -130,10 +134,11 @@ class Descent:
                 objective=self.objective(loss),
                 exact=exact,
             )
-        if self.looks_ahead:
+        self._gradient_ahead = None
+        if look_ahead:
             work = partial(change_and_gradient, loss, goal - z)
             change, gradients = self.terms.map_blocks(work, self.margins)
-            self._gradient_ahead = sum(gradients)
+            self._gradient_ahead = np.sum(gradients, axis=0)
         else:
             change = self._margins(goal - z)
 
@@ -170,6 +175,17 @@ class Descent:
             return float(loss_slope + penalty_slope + length * penalty_curvature)
 
         return line_search(slope_at, first_slope=gradient @ dz + l1_slope, longest=longest)
+
+    def _whole_gradient(self, from_terms: Array) -> Array:
+        gradient: Array = from_terms + self._penalty_gradient(self.z)
+        gradient[-1] *= self.instance.fit_intercept
+        return gradient
+
+    def _whole_hessian(self, hessian: Array, gradient: Array) -> Array:
+        hessian.flat[:: len(gradient) + 1] += self._curvature
+        # Where no term has any curvature, this caps the step in b at one margin.
+        hessian[-1, -1] = max(hessian[-1, -1], abs(gradient[-1]), _LEAST_CURVATURE)
+        return hessian
 
     def _penalty_gradient(self, z: Array) -> Array:
         return np.asarray(self._curvature * z - self.linear_term)

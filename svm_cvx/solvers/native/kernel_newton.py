@@ -33,13 +33,13 @@ def descend(instance: Instance, settings: Settings) -> Answer:
     for _ in range(_ITERATIONS):
         previous_gap = gap
         gap, overshoot = descent.gaps()
-        if gap + overshoot <= settings.tol * descent.objective() / 2:
+        if gap + overshoot <= settings.tol * descent.objective / 2:
             status = OPTIMAL
             break
         if move < _NOISE and not gap < previous_gap / 2:
             status = STALLED
             break
-        move = descent.step(_GAP_LEFT * min(gap, descent.objective()))
+        move = descent.step(_GAP_LEFT * min(gap, descent.objective))
         if settings.expired:
             status = TIME_LIMIT
             break
@@ -49,7 +49,7 @@ def descend(instance: Instance, settings: Settings) -> Answer:
     alpha = descent.beta * instance.signs
     if status == OPTIMAL:  # otherwise clipping could spoil the scores
         alpha = descent.feasible_alpha()
-    return Answer(w=None, b=descent.b, alpha=alpha, status=status, reported=descent.objective())
+    return Answer(w=None, b=descent.b, alpha=alpha, status=status, reported=descent.objective)
 
 
 class _KernelDescent:
@@ -66,13 +66,11 @@ class _KernelDescent:
         self.beta = np.zeros(instance.terms.n)
         self.scores = np.zeros(instance.terms.n)
         self.b = 0.0
+        self.objective = self._objective_at(self.beta, self.scores, self.b)
 
     @property
     def margins(self) -> Array:
         return np.asarray(self._block.signs * (self.scores + self.b))
-
-    def objective(self) -> float:
-        return self._objective_at(self.beta, self.scores, self.b)
 
     def feasible_alpha(self) -> Array:
         return self._loss.clip(self._block, self.beta * self._block.signs)
@@ -80,7 +78,9 @@ class _KernelDescent:
     def try_start(self, start: Answer) -> None:
         beta = start.alpha * self._block.signs
         scores = self._gram.product(beta)
-        if self._objective_at(beta, scores, start.b) < self.objective():
+        objective = self._objective_at(beta, scores, start.b)
+        if objective < self.objective:
+            self.objective = objective
             self.beta = beta
             self.scores = scores
             self.b = float(start.b)
@@ -99,7 +99,7 @@ class _KernelDescent:
         distance = sizes @ clipped  # by which w then moves
         overshoot = distance**2 * (1 + self._curvatures() @ sizes**2) / 2
         imbalance = self._fit_intercept * abs(alpha @ block.signs) / (alpha.sum() + TINY)
-        return float(gap), float(overshoot + imbalance * self.objective())
+        return float(gap), float(overshoot + imbalance * self.objective)
 
     def step(self, allowed_gap: float) -> float:
         """Take one step, and return the largest change in a margin that a full one makes."""
@@ -123,13 +123,14 @@ class _KernelDescent:
 
         # Where K is singular, beta can be far from right while the objective shows nothing.
         length = 1.0
-        if (first_slope := slope_at(0.0)) < -_UNSEEN * self.objective():
+        if (first_slope := slope_at(0.0)) < -_UNSEEN * self.objective:
             length = line_search(slope_at, first_slope=first_slope, longest=_LONGEST_STEP)
         if not length:
             return 0.0
         self.beta = self.beta + length * d_beta
         self.scores = self.scores + length * d_scores
         self.b += float(length * d_b)
+        self.objective = self._objective_at(self.beta, self.scores, self.b)
         return float(np.abs(change).max())
 
     def _direction(self, lack: Array, curvatures: Array, allowed_gap: float) -> Array:

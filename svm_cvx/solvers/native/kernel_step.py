@@ -12,14 +12,13 @@ from functools import cached_property
 import numpy as np
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.kernels.gram import Gram
+from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram
 from svm_cvx.kernels.low_rank import LowRank, low_rank
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.conjugate_gradients import conjugate_gradients
 from svm_cvx.solvers.native.normal_equations import Cholesky, RowEquations
 
 _FEW_TERMS = 700  # up to here a factorisation takes less time than the products would
-_MOST_FACTORED = 5_000  # terms, whose matrix is 200 MB
 _TERMS_PER_PRODUCT = 25  # a factorisation takes about as long as one product for so many terms
 _MOST_PRODUCTS = 200  # beyond this, a fresh model is worth more
 _TERMS_PER_FEATURE = 10  # the preconditioner then costs about what a few products do
@@ -35,14 +34,16 @@ class KernelSteps:
         self._fit_intercept = fit_intercept
         self._settings = settings
         self._most_factored = _FEW_TERMS
+        if len(gram.sizes) <= _FEW_TERMS:  # all rows are needed, and cost less at once
+            gram.whole()
 
     def solve(self, index: Array, curvatures: Array, right: Array, allowed_gap: float) -> Array:
         """Return u for these terms, so accurately that its error adds little more to P - D."""
         if len(index) > self._most_factored:
             u, converged = self._iterative(index, curvatures, right, allowed_gap)
-            if converged or len(index) > _MOST_FACTORED or self._settings.expired:
+            if converged or len(index) > MAX_FACTORED_ROWS or self._settings.expired:
                 return u
-            self._most_factored = _MOST_FACTORED
+            self._most_factored = MAX_FACTORED_ROWS
         matrix = self._gram.block(index)
         matrix.flat[:: len(index) + 1] += 1 / curvatures
         u, _ = RowEquations(matrix, self._fit_intercept).solve(right, total=0.0)
@@ -61,7 +62,7 @@ class KernelSteps:
             weights[index] = u
             return less_b(self._gram.product(weights, index) + u / curvatures)
 
-        may_factor = len(index) <= _MOST_FACTORED
+        may_factor = len(index) <= MAX_FACTORED_ROWS
         return conjugate_gradients(
             times,
             less_b(right),

@@ -64,4 +64,4 @@ def _block_hessian(columns: Array, block: Block, curvatures: Array) -> Array:
         return arrays.weighted_gram(arrays.take_columns(block.X, columns), curvatures)
     # Copying most of a sparse X would cost more than the columns that are not needed.
     with_b = np.append(columns, -1)
-    return arrays.weighted_gram(block.X, curvatures)[np.ix_(with_b, with_b)]
+    return np.asarray(arrays.weighted_gram(block.X, curvatures)[np.ix_(with_b, with_b)])

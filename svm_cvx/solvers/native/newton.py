@@ -70,12 +70,13 @@ def _in_weights(instance: Instance, settings: Settings) -> Answer:
     if settings.start:
         z = settings.start.point(terms.centre)
     elif spacing >= _WORTH_THINNING:
-        rough, _ = _descend(instance, thinned(terms, spacing), z, replace(settings, tol=1.0))
+        rough, _, _ = _descend(instance, thinned(terms, spacing), z, replace(settings, tol=1.0))
         z = rough.z
-    descent, status = _descend(instance, terms, z, settings)
+    descent, objective, status = _descend(instance, terms, z, settings)
     if isinstance(instance.features, MonomialFeatures) and status == OPTIMAL:
         # People rebuild a kernel's scores from alpha, which is only as accurate as the gradient.
-        descent, _ = _descend(instance, terms, descent.z, replace(settings, tol=settings.tol**3))
+        tighter = replace(settings, tol=settings.tol**3)
+        descent, objective, _ = _descend(instance, terms, descent.z, tighter)
 
     def alpha_of(block: Block, margins: Array) -> Array:
         return -block.weigh(loss.slopes(margins, block.targets))
@@ -86,12 +87,15 @@ def _in_weights(instance: Instance, settings: Settings) -> Answer:
         alpha=terms.map(alpha_of, descent.margins, read_X=False),
         multipliers=descent.multipliers,
         status=status,
-        reported=descent.objective(loss),
+        reported=objective,
     )
     return answer.uncentred(terms.centre)
 
 
-def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> tuple[Descent, str]:
+def _descend(
+    instance: Instance, terms: Terms, z: Array, settings: Settings
+) -> tuple[Descent, float, str]:
+    """Return the last point, its objective and the status."""
     loss = instance.convex_loss
     descent, objective = _begin(instance, terms, z)
     knows_gap = not instance.constraints  # then the gradient gives the gap
@@ -99,49 +103,72 @@ def _descend(instance: Instance, terms: Terms, z: Array, settings: Settings) -> 
         descent.steps = RidgeSteps(instance, terms)
     elif instance.ridge_only:
         descent.stride = max(1, terms.n // (_TERMS_PER_COLUMN * terms.d + _HESSIAN_TERMS))
-    descent.looks_ahead = descent.stride > 1
-    kept_hessian = None
+    gradient = descent.gradient(loss)
+    hessian = None
+    length = 1.0
     move = np.inf
+    status = ITERATION_LIMIT
     for _ in range(_ITERATIONS):
-        gradient, hessian = descent.derivatives(loss, kept_hessian)
-        gap = _gap(instance.penalty, descent.z, gradient, objective)
-        if knows_gap and gap <= settings.tol * objective / 2:
+        if knows_gap and _is_solved(instance.penalty, descent.z, gradient, objective, settings.tol):
             objective = descent.objective(loss)  # which costs a pass, so an older one screens first
-            if gap <= settings.tol * objective / 2:
-                return descent, OPTIMAL
+            if _is_solved(instance.penalty, descent.z, gradient, objective, settings.tol):
+                return descent, objective, OPTIMAL
 
-        before = descent.z
-        length, change = descent.step(loss, gradient, hessian, settings, exact=True)
+        if hessian is None:
+            hessian = descent.hessian(loss, gradient)
+        z = descent.z
+        length, change = descent.step(
+            loss, gradient, hessian, settings, exact=True, look_ahead=length == 1
+        )
+        if settings.expired:
+            status = TIME_LIMIT
+            break
         previous_move = move
         move = max(terms.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, read_X=False))
         if instance.penalty.l1:  # weights can then trade places without moving any margin
-            move = max(move, _relative_change(before[:-1], descent.z[:-1]))
+            move = max(move, _relative_change(z[:-1], descent.z[:-1]))
+        if not knows_gap and move <= max(settings.tol / _TOL_DIVISOR, _SMALLEST_GOAL):
+            status = OPTIMAL
+            break
+        if not length or not move > _NO_MOVE or previous_move <= move < _NOISE:
+            status = STALLED
+            break
+
+        previous_gradient = gradient
+        gradient = descent.gradient(loss)
         is_fast = move < previous_move / _FAST
         # While the margins hardly move, a new sample of the Hessian is no better than the last.
-        kept_hessian = hessian if descent.stride > 1 and is_fast and move < 1 else None
+        if hessian is not None and descent.stride > 1 and is_fast and move < 1:
+            hessian = _with_secant(hessian, descent.z - z, gradient - previous_gradient)
+        else:
+            hessian = None
         if not is_fast:
             descent.stride = max(1, descent.stride // _STRIDE_DIVISOR)
+    return descent, descent.objective(loss), status
 
-        if settings.expired:
-            return descent, TIME_LIMIT
-        if not knows_gap and move <= max(settings.tol / _TOL_DIVISOR, _SMALLEST_GOAL):
-            return descent, OPTIMAL
-        if not length or not move > _NO_MOVE or previous_move <= move < _NOISE:
-            return descent, STALLED
-    return descent, ITERATION_LIMIT
+
+def _with_secant(hessian: Array, step: Array, rise: Array) -> Array:
+    """Correct a sampled Hessian by the rise of the gradient along a step, by the BFGS formula."""
+    expected = hessian @ step
+    if not (step @ rise > 0 and step @ expected > 0):
+        return hessian
+    learned = np.outer(rise, rise) / (step @ rise)
+    return np.asarray(hessian + learned - np.outer(expected, expected) / (step @ expected))
 
 
 def _relative_change(before: Array, after: Array) -> float:
     return float(np.abs(after - before).sum() / (np.abs(after).sum() or 1.0))
 
 
-def _gap(penalty: Penalty, z: Array, gradient: Array, objective: float) -> float:
-    """Return P - D at alpha = -cost * slope, where the terms add nothing to it."""
+def _is_solved(penalty: Penalty, z: Array, gradient: Array, objective: float, tol: float) -> bool:
+    """Judge P - D at alpha = -cost * slope, where the terms add nothing to it."""
     w = z[:-1]
-    in_b = abs(gradient[-1]) * (1 + abs(z[-1]))
-    if not penalty.l1:
-        return float(gradient[:-1] @ gradient[:-1] / 2 + in_b)
-    return float(penalty.gap(w, penalty.l2 * w - gradient[:-1], objective) + in_b)
+    gap = abs(gradient[-1]) * (1 + abs(z[-1]))
+    if penalty.l1:
+        gap += penalty.gap(w, penalty.l2 * w - gradient[:-1], objective)
+    else:  # the same, but with no digits lost
+        gap += gradient[:-1] @ gradient[:-1] / 2
+    return bool(gap <= tol * objective / 2)
 
 
 def _begin(instance: Instance, terms: Terms, z: Array) -> tuple[Descent, float]:
