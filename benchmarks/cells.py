@@ -6,18 +6,20 @@ from importlib.util import find_spec
 
 import svm_cvx
 
-PARTS = ("everyday", "forms", "collapse", "peers", "growth", "features", "dask")
+PARTS = ("everyday", "forms", "collapse", "peers", "hard", "growth", "features", "dask")
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
 EVERYDAY = (
     *("iris", "wine", "cancer", "digits", "sonar", "pima"),
     *("vehicle", "spam", "svmguide1", "letter", "shuttle", "fashion"),
 )
+_LOGISTIC = ["svm_cvx", "lbfgs", "newton-cholesky", "newton-cg", "liblinear-primal"]
 
 
 @dataclass(frozen=True)
 class Cell:
     """`model` is "hinge", "no-intercept", "rbf", "constrained" or the name of another loss.
 
+    In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
     In the part "everyday" it is a kernel, "grid", or a command: "help" or "predict".
     """
 
@@ -30,7 +32,7 @@ class Cell:
 
 def all_cells(quick: bool) -> list[Cell]:
     """List the cells of the full or the quick benchmark."""
-    peers = {"rehline": "rehline", "intelex": "sklearnex", "dask": "distributed"}
+    peers = {"rehline": "rehline", "intelex": "sklearnex", "skglm": "skglm", "dask": "distributed"}
     groups = _quick() if quick else _full()
     return [
         Cell(part, data, model, C, contender)
@@ -59,6 +61,19 @@ def _everyday(fitted: Iterable[str], searched: Iterable[str]) -> _Groups:
         yield "everyday", "iris", command, 1.0, ["svm_cvx", "imports"]
 
 
+def _hard() -> _Groups:
+    for data in ("colon-cancer", "news20", "a9a", "gaussian-3000x2100"):
+        yield "hard", data, "l1-logistic", 1.0, ["svm_cvx", "liblinear-primal", "skglm"]
+        yield "hard", data, "l1-squared_hinge", 1.0, ["svm_cvx", "liblinear-primal"]
+    shuttles = [f"shuttle-{name}" for name in ("Rad.Flow", "Fpv.Close", "Fpv.Open")]
+    for data in ("gaussian-2000x500", "a9a", *shuttles):
+        yield "hard", data, "l1-hinge", 1.0, ["svm_cvx", "textbook"]
+    yield "hard", "gaussian-200x1900", "logistic", 1.0, _LOGISTIC
+    yield "hard", "news20-raw", "squared_hinge", 1.0, ["svm_cvx", "liblinear", "liblinear-primal"]
+    yield "hard", "magic", "quadratic", 1.0, ["svm_cvx", "libsvm"]
+    yield "hard", "magic", "rbf-logistic", 1.0, ["svm_cvx"]
+
+
 def _full() -> _Groups:
     yield from _everyday(EVERYDAY, searched=["sonar", "pima", "vehicle", "svmguide1"])
     for data in ("gaussian-20000x50", "a9a"):
@@ -67,19 +82,14 @@ def _full() -> _Groups:
     for data in ("magic", "a9a"):
         yield "peers", data, "rbf", 1.0, ["svm_cvx", "libsvm", "intelex"]
     for data in ("a9a", "magic", SUITE[-1]):
-        yield (
-            "peers",
-            data,
-            "logistic",
-            1.0,
-            ["svm_cvx", "lbfgs", "newton-cholesky", "newton-cg", "liblinear-primal"],
-        )
+        yield "peers", data, "logistic", 1.0, _LOGISTIC
         yield "peers", data, "squared_hinge", 1.0, ["svm_cvx", "liblinear-primal"]
     for data in SUITE:
         for C in (0.01, 1.0, 100.0):
             others = ["libsvm", "textbook"] if data in ("a9a", "magic") and C == 1 else []
             yield "peers", data, "hinge", C, ["svm_cvx", *others]
             yield "peers", data, "no-intercept", C, ["svm_cvx", "liblinear", "rehline"]
+    yield from _hard()
     for shape in ("10000x50", "100000x50", "1000000x50", "20000x10", "20000x100", "20000x300"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]
     for model in ("hinge", "constrained"):
@@ -108,5 +118,8 @@ def _quick() -> _Groups:
     yield "peers", "gaussian-5000x20", "no-intercept", 0.1, ["svm_cvx", "liblinear", "rehline"]
     yield "peers", "gaussian-2000x20", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
     yield "peers", "gaussian-2000x20", "rbf", 1.0, ["svm_cvx", "libsvm"]
+    yield "hard", "gaussian-60x600", "l1-logistic", 1.0, ["svm_cvx", "liblinear-primal"]
+    yield "hard", "gaussian-300x20", "l1-hinge", 1.0, ["svm_cvx", "textbook"]
+    yield "hard", "gaussian-1000x3", "quadratic", 1.0, ["svm_cvx", "libsvm"]
     for shape in ("10000x50", "100000x50"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]

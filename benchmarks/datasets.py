@@ -51,12 +51,19 @@ def load(name: str) -> tuple[Any, Any]:
     if name.startswith("n60"):
         table = np.loadtxt(folder / "zero-one" / name, skiprows=2)
         return table[:, 1:], table[:, 0]
-    data = svm_cvx.read_data(folder / _TABLES.get(name, f"libsvm/{name}.gz"))
+    if name.startswith("shuttle-"):  # one class against the rest, on the raw columns
+        data = svm_cvx.read_data(folder / "csv/shuttle.csv.gz")
+        return np.ascontiguousarray(data.X), np.where(data.y == name.split("-")[1], 1.0, -1.0)
+    data = svm_cvx.read_data(folder / _TABLES.get(name, f"libsvm/{name.removesuffix('-raw')}.gz"))
     X, y = data.X, np.asarray(data.y)
+    if name == "colon-cancer":
+        X = np.ascontiguousarray(scale(X.toarray()))
     if name in _TABLES:
         X = np.ascontiguousarray(scale(X))
     if name == "news20":
-        X, y = TfidfTransformer().fit_transform(X).sorted_indices(), y <= 10
+        X = TfidfTransformer().fit_transform(X).sorted_indices()
+    if name.startswith("news20"):
+        y = y <= 10
     return X, np.where(y == np.unique(y)[1], 1.0, -1.0)
 
 

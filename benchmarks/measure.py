@@ -1,6 +1,7 @@
 """Measuring one cell. This runs in a process of its own."""
 
 import os
+import resource
 import subprocess
 import sys
 import tempfile
@@ -56,12 +57,14 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
             tracemalloc.start()
             ours()
             row |= {"peak_mb": tracemalloc.get_traced_memory()[1] / 1e6, "data_mb": X.nbytes / 1e6}
+        if cell.model == "rbf-logistic":  # of the whole process, which Linux counts in KiB
+            row |= {"peak_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6}
         return row
     if chore := _chore(cell.contender, X, y, model):
         return {"seconds": timer.seconds(chore), "status": "done"}
 
-    # LIBLINEAR penalises an intercept, so its primal solvers are given the problem without one.
-    model |= {"fit_intercept": False} if cell.contender == "liblinear-primal" else {}
+    # LIBLINEAR penalises an intercept, so it is given the problem without one.
+    model |= {"fit_intercept": False} if cell.contender.startswith("liblinear") else {}
     fit = peers.prepare(cell.contender, X, y, model)
     problem = svm_cvx.SVCProblem(X, y, **model)
     optimum = svm_cvx.solve(problem, tol=TOL / 50)
@@ -89,9 +92,15 @@ def _arguments(cell: Cell, X: Any) -> dict[str, Any]:
                 "signs": w[:10] <= 0,
             },
         }
+    gamma = _GAMMAS.get(cell.data, 1 / X.shape[1])
     known: dict[str, dict[str, Any]] = {
         "no-intercept": {"fit_intercept": False},
-        "rbf": {"kernel": "rbf", "gamma": _GAMMAS.get(cell.data, 1 / X.shape[1])},
+        "rbf": {"kernel": "rbf", "gamma": gamma},
+        "rbf-logistic": {"kernel": "rbf", "gamma": gamma, "loss": "logistic"},
+        "quadratic": {"kernel": "poly", "gamma": gamma, "degree": 2, "coef0": 1.0},
+        "l1-hinge": {"l1_ratio": 1.0},
+        "l1-logistic": {"l1_ratio": 1.0, "loss": "logistic", "fit_intercept": False},
+        "l1-squared_hinge": {"l1_ratio": 1.0, "loss": "squared_hinge", "fit_intercept": False},
     }
     return {"C": cell.C, **known.get(cell.model, {"loss": cell.model})}
 

@@ -15,6 +15,7 @@ import svm_cvx
 
 _FOREVER = 10**9
 _MAX_DENSE_BYTES = 2e9
+_KERNEL_ARGUMENTS = ("kernel", "gamma", "degree", "coef0")
 
 
 def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float], Any]:
@@ -25,12 +26,20 @@ def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float
             raise MemoryError("it needs X dense")
         # LIBSVM is faster on sparse rows that are mostly zero, and the other two on dense ones.
         X = X if name == "libsvm" and 4 * X.nnz < X.shape[0] * X.shape[1] else X.toarray()
-    kernel = {"kernel": model.get("kernel", "linear"), "gamma": model.get("gamma", "scale")}
+    if name == "skglm":  # it works column by column
+        X = sp.csc_matrix(X) if sp.issparse(X) else np.asfortranarray(X)
+    kernel = {"kernel": "linear"} | {key: model[key] for key in _KERNEL_ARGUMENTS if key in model}
+    l1_ratio = model.get("l1_ratio", 0.0)
 
     def fit(tol: float) -> Any:
         common = {"C": C, "tol": tol, "max_iter": _FOREVER}
         if name == "textbook":
-            return _textbook(X, y, C)
+            return _textbook(X, y, C, l1=bool(l1_ratio))
+        if name == "skglm":
+            from skglm import SparseLogisticRegression
+
+            options = {"tol": tol, "max_iter": _FOREVER, "fit_intercept": False}
+            return SparseLogisticRegression(alpha=1 / (C * len(y)), **options).fit(X, y)
         if name == "libsvm":
             return SVC(C=C, tol=tol, cache_size=200, **kernel).fit(X, y)
         if name == "intelex":
@@ -44,8 +53,9 @@ def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float
             return LogisticRegression(solver=name, **common).fit(X, y)
         common |= {"fit_intercept": False, "random_state": 0}
         if loss == "logistic":
-            return LogisticRegression(solver="liblinear", **common).fit(X, y)
-        return LinearSVC(loss=loss, dual=name == "liblinear", **common).fit(X, y)
+            return LogisticRegression(solver="liblinear", l1_ratio=l1_ratio, **common).fit(X, y)
+        penalty = "l1" if l1_ratio else "l2"
+        return LinearSVC(penalty, loss, dual=name == "liblinear", **common).fit(X, y)
 
     return fit
 
@@ -70,12 +80,11 @@ def _rehline(X: Any, y: Any, common: dict[str, Any]) -> Any:
     return model
 
 
-def _textbook(X: Any, y: Any, C: float) -> Any:
+def _textbook(X: Any, y: Any, C: float, *, l1: bool) -> Any:
     """The primal as a CVXPY user writes it, on Clarabel at its defaults."""
 
     w, b, slack = cp.Variable(X.shape[1]), cp.Variable(), cp.Variable(len(y))
     constraints = [cp.multiply(y, X @ w + b) >= 1 - slack, slack >= 0]
-    cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + C * cp.sum(slack)), constraints).solve(
-        "CLARABEL"
-    )
+    penalty = cp.norm1(w) if l1 else cp.sum_squares(w) / 2
+    cp.Problem(cp.Minimize(penalty + C * cp.sum(slack)), constraints).solve("CLARABEL")
     return SimpleNamespace(coef_=w.value, intercept_=b.value)

@@ -32,6 +32,8 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
             sections += [f"Geometric mean without an intercept: {mean:.3g} times faster."]
     if "peers" in parts and len(intercepts := _intercepts(parts["peers"])):
         sections += ["## Time with a free intercept over time without", _markdown(intercepts)]
+    if "hard" in parts:
+        sections += ["## Hard problems", *_hard(parts["hard"])]
     if "growth" in parts:
         sections += ["## Growth", _markdown(_growth(parts["growth"]))]
     for part, columns in (("features", []), ("dask", ["passes", "peak_mb", "client_mb"])):
@@ -71,6 +73,17 @@ def _races(rows: pd.DataFrame) -> pd.DataFrame:
             row = {"data": data, "model": model, "C": C, "svm_cvx (s)": mine, "peers (s)": times}
             table.append(row | {"times faster than the best": f"{ratio:.3g}", "ratio": ratio})
     return pd.DataFrame(table)
+
+
+def _hard(rows: pd.DataFrame) -> list[str]:
+    races = _races(rows)
+    sections = [_markdown(races.drop(columns="ratio"))]
+    smooth = races[races["model"].isin(["l1-logistic", "l1-squared_hinge"])]
+    mean = np.exp(np.log(smooth["ratio"]).mean())
+    sections += [f"Geometric mean of the smooth losses with L1: {mean:.3g} times faster."]
+    if len(measured := rows.dropna(subset="peak_mb")):
+        sections += [_markdown(measured[["data", "model", "status", "seconds", "peak_mb"]])]
+    return sections
 
 
 def _seconds(row: Any) -> str:

@@ -109,7 +109,7 @@ def _setting(threads: int, cap: float) -> dict[str, str]:
         d.name.lower().replace("svm-", "svm_"): d.version
         for d in importlib.metadata.distributions()
     }
-    names = [*_PACKAGES, "scikit-learn-intelex", "dask"]
+    names = [*_PACKAGES, "scikit-learn-intelex", "skglm", "dask"]
     versions = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
     processor, details = platform.processor(), Path("/proc/cpuinfo")
     if details.exists():

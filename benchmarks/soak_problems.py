@@ -149,6 +149,38 @@ def _hard(rng: Generator) -> Case:
     )
 
 
+def _wide(rng: Generator) -> tuple[Any, Any]:
+    """Wide enough for the working sets, and for Newton's method in the multipliers."""
+    X, y = _blobs(rng, _pick(rng, 8, 30), _pick(rng, 230, 520))
+    return _hostile(rng, X), y
+
+
+def _wide_l1(rng: Generator) -> Case:
+    X, y = _wide(rng)
+    return Case(X=X, y=y, model=_model(rng, len(y), l1_ratio=_pick(rng, 0.01, 0.5, 1.0, 1.0)))
+
+
+def _wide_smooth(rng: Generator) -> Case:
+    X, y = _wide(rng)
+    return Case(X=X, y=y, model=_model(rng, len(y), loss=_pick(rng, *LOSSES[2:])))
+
+
+def _polynomial(rng: Generator) -> Case:
+    """High degrees on unscaled rows, which are sometimes enough for a collapse of the monomials."""
+    X, y = _blobs(rng, *_pick(rng, (4, 1), (12, 2), (60, 1), (60, 3), (1_100, 1)))
+    kernel = _kernel_arguments(rng) | {"kernel": "poly", "degree": int(rng.integers(2, 6))}
+    X = _pick(rng, _hostile(rng, X.copy()), X * 10 ** rng.uniform(0, 2))
+    return Case(X=X, y=y, model=_model(rng, len(y), 3, **kernel))
+
+
+def _large_cost(rng: Generator) -> Case:
+    """The largest is solved by conjugate gradients, if its loss is smooth."""
+    X, y = _blobs(rng, 720 if rng.random() < 0.05 else 80, 2)
+    kernel = {"kernel": _pick(rng, "rbf", "laplacian"), "gamma": 2 ** rng.uniform(-7, 3)}
+    model = _model(rng, len(y), C=2 ** rng.uniform(10, 20), **kernel)
+    return Case(X=_hostile(rng, X), y=y, model=model)
+
+
 def _affine_constraints(rng: Generator, X: Any, intercept: bool) -> tuple[Any, bool | None]:
     """Return constraints in the units of X, and whether they leave a point."""
     X = X.toarray() if sp.issparse(X) else X
@@ -266,11 +298,15 @@ def _blocks(rng: Generator) -> Case:
 
 # Each family's maker, and its number of problems in every hundred.
 FAMILIES: dict[str, tuple[Callable[[Generator], Case], int]] = {
-    "linear": (_linear, 22),
-    "l1": (_l1, 10),
-    "kernel": (_kernel, 16),
+    "linear": (_linear, 16),
+    "l1": (_l1, 8),
+    "kernel": (_kernel, 12),
+    "wide l1": (_wide_l1, 5),
+    "wide smooth": (_wide_smooth, 2),
+    "polynomial": (_polynomial, 5),
+    "kernel at large C": (_large_cost, 2),
     "hard margin": (_hard, 12),
-    "affine constraints": (_affine, 14),
+    "affine constraints": (_affine, 12),
     "nonlinear constraints": (_nonlinear, 7),
     "own loss or kernel": (_custom, 4),
     "0/1 loss": (_zero_one, 5),
