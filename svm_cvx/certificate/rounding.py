@@ -38,7 +38,8 @@ def norm_factor(d: int) -> float:
 
 def margin_errors(magnitudes: Matrix, w: Array, b: float) -> Array:
     """Bound the error of each margin, given |X| for the centred rows."""
-    roundings = arrays.longest_row(magnitudes) + 3  # centring x, shifting b, and adding b
+    products = min(arrays.longest_row(magnitudes), np.count_nonzero(w))  # a zero rounds nothing
+    roundings = products + 3  # centring x, shifting b, and adding b
     return np.asarray(roundings * EPS * (magnitudes @ np.abs(w) + abs(b)))
 
 

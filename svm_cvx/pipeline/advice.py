@@ -50,6 +50,12 @@ def advice_on(
             "The KKT conditions nearly hold, so there may be no exactly feasible point nearby. "
             "Remove any constraint that follows from the others, or that leaves no room."
         )
+    if max(kkt.values(), default=math.inf) <= certificate.tol and certificate.independent:
+        cause = _units(instance) or _stiffness(instance)
+        return (
+            "The KKT conditions hold, and the allowances for rounding fill the gap. Try the exact "
+            f"check, which needs none, or raise tol. {cause or ''}"
+        ).strip()
     advice = advice_without_point(instance, settings, automatic=automatic)
     if certificate.primal_objective == math.inf and kkt.get("primal_feasibility", 0.0) >= 1:
         return f"No separating hyperplane was found. Use a finite C. {advice}"

@@ -13,6 +13,7 @@ from svm_cvx.data.arrays import EPS, Array
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.terms import Block
 from svm_cvx.polish.active_set import refinements
+from svm_cvx.polish.dual_room import leave_room
 from svm_cvx.polish.projection import project_and_evaluate
 from svm_cvx.solvers.entry import NoPointError, Settings
 
@@ -29,6 +30,7 @@ def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Ev
     tol = settings.tol
     if not evaluation.certificate.holds:  # at a large C, rounding alone may be the cause
         lengthened = rescale(instance, evaluation, tol)
+        lengthened = leave_room(instance, lengthened, settings)
         evaluation = lengthened if lengthened.certificate.holds else evaluation
     if evaluation.certificate.holds and max(evaluation.certificate.kkt.values()) < _EXACT:
         return evaluation
@@ -42,7 +44,8 @@ def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Ev
                 best = _combine(instance, best, candidate, tol)
                 if settings.expired or candidate.error < goal:
                     break
-    return _rebalance(instance, rescale(instance, best, tol), tol)
+    best = leave_room(instance, rescale(instance, best, tol), settings)
+    return _rebalance(instance, best, tol)
 
 
 @np.errstate(all="ignore")

@@ -9,6 +9,7 @@ from svm_cvx.certificate.infeasibility.separability import require_separable
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
+from svm_cvx.polish.dual_room import leave_room
 from svm_cvx.polish.improve import polish, rescale
 from svm_cvx.polish.intercept import optimal_intercepts
 from svm_cvx.polish.projection import project_and_evaluate
@@ -111,7 +112,7 @@ class Reduction:
             objective = 1.0
         misplaced, hidden_loss = reduced.misplaced(margins)
         if self.polished and hidden_loss < _NEARLY_RIGHT * objective:
-            on_whole = rescale(whole, on_whole, tol)
+            on_whole = leave_room(whole, rescale(whole, on_whole, tol), self.settings)
 
         terms_are_at_fault = misplaced and not hidden_loss <= _NEGLIGIBLE * tol * objective
         solver_fell_short = on_small.error > _FAR_SHORT

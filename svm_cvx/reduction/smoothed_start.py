@@ -121,7 +121,7 @@ def smoothed_start(
 
         last_result = SmoothedStart(z=descent.z, width=2 * width)
         before_setting_aside = None
-        if 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
+        if 0 < 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
             before_setting_aside = descent
             descent = _set_aside(descent, radius=width)
         width = _narrow(descent, width, settings)

@@ -8,7 +8,6 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.terms import Block, Terms
 from svm_cvx.solvers.entry import (
     ITERATION_LIMIT,
@@ -109,9 +108,9 @@ def _descend(
     move = np.inf
     status = ITERATION_LIMIT
     for _ in range(_ITERATIONS):
-        if knows_gap and _is_solved(instance.penalty, descent.z, gradient, objective, settings.tol):
+        if knows_gap and _is_solved(instance, descent.z, gradient, objective, settings.tol):
             objective = descent.objective(loss)  # which costs a pass, so an older one screens first
-            if _is_solved(instance.penalty, descent.z, gradient, objective, settings.tol):
+            if _is_solved(instance, descent.z, gradient, objective, settings.tol):
                 return descent, objective, OPTIMAL
 
         if hessian is None:
@@ -160,12 +159,15 @@ def _relative_change(before: Array, after: Array) -> float:
     return float(np.abs(after - before).sum() / (np.abs(after).sum() or 1.0))
 
 
-def _is_solved(penalty: Penalty, z: Array, gradient: Array, objective: float, tol: float) -> bool:
+def _is_solved(instance: Instance, z: Array, gradient: Array, objective: float, tol: float) -> bool:
     """Judge P - D at alpha = -cost * slope, where the terms add nothing to it."""
+    penalty = instance.penalty
     w = z[:-1]
     gap = abs(gradient[-1]) * (1 + abs(z[-1]))
     if penalty.l1:
-        gap += penalty.gap(w, penalty.l2 * w - gradient[:-1], objective)
+        v = penalty.l2 * w - gradient[:-1]
+        v += np.sign(v) * abs(gradient[-1]) * instance.terms.column_scale  # once alpha is balanced
+        gap += abs(penalty.gap(w, v, objective))
     else:  # the same, but with no digits lost
         gap += gradient[:-1] @ gradient[:-1] / 2
     return bool(gap <= tol * objective / 2)
