@@ -6,7 +6,7 @@ from importlib.util import find_spec
 
 import svm_cvx
 
-PARTS = ("everyday", "forms", "collapse", "peers", "hard", "growth", "features", "dask")
+PARTS = ("everyday", "forms", "collapse", "peers", "smooth", "hard", "growth", "features", "dask")
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
 EVERYDAY = (
     *("iris", "wine", "cancer", "digits", "sonar", "pima"),
@@ -61,6 +61,14 @@ def _everyday(fitted: Iterable[str], searched: Iterable[str]) -> _Groups:
         yield "everyday", "iris", command, 1.0, ["svm_cvx", "imports"]
 
 
+def _smooth() -> _Groups:
+    for data in ("a9a", "magic", SUITE[-1], "gaussian-200x1900"):
+        yield "smooth", data, "logistic", 1.0, _LOGISTIC
+    for data in ("a9a", "magic", SUITE[-1]):
+        yield "smooth", data, "squared_hinge", 1.0, ["svm_cvx", "liblinear-primal"]
+    yield "smooth", "news20-raw", "squared_hinge", 1.0, ["svm_cvx", "liblinear", "liblinear-primal"]
+
+
 def _hard() -> _Groups:
     for data in ("colon-cancer", "news20", "a9a", "gaussian-3000x2100"):
         yield "hard", data, "l1-logistic", 1.0, ["svm_cvx", "liblinear-primal", "skglm"]
@@ -68,8 +76,6 @@ def _hard() -> _Groups:
     shuttles = [f"shuttle-{name}" for name in ("Rad.Flow", "Fpv.Close", "Fpv.Open")]
     for data in ("gaussian-2000x500", "a9a", *shuttles):
         yield "hard", data, "l1-hinge", 1.0, ["svm_cvx", "textbook"]
-    yield "hard", "gaussian-200x1900", "logistic", 1.0, _LOGISTIC
-    yield "hard", "news20-raw", "squared_hinge", 1.0, ["svm_cvx", "liblinear", "liblinear-primal"]
     yield "hard", "magic", "quadratic", 1.0, ["svm_cvx", "libsvm"]
     yield "hard", "magic", "rbf-logistic", 1.0, ["svm_cvx"]
 
@@ -81,14 +87,12 @@ def _full() -> _Groups:
     yield "peers", "heart_scale", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
     for data in ("magic", "a9a"):
         yield "peers", data, "rbf", 1.0, ["svm_cvx", "libsvm", "intelex"]
-    for data in ("a9a", "magic", SUITE[-1]):
-        yield "peers", data, "logistic", 1.0, _LOGISTIC
-        yield "peers", data, "squared_hinge", 1.0, ["svm_cvx", "liblinear-primal"]
     for data in SUITE:
         for C in (0.01, 1.0, 100.0):
             others = ["libsvm", "textbook"] if data in ("a9a", "magic") and C == 1 else []
             yield "peers", data, "hinge", C, ["svm_cvx", *others]
             yield "peers", data, "no-intercept", C, ["svm_cvx", "liblinear", "rehline"]
+    yield from _smooth()
     yield from _hard()
     for shape in ("10000x50", "100000x50", "1000000x50", "20000x10", "20000x100", "20000x300"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]

@@ -22,7 +22,7 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
             sections += [f"## {title}", _markdown(table), *summary]
     if "forms" in parts:
         sections += ["## Forms by solvers", _markdown(_forms(parts["forms"]))]
-    races = _races(results[results["part"].isin(["collapse", "peers"])])
+    races = _races(results[results["part"].isin(["collapse", "peers", "smooth"])])
     if len(races):
         sections += ["## Against peers", "`>` marks a peer that did not reach 1e-6 within the cap."]
         sections += [_markdown(races.drop(columns="ratio"))]

@@ -38,7 +38,8 @@ def norm_factor(d: int) -> float:
 
 def margin_errors(magnitudes: Matrix, w: Array, b: float) -> Array:
     """Bound the error of each margin, given |X| for the centred rows."""
-    products = min(arrays.longest_row(magnitudes), np.count_nonzero(w))  # a zero rounds nothing
+    used = int(np.count_nonzero(w))  # a weight of zero rounds nothing
+    products = min(arrays.longest_row(magnitudes), used)
     roundings = products + 3  # centring x, shifting b, and adding b
     return np.asarray(roundings * EPS * (magnitudes @ np.abs(w) + abs(b)))
 

@@ -8,6 +8,7 @@ from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.kernels.cache import rows_that_fit
+from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.polynomials import has_few_monomials, starts_on_monomials
 from svm_cvx.reduction.columns import suits_working_set
@@ -221,6 +222,8 @@ def _hinge_solvers(instance: Instance, reduce: Reduce) -> list[str]:
     if instance.features.kernel:
         return ["smo", "ipm"]
     is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
+    if is_huge and isinstance(instance.features, MonomialFeatures):  # too correlated for `cd`
+        return ["ipm", "cd"]
     if is_huge and (reduce is True or arrays.is_sparse(instance.X)):
         return ["cd", "ipm"]
     if reduce is True:  # a collapse merges rows into heavy ones, on which small steps are slow

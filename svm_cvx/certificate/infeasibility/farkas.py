@@ -28,6 +28,7 @@ _NOISE = (1e-9, 0.0)  # shares of the largest weight to drop, first as rounding,
 _PROPOSALS = 4  # after the first has failed; each leaves out one more row
 _COLLINEAR = 1e-12  # relative singular values below this come from rounding in the data
 _HALF_MISSED = 0.5  # weights that miss u.target = 1 by this much propose nothing
+_DENSE_WORK = 4  # times entries times rank: the multiplications of a least squares or an SVD
 _RATIONAL_WORK = 30_000  # multiplications that take as long as the exact proof does for one entry
 _SECONDS = (0.01, 1e9)  # the time limit for HiGHS should be neither zero nor infinite
 
@@ -69,9 +70,10 @@ def _proposals(
     if first is None:
         return
     yield first
+    if _DENSE_WORK * math.prod(A.shape) * min(A.shape) > clock.work_until(deadline):
+        return
 
-    entries = math.prod(A.shape)
-    if entries <= MAX_ENTRIES and entries * min(A.shape) <= clock.work_until(deadline):
+    if math.prod(A.shape) <= MAX_ENTRIES:
         extra = _rounding_columns(arrays.dense(A), arrays.dense(centred), centre)
         centred = arrays.with_columns(centred, extra)
     # Two rows that differ only in their last digits look like a witness, and can hide a true one.
@@ -106,7 +108,7 @@ def _propose(A: Matrix, target: Array, deadline: float) -> Array | None:
     equations = np.flatnonzero(abs(system).sum(axis=1) + goal)
     system = arrays.dense(system[equations])
     goal = goal[equations]
-    if system.size * min(system.shape) > clock.work_until(deadline):
+    if _DENSE_WORK * system.size * min(system.shape) > clock.work_until(deadline):
         return None
 
     weights = nonnegative_solution(system, goal)

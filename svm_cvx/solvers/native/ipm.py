@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.data import arrays
+from svm_cvx.data import arrays, clock
 from svm_cvx.data.arrays import Array
 from svm_cvx.kernels.gram import factorise
 from svm_cvx.model.answer import Answer
@@ -20,6 +20,7 @@ from svm_cvx.solvers.scaling import fully_centred
 
 MAX_SIDE = 5_000  # of the matrix that each iteration factors
 
+_QR_SPEED = 4  # its matrix products make QR this many times as fast as a plain loop
 _DENSE_WORK = 1e7  # multiplications in a dense step that cost less than SciPy's sparse calls
 
 
@@ -38,7 +39,8 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         answer = _on_columns(instance, block, start, settings)
         if settings.start and answer.status == ITERATION_LIMIT:  # a poor start can jam it
             answer = _on_columns(instance, block, None, settings)
-    elif isinstance(X, np.ndarray):  # QR keeps the digits that X X' would lose
+    elif isinstance(X, np.ndarray) and n * n * d / _QR_SPEED <= clock.work_until(settings.deadline):
+        # QR keeps the digits that X X' would lose, but takes five times as long and cannot stop.
         basis, coordinates = np.linalg.qr(X.T)
         answer = iterate(instance, replace(block, X=coordinates.T), None, settings)
         answer = replace(answer, w=basis @ answer.weights)

@@ -14,6 +14,7 @@ import numpy as np
 from svm_cvx.data.arrays import Array
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram
 from svm_cvx.kernels.low_rank import LowRank, low_rank
+from svm_cvx.kernels.single import in_single_precision
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.conjugate_gradients import conjugate_gradients
 from svm_cvx.solvers.native.normal_equations import Cholesky, RowEquations
@@ -54,13 +55,14 @@ class KernelSteps:
     ) -> tuple[Array, bool]:
         shares = self._fit_intercept * curvatures / curvatures.sum()
         weights = np.zeros(len(self._gram.sizes))
+        gram = in_single_precision(self._gram, curvatures.max()) or self._gram
 
         def less_b(values: Array) -> Array:
             return np.asarray(values - shares @ values)
 
         def times(u: Array) -> Array:
             weights[index] = u
-            return less_b(self._gram.product(weights, index) + u / curvatures)
+            return less_b(gram.product(weights, index) + u / curvatures)
 
         may_factor = len(index) <= MAX_FACTORED_ROWS
         return conjugate_gradients(

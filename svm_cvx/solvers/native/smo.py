@@ -4,23 +4,20 @@ It maximises (s t).beta - beta' K beta / 2 over beta = alpha s. This file sets t
 decides when it is solved; smo_search.py does the work.
 """
 
-import math
-from dataclasses import replace
-
 import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.threads import one_blas_thread
-from svm_cvx.kernels.functions import Gaussian
 from svm_cvx.kernels.gram import Gram
+from svm_cvx.kernels.single import SINGLE_ACCURACY, in_single_precision
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver, hinge_only
 from svm_cvx.solvers.native.caching import with_cache
 from svm_cvx.solvers.native.smo_block import Box
-from svm_cvx.solvers.native.smo_search import BLOCK, Search
+from svm_cvx.solvers.native.smo_search import Search
 
 _FIRST_ACCURACY = 100  # times tol; only the few free terms add their violation to the gap
 _ROUGHEST = 0.1  # in margins, whatever the tolerance is
@@ -28,10 +25,7 @@ _FINEST = 1e-13  # below this, a violation is rounding error in the gradient
 _MOST_TIGHTENING = 1e-3  # in one go, since the gap is only roughly in step with the accuracy
 _DUST = 1e-10  # of the largest alpha; an interior-point method leaves this where zero belongs
 
-_SINGLE_ACCURACY = 2e-3  # the violation down to which single precision is used
-_SINGLE_NOISE = 2**29 / 20  # its typical error, relative to the worst case in double precision
-_SINGLE_TERMS = 8 * BLOCK  # a smaller problem is soon in the cache, where precision matters little
-_NEAR_MARGIN = 10 * _SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
+_NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
 
 
 @np.errstate(all="ignore")
@@ -49,8 +43,9 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         gradient=signed_targets - gram.product(beta) if settings.start else signed_targets.copy(),
     )
     search = Search(instance, settings)
-    if _suits_single_precision(gram, block.costs):
-        _search_in_single_precision(search, gram, box, signed_targets)
+    if single := in_single_precision(gram, arrays.largest(block.costs)):
+        search.improve(single, box, SINGLE_ACCURACY)
+        _remove_noise(search, gram, box, signed_targets)
 
     accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
     while True:
@@ -80,21 +75,8 @@ def _gap(instance: Instance, box: Box, b: float, violations: Array, dual: float)
     return float(distance_to_bound @ violations)
 
 
-def _suits_single_precision(gram: Gram, costs: Array) -> bool:
-    """Single precision is twice as fast, where its noise is small and no cache can be filled."""
-    is_one_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
-    if gram.cache or len(costs) < _SINGLE_TERMS or not is_one_product:
-        return False
-    typical_error = gram.errors @ gram.errors / len(costs) * _SINGLE_NOISE
-    return bool(typical_error * math.sqrt(len(costs)) * costs.max() <= _SINGLE_ACCURACY)
-
-
-def _search_in_single_precision(
-    search: Search, gram: Gram, box: Box, signed_targets: Array
-) -> None:
-    """The noise matters only to terms near the margin, so only their gradient is recomputed."""
-    single = replace(gram, left=gram.left.astype("f4"), right=gram.right.astype("f4"))
-    search.improve(single, box, _SINGLE_ACCURACY)
+def _remove_noise(search: Search, gram: Gram, box: Box, signed_targets: Array) -> None:
+    """Recompute the gradient near the margin, the only place where single precision matters."""
     _, _, violations = search.violations(box)
     near = np.flatnonzero(violations > -_NEAR_MARGIN)
     box.gradient[near] = signed_targets[near] - gram.product(box.beta, near)
