@@ -1,13 +1,16 @@
 """Data and independent references that the tests share."""
 
 import os
+import tracemalloc
 import warnings
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pytest
+import scipy.sparse as sp
 from sklearn.datasets import load_breast_cancer, load_svmlight_file
 from sklearn.preprocessing import scale
 
@@ -75,3 +78,53 @@ def exact_bounds(problem, w, b, alpha):
         alpha[heavier] *= Fraction(min(positive, negative)) / max(positive, negative)
     v = (alpha * y) @ X
     return max(alpha.sum() - v @ v / 2, 0), primal
+
+
+_LOSSES = {
+    "hinge": lambda margins: cp.pos(1 - margins),
+    "squared_hinge": lambda margins: cp.square(cp.pos(1 - margins)),
+    "logistic": lambda margins: cp.logistic(-margins),
+    "exponential": lambda margins: cp.exp(-margins),
+}
+
+
+def textbook_optimum(problem, features=None):
+    """The optimum by plain CVXPY, on the problem's X or on these features."""
+    X = problem.X if features is None else features
+    w, b = cp.Variable(X.shape[1]), cp.Variable() if problem.fit_intercept else 0.0
+    margins = sp.diags_array(problem.signs) @ X @ w + problem.signs * b
+    objective = (1 - problem.l1_ratio) / 2 * cp.sum_squares(w) + problem.l1_ratio * cp.norm1(w)
+    if np.isinf(problem.C):
+        return cp.Problem(cp.Minimize(objective), [margins >= 1]).solve("CLARABEL")
+    objective += problem.costs @ _LOSSES[problem.loss](margins)
+    return cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+
+
+def solved_at_once(problem, **options):
+    """Solve, and require that the first attempt was certified, so that no fallback hides it."""
+    solution = svm_cvx.solve(problem, **options)
+    assert [attempt.status for attempt in solution.attempts] == ["certified"]
+    return solution
+
+
+def calls_of(monkeypatch, holder, name):
+    """Return a list that gets the positional arguments of each call."""
+    calls, original = [], getattr(holder, name)
+
+    def recorded(*arguments, **options):
+        calls.append(arguments)
+        return original(*arguments, **options)
+
+    monkeypatch.setattr(holder, name, recorded)
+    return calls
+
+
+def peak_bytes(work):
+    """Run `work` once to compile it, and return the peak memory of a second run."""
+    work()
+    tracemalloc.start()
+    try:
+        work()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -59,7 +59,9 @@ class _StopTheClock(event.Listener):  # type: ignore[misc]
 
 class _Announce(event.Listener):  # type: ignore[misc]
     def on_start(self, happening: Any) -> None:
-        if happening.data["dispatcher"].py_func.__module__.startswith("svm_cvx."):
+        # This hears every library's compiling, and a generated function has no module.
+        module = happening.data["dispatcher"].py_func.__module__ or ""
+        if module.startswith("svm_cvx."):
             _announce_once()
 
     def on_end(self, happening: Any) -> None:

@@ -106,7 +106,7 @@ class ConvexRoute(Route):
         if plan.solver.prepare:
             instance = self.instance = plan.solver.prepare(instance, settings)
         evaluation = self.mend_and_evaluate(run_solver(instance, plan, settings), settings.tol)
-        if kernel_rounding_is_at_fault(evaluation):
+        if kernel_rounding_is_at_fault(evaluation) and not settings.expired:
             evaluation = self._overcome_rounding(evaluation, settings.tol, polished=polished)
         return polish(self.instance, evaluation, settings) if polished else evaluation
 

@@ -1,11 +1,12 @@
 """Answers that no solver gave, which stand in where the solvers' own are worse."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.certificate.report import Certificate
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.training import totals_by_sign
 from svm_cvx.model.answer import Answer
@@ -14,24 +15,61 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.term_loss import ConvexLoss
 from svm_cvx.model.terms import CLASS_TARGET, Block
+from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
 from svm_cvx.polish.intercept import best_intercept
+from svm_cvx.solvers.entry import TIME_LIMIT, Settings
 
-STAND_IN = "stand-in"  # in place of a solver's name
-CONSTANT = "constant"  # in place of its status
+_STAND_IN = "stand-in"  # in place of a solver's name
+_CONSTANT = "constant"  # in place of its status
 
 _SIGNS = np.array([-1.0, 1.0])
 _ROUNDING = 1e-9  # an objective this near to the constant's may only hold a larger allowance
 
 
 @dataclass(frozen=True, kw_only=True)
-class Constant:
+class _Constant:
     """The answer w = 0 with this b, and a little less than its objective."""
 
     b: float
     objective: float
 
 
-def as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
+def better_estimate(outcomes: list[Outcome], settings: Settings, automatic: bool) -> list[Outcome]:
+    """Return the route's first estimate, if it beats every solver's answer."""
+    z = outcomes[-1].route.first_estimate
+    answered = [outcome for outcome in outcomes if outcome.evaluation]
+    if automatic and answered and not z.any():  # the best constant is no worse
+        return []
+    estimate = _stand_in(outcomes, z, TIME_LIMIT, settings.tol)
+    return [estimate] if all(estimate.error < outcome.error for outcome in answered) else []
+
+
+def better_constant(outcomes: list[Outcome], settings: Settings) -> Outcome | None:
+    """Return the best constant, if it is feasible and beats the answer that would be chosen."""
+    instance = outcomes[-1].route.instance
+    leader = min(outcomes, key=rank).evaluation
+    to_beat = _objective_in_use(instance, leader) if leader else math.inf
+    found = _best_constant(instance)
+    if found is None or to_beat <= found.objective:
+        return None
+    z = np.append(np.zeros(instance.rows.d), found.b)
+    constant = _stand_in(outcomes, z, TIME_LIMIT if settings.expired else _CONSTANT, settings.tol)
+    assert constant.evaluation
+    is_feasible = _meets_constraints(constant.evaluation.certificate)
+    return constant if is_feasible and constant.objective < to_beat else None
+
+
+def _stand_in(outcomes: list[Outcome], z: Array, status: str, tol: float) -> Outcome:
+    """Certify z = (w, b), which no solver gave, on the route of the last attempt."""
+    last = outcomes[-1]
+    instance = last.route.instance
+    rivals = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
+    evaluation = last.route.evaluate(_as_answer(instance, z, status, rivals), tol)
+    attempt = attempt_of(outcomes[0].plan, evaluation, rows=instance.rows.n, seconds=0.0)
+    return replace(last, attempt=replace(attempt, solver=_STAND_IN), evaluation=evaluation)
+
+
+def _as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
     """Return z = (w, b), for centred rows, with the multipliers of the best lower bound.
 
     A kernel's w is its alpha, so there z must be a constant, and alpha is zero.
@@ -47,7 +85,7 @@ def as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluation
     return instance.features.own_answer(answer.uncentred(instance.rows.centre))
 
 
-def best_constant(instance: Instance) -> Constant | None:
+def _best_constant(instance: Instance) -> _Constant | None:
     """Return the best answer with w = 0, or None if no such answer can serve.
 
     The search of the 0/1 loss starts from a constant by itself.
@@ -64,17 +102,22 @@ def best_constant(instance: Instance) -> Constant | None:
         b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
     with np.errstate(all="ignore"):
         paid = float(loss.paid(block, b * _SIGNS).sum())
-    return Constant(b=b, objective=paid * (1 - _ROUNDING))
+    return _Constant(b=b, objective=paid * (1 - _ROUNDING))
 
 
-def objective_in_use(instance: Instance, evaluation: Evaluation) -> float:
+def _meets_constraints(certificate: Certificate) -> bool:
+    """Say whether the answer itself meets any constraints, to within `tol`."""
+    return certificate.kkt.get("constraint_feasibility", 0.0) <= certificate.tol
+
+
+def _objective_in_use(instance: Instance, evaluation: Evaluation) -> float:
     """Return P or, for an answer that meets its constraints only within `tol`, its own objective.
 
     Such an answer may have no exactly feasible point nearby, and still serve far better.
     """
     certificate = evaluation.certificate
-    violation = certificate.kkt.get("constraint_feasibility", math.inf)
-    if certificate.primal_objective < math.inf or violation > certificate.tol:
+    is_soft = instance.constraints and not isinstance(instance.loss, HardMargin)
+    if certificate.primal_objective < math.inf or not (is_soft and _meets_constraints(certificate)):
         return certificate.primal_objective
 
     def paid(block: Block, margins: Array) -> float:

@@ -27,6 +27,8 @@ _LENGTHENINGS = np.append(0.0, np.geomspace(1e-15, 1e-3, 25))
 @np.errstate(all="ignore")
 def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Evaluation:
     """Return the best of the answer and its refinements, by their certificates."""
+    if settings.expired:  # each refinement would cost a certificate
+        return evaluation
     tol = settings.tol
     if not evaluation.certificate.holds:  # at a large C, rounding alone may be the cause
         lengthened = rescale(instance, evaluation, tol)
@@ -37,13 +39,14 @@ def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Ev
     best = evaluation
     most = _CERTIFIED_CANDIDATES if evaluation.certificate.holds else None
     goal = min(tol, evaluation.error) / _GOOD_ENOUGH
-    if not settings.expired:
-        with suppress(np.linalg.LinAlgError, NoPointError):
-            for answer in islice(refinements(instance, evaluation, settings), most):
-                candidate = rescale(instance, project_and_evaluate(instance, answer, tol), tol)
-                best = _combine(instance, best, candidate, tol)
-                if settings.expired or candidate.error < goal:
-                    break
+    with suppress(np.linalg.LinAlgError, NoPointError):
+        for answer in islice(refinements(instance, evaluation, settings), most):
+            candidate = rescale(instance, project_and_evaluate(instance, answer, tol), tol)
+            best = _combine(instance, best, candidate, tol)
+            if settings.expired:
+                return best
+            if candidate.error < goal:
+                break
     best = leave_room(instance, rescale(instance, best, tol), settings)
     return _rebalance(instance, best, tol)
 

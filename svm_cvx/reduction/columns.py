@@ -1,8 +1,8 @@
 """Solving a wide hinge problem under L1 on a growing set of its columns.
 
 A weight is zero at the optimum wherever |v| is below l1_ratio. So an answer on some columns is
-an answer on all, unless its alpha breaks that for another, which then joins the set. This is the
-column generation of Dedieu, Mazumder and Wang.
+an answer on all, unless its alpha breaks that for another, which then joins the set. For pure L1
+this is the column generation of linear programming.
 """
 
 from collections.abc import Callable

@@ -10,9 +10,10 @@ from svm_cvx.data import clock, inputs
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model.instance import Instance
+from svm_cvx.pipeline.abilities import able_solvers, require_able
 from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.jobs import run_jobs
-from svm_cvx.pipeline.plan import Reduce, able_solvers, make_plans, require_able, should_collapse
+from svm_cvx.pipeline.plan import Reduce, make_plans, should_collapse
 from svm_cvx.pipeline.polynomials import starts_on_monomials
 from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
 from svm_cvx.pipeline.solve import make_settings

@@ -337,3 +337,20 @@ def test_a_slope_too_small_for_the_solver_to_see():
     problem = SVCProblem([[0, 0], [1e7, 1e-4]], [-1, 1], fit_intercept=False, constraints=limits)
     proof = certify(problem, w=[0, 0], alpha=[1, 1], multipliers={"c": 0})
     assert 1.99 < proof.dual_objective <= 2 - 0.5e-8
+
+
+def test_a_monomials_rounding_in_a_margin(generators):
+    """Centring leaves the monomials small, but not the errors that they had before it."""
+    for rng in generators:
+        x = 1e3 + rng.uniform(-1, 1, (6, 1))
+        problem = SVCProblem(x, alternating(6), kernel="poly", gamma=1, degree=3)
+        assert_outside_exact(problem, w=[2.0**-22], b=-1e9 * 2.0**-22, alpha=np.zeros(6))
+
+
+def test_a_monomials_rounding_in_v(generators):
+    for rng in generators:
+        x = 1e5 + rng.uniform(0, 1e-9)
+        X = np.array([[x], [np.nextafter(x, np.inf)]])
+        problem = SVCProblem(X, [-1, 1], kernel="poly", gamma=1, degree=3)
+        exact = assert_outside_exact(problem, w=[0], b=0, alpha=[1, 1])
+        assert exact.dual_objective > 0

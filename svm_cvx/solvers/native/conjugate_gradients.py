@@ -23,13 +23,15 @@ def conjugate_gradients(
     direction = precondition(residual)
     square = residual @ direction
     for _ in range(most_steps):
+        if settings.expired:
+            break
         image = times(direction)
         curvature = direction @ image
         if not (square > 0 and curvature > 0):  # only rounding error is left
             break
         solution += square / curvature * direction
         residual -= square / curvature * image
-        if is_small(residual) or settings.expired:
+        if is_small(residual):
             break
         preconditioned = precondition(residual)
         previous_square = square

@@ -1,0 +1,88 @@
+"""With "auto", no answer is worse than the best feasible constant."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import svm_cvx
+from svm_cvx import SVCProblem, solve
+from svm_cvx.model.answer import Answer
+from svm_cvx.solvers.entry import NoPointError
+from svm_cvx.solvers.registry import SOLVERS
+from tests.support import attempt, blobs
+
+X = blobs(40, 2)[0]
+Y = np.arange(40) < 30
+
+
+def replace_solvers(run):
+    SOLVERS.update({name: replace(entry, run=run) for name, entry in SOLVERS.items()})
+
+
+def silly(instance, form, settings):
+    w = np.full(instance.rows.d, 50.0)
+    alpha = np.minimum(instance.costs, 1.0) * (instance.signs > 0)
+    return Answer(w=w, b=0.0, alpha=alpha, multipliers=instance.zero_multipliers())
+
+
+def fails(*_):
+    raise NoPointError("failed")
+
+
+@pytest.mark.parametrize("run", [silly, fails])
+@pytest.mark.parametrize(
+    ("model", "b", "objective"),
+    [
+        ({}, 1, 20),
+        ({"kernel": "rbf"}, 1, 20),
+        ({"kernel": "poly"}, 1, 20),
+        ({"l1_ratio": 1}, 1, 20),
+        ({"fit_intercept": False}, 0, 40),
+        ({"class_weight": {False: 9}}, -1, 60),
+        ({"loss": "squared_hinge"}, 0.5, 30),
+        ({"loss": "logistic"}, math.log(3), 30 * math.log(4 / 3) + 10 * math.log(4)),
+        ({"constraints": lambda w, b: [b + w[0] <= 0.25]}, 0.25, 35),
+        ({"constraints": lambda w, b: [2 * b == -1]}, -0.5, 50),
+    ],
+)
+def test_the_best_constant_stands_in(model, b, objective, run):
+    replace_solvers(run)
+    with pytest.warns(svm_cvx.UncertifiedWarning, match="stand-in"):
+        found = solve(SVCProblem(X, Y, **model), polish=False)
+    assert (found.solver, found.attempts[-1].solver) == ("stand-in", "stand-in")
+    assert found.objective == pytest.approx(objective)
+    np.testing.assert_allclose(found.decision_function(X), b)
+
+
+def test_it_keeps_the_lower_bound_that_a_solver_proved():
+    optimum = solve(SVCProblem(X, Y))
+    replace_solvers(lambda *_: Answer(w=np.full(2, 50.0), b=0.0, alpha=optimum.alpha))
+    found = attempt(SVCProblem(X, Y), form="primal", solver="auto", polish=False)
+    assert found.solver == "stand-in"
+    assert found.certificate.dual_objective > 0
+
+
+@pytest.mark.parametrize("model", [{"constraints": lambda w, b: [w >= 1]}, {"C": math.inf}])
+def test_an_infeasible_constant_is_no_answer(model):
+    replace_solvers(fails)
+    with pytest.raises(svm_cvx.SolverFailedError):
+        solve(SVCProblem(*blobs(distance=12), **model))
+
+
+def test_a_named_solver_keeps_its_own_answer():
+    replace_solvers(silly)
+    assert attempt(SVCProblem(X, Y), solver="ipm", polish=False).solver == "ipm"
+
+
+def test_an_answer_better_than_a_constant_is_kept():
+    found = attempt(SVCProblem(*blobs()), tol=1e-18)
+    assert found.status == "uncertified"
+    assert "stand-in" not in {tried.solver for tried in found.attempts}
+
+
+def test_a_hopeless_polynomial_ends_no_worse_than_a_constant():
+    X, y = blobs(60, 40, distance=0)
+    found = attempt(SVCProblem(100 + X, y, 100, kernel="poly", degree=6, gamma=1))
+    assert found.objective <= 6_000 * (1 + 1e-9)
