@@ -117,7 +117,7 @@ def _objective_in_use(instance: Instance, evaluation: Evaluation) -> float:
     """
     certificate = evaluation.certificate
     is_soft = instance.constraints and not isinstance(instance.loss, HardMargin)
-    if certificate.primal_objective < math.inf or not (is_soft and _meets_constraints(certificate)):
+    if not (is_soft and _meets_constraints(certificate)):
         return certificate.primal_objective
 
     def paid(block: Block, margins: Array) -> float:

@@ -82,6 +82,15 @@ def test_an_answer_better_than_a_constant_is_kept():
     assert "stand-in" not in {tried.solver for tried in found.attempts}
 
 
+def test_an_answer_that_meets_its_constraints_but_for_rounding_is_kept():
+    rows = np.random.default_rng(0).normal(size=(2, 4))
+    limits = lambda w, b: [rows @ w == 0, rows.sum(axis=0) @ w == 0]  # noqa: E731
+    found = attempt(SVCProblem(*blobs(), constraints=limits))
+    expected = solve(SVCProblem(*blobs(), constraints=lambda w, b: [rows @ w == 0]))
+    assert found.status == "uncertified"
+    np.testing.assert_allclose(found.w, expected.w, atol=1e-4)
+
+
 def test_a_hopeless_polynomial_ends_no_worse_than_a_constant():
     X, y = blobs(60, 40, distance=0)
     found = attempt(SVCProblem(100 + X, y, 100, kernel="poly", degree=6, gamma=1))
