@@ -316,13 +316,14 @@ def _features(problem: Problem, numbers: Any, track: Track) -> Iterator[tuple[in
     choices = list(combinations_with_replacement(range(d + (problem.coef0 > 0)), problem.degree))
     repeats = [math.prod(map(math.factorial, Counter(choice).values())) for choice in choices]
     roots = [arb(math.factorial(problem.degree) // count).sqrt() for count in repeats]
+    root_gamma = arb(problem.gamma).sqrt()
+    root_coef0 = arb(problem.coef0).sqrt()
     for i, x in _rows(problem.X, numbers, track):
-        u = [arb(problem.gamma).sqrt() * x.get(j, 0) for j in range(d)]
-        u.append(arb(problem.coef0).sqrt())
-        yield (
-            i,
-            {k: math.prod((u[j] for j in way), start=roots[k]) for k, way in enumerate(choices)},
-        )
+        u = [root_gamma * x.get(j, 0) for j in range(d)] + [root_coef0]
+        monomials = {}
+        for k, choice in enumerate(choices):
+            monomials[k] = math.prod((u[j] for j in choice), start=roots[k])
+        yield i, monomials
 
 
 def _rows(X: Any, numbers: Any, track: Track = lambda rows, _: rows) -> Iterator[tuple[int, Row]]:

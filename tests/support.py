@@ -3,6 +3,7 @@
 import os
 import tracemalloc
 import warnings
+from dataclasses import replace
 from fractions import Fraction
 from functools import cache
 from pathlib import Path
@@ -16,6 +17,8 @@ from sklearn.preprocessing import scale
 
 import svm_cvx
 from svm_cvx.pipeline.plan import make_plans
+from svm_cvx.solvers.entry import NoPointError
+from svm_cvx.solvers.registry import SOLVERS
 
 LINE = np.array([[0.0], [1], [3], [5]])
 OVERLAP = np.array([[0.0], [3], [2], [2]])
@@ -98,6 +101,15 @@ def textbook_optimum(problem, features=None):
         return cp.Problem(cp.Minimize(objective), [margins >= 1]).solve("CLARABEL")
     objective += problem.costs @ _LOSSES[problem.loss](margins)
     return cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+
+
+def fails(*_):
+    raise NoPointError("failed")
+
+
+def replace_solvers(run):
+    """Make every registered solver do this instead, until the test ends."""
+    SOLVERS.update({name: replace(entry, run=run) for name, entry in SOLVERS.items()})
 
 
 def solved_at_once(problem, **options):

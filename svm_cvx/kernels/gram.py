@@ -65,7 +65,8 @@ class Gram:
     def fill(self, index: Array, values: Array) -> None:
         """Compute K[index], into `values`."""
         # Without a copy, BLAS sees when the two factors are one, and computes half.
-        is_whole = np.array_equal(index, np.arange(len(self.sizes)))
+        n = len(self.sizes)
+        is_whole = len(index) == n and np.array_equal(index, np.arange(n))
         left = self.left if is_whole else arrays.take(self.left, index)
         self.kernel.fill(left, self.right, values)
 

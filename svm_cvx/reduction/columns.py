@@ -7,7 +7,6 @@ this is the column generation of linear programming.
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -17,10 +16,10 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
-from svm_cvx.model.terms import Block
 from svm_cvx.polish.projection import project_and_evaluate
 from svm_cvx.reduction.smoothed_start import SmoothedHinge, smoothed_start
 from svm_cvx.solvers.entry import NoPointError, Settings
+from svm_cvx.solvers.native.derivatives import gradient_of
 
 _FEWEST_COLUMNS = 500  # on fewer, finding a set takes about as long as solving on all
 _START_WIDTH = 0.125  # of the smoothed hinge, whose features are by then nearly the hinge's
@@ -47,7 +46,11 @@ class WorkingSet:
         self.settings = settings
         self.start = smoothed_start(instance, settings, widest=_START_WIDTH)
         z = self.start.z
-        v = instance.terms.total(partial(_smoothed_v, SmoothedHinge(self.start.width), z))[:-1]
+        loss = SmoothedHinge(self.start.width)
+        gradient = instance.terms.total(
+            lambda block: gradient_of(loss, block, block.margins(z[:-1], z[-1]))
+        )
+        v = -gradient[:-1]
         self._columns = self._grown(np.flatnonzero(z[:-1]), z[:-1], v)
 
     def solve(self, solve_part: Callable[[Instance, Settings], Evaluation]) -> Evaluation:
@@ -88,8 +91,3 @@ class WorkingSet:
         near = int(np.count_nonzero(sizes > _NEAR * self.instance.penalty.l1))
         count = min(max(near, 1), _NEWCOMERS + int(np.count_nonzero(w)))
         return np.union1d(columns, outside[np.argsort(-sizes, kind="stable")[:count]])
-
-
-def _smoothed_v(loss: SmoothedHinge, z: Array, block: Block) -> Array:
-    slopes = loss.slopes(block.margins(z[:-1], z[-1]), block.targets)
-    return block.combine(-block.weigh(slopes))

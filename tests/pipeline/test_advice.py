@@ -1,14 +1,10 @@
 """The warning names the cause that the problem shows, and no other."""
 
-from dataclasses import replace
-
 import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
-from svm_cvx.solvers.entry import NoPointError
-from svm_cvx.solvers.registry import SOLVERS
-from tests.support import blobs
+from tests.support import blobs, fails, replace_solvers
 
 X, Y = blobs()
 REMEDIES = ["more time", '"auto"', "standardise", "lower C", "degree", "exact check"]
@@ -32,10 +28,7 @@ def remedies(problem, **options):
     ],
 )
 def test_when_every_solver_fails(problem, expected):
-    def fails(*_):
-        raise NoPointError("failed")
-
-    SOLVERS.update({name: replace(entry, run=fails) for name, entry in SOLVERS.items()})
+    replace_solvers(fails)
     assert remedies(problem) == expected
 
 

@@ -13,9 +13,8 @@ from svm_cvx.pipeline import plan
 from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.solve import make_settings
 from svm_cvx.reduction import rounds
-from svm_cvx.solvers.entry import NoPointError
 from svm_cvx.solvers.registry import SOLVERS
-from tests.support import LINE, SIGNS, blobs
+from tests.support import LINE, SIGNS, blobs, fails, replace_solvers
 
 GENERAL = [name for name in ("clarabel", "piqp", "ecos") if SOLVERS[name].installed]
 CONIC = [name for name in GENERAL if name != "piqp"]
@@ -28,10 +27,7 @@ def sparse(n, d):
 def tried(problem, **options):
     """Return every attempt that "auto" makes when each solver fails."""
 
-    def fails(*_):
-        raise NoPointError("failed")
-
-    SOLVERS.update({name: replace(entry, run=fails) for name, entry in SOLVERS.items()})
+    replace_solvers(fails)
     instance = problem._instance
     plans = plan.make_plans(
         instance, options.get("form", "auto"), "auto", options.get("reduce", "auto")

@@ -1,7 +1,6 @@
 """Each loop stops at the deadline. The clock here moves only when a chosen step is taken."""
 
 import math
-from dataclasses import replace
 
 import pytest
 import scipy.sparse as sp
@@ -12,10 +11,8 @@ from svm_cvx.data import clock
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.model.terms import Block
 from svm_cvx.polish import active_set
-from svm_cvx.solvers.entry import NoPointError
 from svm_cvx.solvers.native import descent, ipm_iteration, l1_loops, l1_step, smo_block
-from svm_cvx.solvers.registry import SOLVERS
-from tests.support import attempt, blobs, calls_of
+from tests.support import attempt, blobs, calls_of, fails, replace_solvers
 
 
 def ticking(monkeypatch, holder, name):
@@ -71,10 +68,7 @@ def test_an_active_set_is_solved_only_if_there_is_time(seconds, polished, monkey
 
 
 def tried(problem, **options):
-    def fails(*_):
-        raise NoPointError("failed")
-
-    SOLVERS.update({name: replace(entry, run=fails) for name, entry in SOLVERS.items()})
+    replace_solvers(fails)
     return {tried.solver for tried in attempt(problem, **options).attempts}
 
 

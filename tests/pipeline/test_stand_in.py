@@ -1,7 +1,6 @@
 """With "auto", no answer is worse than the best feasible constant."""
 
 import math
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,26 +8,16 @@ import pytest
 import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.model.answer import Answer
-from svm_cvx.solvers.entry import NoPointError
-from svm_cvx.solvers.registry import SOLVERS
-from tests.support import attempt, blobs
+from tests.support import attempt, blobs, fails, replace_solvers
 
 X = blobs(40, 2)[0]
 Y = np.arange(40) < 30
-
-
-def replace_solvers(run):
-    SOLVERS.update({name: replace(entry, run=run) for name, entry in SOLVERS.items()})
 
 
 def silly(instance, form, settings):
     w = np.full(instance.rows.d, 50.0)
     alpha = np.minimum(instance.costs, 1.0) * (instance.signs > 0)
     return Answer(w=w, b=0.0, alpha=alpha, multipliers=instance.zero_multipliers())
-
-
-def fails(*_):
-    raise NoPointError("failed")
 
 
 @pytest.mark.parametrize("run", [silly, fails])

@@ -53,10 +53,10 @@ def find_witness(
         for noise in _NOISE:
             weights = np.where(proposal > noise * proposal.max(), proposal, 0.0)
             support = np.flatnonzero(weights)
-            width = A.shape[1] if exact_rows else _used(A[support]).shape[1]
-            if _RATIONAL_WORK * len(support) * width > clock.work_until(deadline):
+            rounded = _used(A[support])
+            if _RATIONAL_WORK * math.prod(rounded.shape) > clock.work_until(deadline):
                 return None
-            rows = exact_rows(support) if exact_rows else as_fractions(_used(A[support]))
+            rows = exact_rows(support) if exact_rows else as_fractions(rounded)
             if _is_near_exact(rows, target[support], weights[support]):
                 return weights
     return None

@@ -11,6 +11,7 @@ from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
+from svm_cvx.solvers.native.derivatives import curvatures_of
 from svm_cvx.solvers.native.kernel_step import KernelSteps
 from svm_cvx.solvers.native.line_search import line_search
 
@@ -97,7 +98,7 @@ class _KernelDescent:
 
         sizes = self._gram.sizes
         distance = sizes @ clipped  # by which w then moves
-        overshoot = distance**2 * (1 + self._curvatures() @ sizes**2) / 2
+        overshoot = distance**2 * (1 + curvatures_of(self._loss, block, margins) @ sizes**2) / 2
         imbalance = self._fit_intercept * abs(alpha @ block.signs) / (alpha.sum() + TINY)
         return float(gap), float(overshoot + imbalance * self.objective)
 
@@ -106,7 +107,7 @@ class _KernelDescent:
         block = self._block
         margins = self.margins
         wanted = self._wanted_beta(margins)
-        curvatures = self._curvatures()
+        curvatures = curvatures_of(self._loss, block, margins)
         d_beta = self._direction(wanted - self.beta, curvatures, allowed_gap)
         if self._settings.expired:
             return 0.0
@@ -150,9 +151,6 @@ class _KernelDescent:
     def _wanted_beta(self, margins: Array) -> Array:
         block = self._block
         return np.asarray(-block.signs * block.weigh(self._loss.slopes(margins, block.targets)))
-
-    def _curvatures(self) -> Array:
-        return self._block.weigh(self._loss.curvatures(self.margins, self._block.targets))
 
     def _objective_at(self, beta: Array, scores: Array, b: float) -> float:
         margins = self._block.signs * (scores + b)

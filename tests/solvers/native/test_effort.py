@@ -7,15 +7,9 @@ import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.solvers.native import descent, ipm_system
 from svm_cvx.studies import path
-from tests.support import attempt, blobs
+from tests.support import attempt, blobs, calls_of
 
 BUDGETS = [("cd", {"max_passes": 3}), ("smo", {"max_steps": 1})]
-
-
-def count_calls(monkeypatch, holder, name):
-    calls, original = [], getattr(holder, name)
-    monkeypatch.setattr(holder, name, lambda *a, **k: calls.append(None) or original(*a, **k))
-    return calls
 
 
 def difficult():
@@ -55,7 +49,7 @@ def test_from_the_optimum_that_budget_is_enough(solver, budget):
 )
 def test_a_nearby_start_saves_steps(model, options, holder, step, monkeypatch):
     problem = difficult().replace(**model)
-    start, steps = solve(problem.replace(C=1.1)), count_calls(monkeypatch, holder, step)
+    start, steps = solve(problem.replace(C=1.1)), calls_of(monkeypatch, holder, step)
     cold = solve(problem, **options, polish=False)
     cold_steps = len(steps)
     warm = solve(problem, **options, polish=False, start=start)
@@ -65,7 +59,7 @@ def test_a_nearby_start_saves_steps(model, options, holder, step, monkeypatch):
 
 def test_a_path_starts_each_solve_from_the_last(monkeypatch):
     problem, Cs = difficult().replace(loss="logistic"), np.geomspace(1, 2, 6)
-    steps = count_calls(monkeypatch, descent.Descent, "step")
+    steps = calls_of(monkeypatch, descent.Descent, "step")
     for C in Cs:
         solve(problem.replace(C=C))
     cold_steps = len(steps)
