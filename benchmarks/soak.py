@@ -151,8 +151,9 @@ def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -
         yield "plain CVXPY found no point to judge by"
         return
     objective = factor * found[2]
+    size = abs(objective)  # a penalty may make it negative
     for proof in proofs:
-        yield from _outside(proof, objective * (1 - _SOLVED), objective * (1 + _EVALUATED))
+        yield from _outside(proof, objective - _SOLVED * size, objective + _EVALUATED * size)
 
 
 def _has_feasible_point(problem: SVCProblem) -> bool:

@@ -41,6 +41,8 @@ def plain_cvxpy(problem: svm_cvx.SVCProblem) -> tuple[Any, float, float] | None:
     w, b = cp.Variable(X.shape[1]), cp.Variable() if problem.fit_intercept else cp.Constant(0.0)
     margins = sp.diags_array(y) @ X @ w + y * b
     objective = (1 - problem.l1_ratio) / 2 * cp.sum_squares(w) + problem.l1_ratio * cp.norm1(w)
+    if problem.penalty:
+        objective += problem.penalty(w, b)
     constraints = problem.constraints(w, b) if problem.constraints else []
     if math.isinf(problem.C):
         constraints = [*constraints, margins >= 1]

@@ -247,6 +247,65 @@ def _nonlinear(rng: Generator) -> Case:
     return Case(X=X / R, y=y, model=scaled, feasible=feasible, reference=reference, factor=R**2)
 
 
+def _penalties(rng: Generator, d: int, unit: float) -> list[tuple[Any, Any]]:
+    """Pair each penalty with None, or with the same in auxiliary variables of size `unit`.
+
+    The second returns its penalty and its constraints.
+    """
+    a, A = rng.normal(size=d), rng.normal(size=(d - 1, d))
+    level, pull = rng.normal(), rng.uniform(0.1, 0.9)
+    t, s = cp.Variable() / unit, cp.Variable(2) / unit
+    u = cp.Variable(d) / unit
+    up, down = (cp.Variable(d, nonneg=True) / unit for _ in range(2))
+    return [
+        (lambda w, b: cp.norm(w[:1]) + cp.norm(w[1:]), None),
+        (lambda w, b: cp.quad_form(w, A.T @ A), None),
+        (lambda w, b: cp.tv(w), None),
+        (lambda w, b: cp.sum_squares(cp.neg(w)) + cp.norm(cp.pos(-A @ w - 0.1)), None),
+        (lambda w, b: cp.square(cp.pos(cp.max(cp.hstack([1e-12 * w[0], -w[1]])))), None),
+        (lambda w, b: cp.normNuc(cp.reshape(w, (2, d // 2), order="F")), None),
+        (lambda w, b: cp.sum_squares(w - a) - 5, None),
+        (lambda w, b: cp.norm1(w) + pull * cp.sum(w), None),
+        (lambda w, b: cp.sum(cp.exp(w)) + cp.norm(w) - d, None),
+        (lambda w, b: cp.square(w[0]) - cp.log(w[0]), None),
+        (lambda w, b: cp.square(b - level), None),
+        (lambda w, b: cp.abs(b - level) + pull * b, None),
+        (lambda w, b: cp.sum(cp.pos(cp.abs(A @ w + b) - 0.1)), None),
+        (lambda w, b: cp.abs(a @ w), lambda w, b: (t, [a @ w <= t, -t <= a @ w])),
+        (lambda w, b: cp.abs(a @ w + b), lambda w, b: (t, [cp.abs(a @ w + b) <= t])),
+        (lambda w, b: cp.norm1(w), lambda w, b: (cp.sum(up + down), [w == up - down])),
+        (
+            lambda w, b: cp.norm(w[:1]) + cp.norm(w[1:]),
+            lambda w, b: (cp.sum(s), [cp.norm(w[:1]) <= s[0], cp.norm(w[1:]) <= s[1]]),
+        ),
+        (
+            lambda w, b: cp.sum(cp.huber(w, 0.5)),
+            lambda w, b: (cp.sum_squares(w - u) + cp.norm1(u), []),
+        ),
+    ]
+
+
+def _own_penalty(rng: Generator) -> Case:
+    """Plain CVXPY gets the penalty with no auxiliary variable, and in units of 1 as above."""
+    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4), (40, 4), (1_100, 2)))
+    R = _pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
+    model = _model(rng, len(y), 2, l1_ratio=_pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0)
+    if len(y) > 40:
+        model["loss"] = "hinge"
+    strength = 10 ** rng.uniform(-3, 3)
+    unit = _pick(rng, 1.0, 10 ** rng.uniform(-9, 9))
+    plain, lifted = _pick(rng, *_penalties(rng, X.shape[1], unit))
+    reference = Case(X=X, y=y, model=model | {"penalty": lambda w, b: strength * plain(w, b)})
+
+    stated = lifted or (lambda w, b: (plain(w, b), []))
+    scaled = model | {
+        "C": model["C"] * R**2,
+        "penalty": lambda w, b: R**2 * strength * stated(w / R, b)[0],
+        "constraints": lambda w, b: stated(w / R, b)[1],
+    }
+    return Case(X=X / R, y=y, model=scaled, reference=reference, factor=R**2)
+
+
 def _custom(rng: Generator) -> Case:
     """A loss or a kernel of the user's own. Plain CVXPY gets such a kernel's features."""
     X, y = _blobs(rng, *_small(rng))
@@ -298,16 +357,17 @@ def _blocks(rng: Generator) -> Case:
 
 # Each family's maker, and its number of problems in every hundred.
 FAMILIES: dict[str, tuple[Callable[[Generator], Case], int]] = {
-    "linear": (_linear, 16),
+    "linear": (_linear, 13),
     "l1": (_l1, 8),
-    "kernel": (_kernel, 12),
+    "kernel": (_kernel, 10),
     "wide l1": (_wide_l1, 5),
     "wide smooth": (_wide_smooth, 2),
     "polynomial": (_polynomial, 5),
     "kernel at large C": (_large_cost, 2),
-    "hard margin": (_hard, 12),
-    "affine constraints": (_affine, 12),
+    "hard margin": (_hard, 11),
+    "affine constraints": (_affine, 10),
     "nonlinear constraints": (_nonlinear, 7),
+    "own penalty": (_own_penalty, 8),
     "own loss or kernel": (_custom, 4),
     "0/1 loss": (_zero_one, 5),
     "collapse": (_collapse, 8),

@@ -28,6 +28,8 @@ VARIANTS: dict[str, dict[str, Any]] = {
     "L1": {"l1_ratio": 0.5},
     "affine constraints": {"constraints": lambda w, b: [w >= 0]},
     "norm-ball constraint": {"constraints": lambda w, b: [cp.norm(w) <= 1]},
+    "quadratic penalty": {"penalty": lambda w, b: cp.sum_squares(cp.diff(w))},
+    "norm penalty": {"penalty": lambda w, b: cp.norm(w)},
 }
 
 
@@ -39,9 +41,9 @@ def pages() -> dict[str, str]:
 def _combinations() -> str:
     lines = ["# What combines with what", "", NOTICE, ""]
     lines += [
-        "Weights, and fitting without an intercept, combine with everything. L1 and constraints",
-        "combine with each other and with the hard margin, but not with a kernel. Anything absent",
-        "raises `UnsupportedError` before any work.",
+        "Weights, and fitting without an intercept, combine with everything. L1, a penalty and",
+        "constraints combine with each other and with the hard margin, but not with a kernel.",
+        "Anything absent raises `UnsupportedError` before any work.",
         "",
         "| Loss | With | Primal | Hinge form | Dual |",
         "| --- | --- | --- | --- | --- |",

@@ -97,10 +97,15 @@ def textbook_optimum(problem, features=None):
     w, b = cp.Variable(X.shape[1]), cp.Variable() if problem.fit_intercept else 0.0
     margins = sp.diags_array(problem.signs) @ X @ w + problem.signs * b
     objective = (1 - problem.l1_ratio) / 2 * cp.sum_squares(w) + problem.l1_ratio * cp.norm1(w)
+    if problem.penalty:
+        objective += problem.penalty(w, b)
+    constraints = problem.constraints(w, b) if problem.constraints else []
+    constraints = list(constraints.values() if isinstance(constraints, dict) else constraints)
     if np.isinf(problem.C):
-        return cp.Problem(cp.Minimize(objective), [margins >= 1]).solve("CLARABEL")
-    objective += problem.costs @ _LOSSES[problem.loss](margins)
-    return cp.Problem(cp.Minimize(objective)).solve("CLARABEL")
+        constraints.append(margins >= 1)
+    else:
+        objective += problem.costs @ _LOSSES[problem.loss](margins)
+    return cp.Problem(cp.Minimize(objective), constraints).solve("CLARABEL")
 
 
 def fails(*_):

@@ -49,7 +49,8 @@ def test_a_slice_has_no_false_claim_and_resumes(soak, tmp_path):
 
 @pytest.mark.parametrize("bound", ["lower", "upper"])
 @pytest.mark.parametrize(
-    ("family", "error"), [("linear", 1e-9), ("0/1 loss", 1e-5), ("nonlinear constraints", 1e-3)]
+    ("family", "error"),
+    [("linear", 1e-9), ("0/1 loss", 1e-5), ("nonlinear constraints", 1e-3), ("own penalty", 1e-3)],
 )
 def test_it_catches_a_false_bound(soak, family, error, bound, monkeypatch):
     def false(**parts):  # the exact check keeps the honest function

@@ -30,6 +30,8 @@ class Bounds:
     margins: RowVector
     observations: list[Any]  # what the observer said of each block
     stationary_w: Array | None = None  # where R*(v) is attained, if a solver had to find that
+    size: float | None = None  # of the objective's terms, if the user's penalty can cancel them
+    displacement: float = 0.0  # the relative move in (w, b) that auxiliary variables needed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,9 @@ class DualPoint:
     loss: ConvexLoss
     shrink: Array  # a factor for the negative sign and one for the positive
     multipliers: Array  # of the affine constraints
-    imbalance: float  # what is left of it, which only nonlinear constraints on b can absorb
+    imbalance: (
+        float  # what is left of it, which only a penalty or a general constraint on b absorbs
+    )
     sum_error: float
 
     def alpha(self, block: Block, given: Array) -> Array:
@@ -56,7 +58,8 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     if instance.fit_intercept:
         difference = float(totals[1] - totals[0])
         heavier = int(difference > 0)
-        if constraints and constraints.nonlinear_in_b and abs(difference) > _BALANCED * sum(totals):
+        noise = 0.0 if constraints and constraints.b_in_penalty else _BALANCED * sum(totals)
+        if constraints and constraints.b_beyond_rows and abs(difference) > noise:
             imbalance = difference
         elif totals[heavier] > 0:
             shrink[heavier] = totals[1 - heavier] / totals[heavier]

@@ -72,9 +72,10 @@ def evaluate(
     elif instance.constraints:
         bounds_of = constrained_bounds
     bounds = bounds_of(instance, answer, dual, tol, partial(observe_block, dual.loss))
-    # An overflow leaves NaN, which proves nothing. No loss is negative, so 0 is a lower bound.
+    # An overflow leaves NaN, which proves nothing.
     upper = math.inf if math.isnan(bounds.upper) else bounds.upper
-    lower = float(bounds.lower) if bounds.lower > 0 else 0.0
+    least_objective = instance.least_objective
+    lower = float(bounds.lower) if bounds.lower > least_objective else least_objective
     distance = w_distance_bound(lower, upper, instance.penalty.l2)
 
     diagnosis = diagnose(instance, answer, dual, bounds, tol)
@@ -86,6 +87,7 @@ def evaluate(
         kkt=diagnosis.kkt,
         worst_rows=diagnosis.worst_rows,
         tol=tol,
+        least_objective=least_objective,
     )
     return Evaluation(
         answer=answer,

@@ -28,7 +28,7 @@ class Certificate:
     ----------
     primal_objective, dual_objective : float
     relative_gap : float
-        (primal - dual) / primal.
+        (primal - dual) over the larger of their sizes, which is primal unless one is negative.
     holds : bool
         Whether the gap and every feasibility residual are at most `tol`.
     kkt : mapping
@@ -36,7 +36,8 @@ class Certificate:
     w_distance_bound : float
         A bound on the distance from w to the optimal w.
     independent : bool
-        False if the lower bound rests on a solver's word: nonlinear constraints, 0/1 loss.
+        False if the lower bound rests on a solver's word: nonlinear constraints, a penalty or
+        variables of your own, and the 0/1 loss.
     tol : float
     worst_rows : tuple of int
         Up to five rows whose broken complementarity adds more than `tol` / rows to the gap.

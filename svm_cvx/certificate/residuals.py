@@ -70,7 +70,8 @@ def diagnose(
     on_alpha, on_margins = zip(*bounds.observations, strict=True)
     constraints = instance.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
-    objective = np.float64(bounds.upper if bounds.upper < math.inf else bounds.penalty)
+    usual_size = bounds.upper if bounds.upper < math.inf else bounds.penalty
+    objective = np.float64(bounds.size or usual_size)
 
     w_error = _stationarity_w(instance, answer, bounds, on_alpha, multipliers)
     b_is_free = instance.fit_intercept and not dual.imbalance
@@ -84,7 +85,7 @@ def diagnose(
     }
     if centred := instance.centred_constraints:
         z = answer.point(instance.rows.centre)
-        kkt["constraint_feasibility"] = centred.worst_violation(z)
+        kkt["constraint_feasibility"] = max(centred.worst_violation(z), bounds.displacement)
         slackness = np.abs(multipliers) @ np.abs(centred.G @ z - centred.h)
         kkt["complementarity_constraints"] = slackness / objective
 

@@ -25,11 +25,12 @@ def conclude(
     kkt: Mapping[str, float],
     worst_rows: tuple[int, ...],
     tol: float,
+    least_objective: float = 0.0,
 ) -> Certificate:
     """Return the certificate. This is the only place that decides whether one holds."""
     if not independent and lower > upper:  # a known point beats the solver's bound
-        lower = 0.0
-    gap = (upper - lower) / upper if _SMALLEST_OBJECTIVE < upper < math.inf else math.inf
+        lower = least_objective
+    gap = relative_gap(lower, upper)
     return Certificate(
         primal_objective=upper,
         dual_objective=lower,
@@ -41,6 +42,12 @@ def conclude(
         tol=tol,
         worst_rows=worst_rows,
     )
+
+
+def relative_gap(lower: float, upper: float) -> float:
+    """Return the gap over the larger bound in size, which is P unless a bound is negative."""
+    size = max(abs(upper), -lower)
+    return (upper - lower) / size if _SMALLEST_OBJECTIVE < size < math.inf else math.inf
 
 
 def certificate_error(gap: float, kkt: Mapping[str, float]) -> float:

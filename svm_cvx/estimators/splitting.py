@@ -19,7 +19,7 @@ from svm_cvx.model.features import KernelFeatures
 from svm_cvx.problems.svc import SVCProblem, data_of, instance_of, on_rows
 
 _MODEL_ARGUMENTS = (
-    *("C", "fit_intercept", "loss", "l1_ratio", "constraints"),
+    *("C", "fit_intercept", "loss", "l1_ratio", "constraints", "penalty"),
     *("kernel", "gamma", "degree", "coef0"),
 )
 _REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
@@ -148,9 +148,10 @@ def _parts_need_no_check(classifier: Any) -> bool:
     """Say whether a part of a checked problem is a problem too.
 
     A kernel that may be indefinite has its eigenvalues checked, which is far cheaper pair by pair.
-    Constraints hold CVXPY variables, which problems that are solved at once cannot share.
+    Constraints and a penalty hold CVXPY variables, which problems solved at once cannot share.
     """
     kernel = classifier.kernel
-    if callable(kernel) or kernel == "precomputed" or classifier.constraints is not None:
+    has_variables = classifier.constraints is not None or classifier.penalty is not None
+    if callable(kernel) or kernel == "precomputed" or has_variables:
         return False
     return kernel != "poly" or inputs.as_number("coef0", classifier.coef0, -np.inf) >= 0

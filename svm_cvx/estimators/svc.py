@@ -38,8 +38,10 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     Parameters
     ----------
-    C, fit_intercept, class_weight, loss, kernel, gamma, degree, coef0, l1_ratio, constraints
+    C, fit_intercept, class_weight, loss, kernel, gamma, degree, coef0, l1_ratio
         As in `SVCProblem`. Gamma and class weights are resolved on all rows, as in `SVC`.
+    constraints, penalty
+        As in `SVCProblem`. Each binary problem gets them, with auxiliary variables of its own.
     form, solver, tol, time_limit, reduce, polish, solver_options
         As in `solve`, for each binary problem.
     multiclass : "ovo" or "ovr"
@@ -81,6 +83,7 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         coef0: float = 0.0,
         l1_ratio: float = 0.0,
         constraints: Callable[..., Any] | None = None,
+        penalty: Callable[..., Any] | None = None,
         form: str = "auto",
         solver: str = "auto",
         tol: float = 1e-6,
@@ -103,6 +106,7 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.coef0 = coef0
         self.l1_ratio = l1_ratio
         self.constraints = constraints
+        self.penalty = penalty
         self.form = form
         self.solver = solver
         self.tol = tol
@@ -177,7 +181,7 @@ class CertifiedSVC(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 sample_weight=state.pop("_sample_weight"),
                 encoding=state.pop("_encoding"),
             )
-        super().__setstate__({"break_ties": False} | state)
+        super().__setstate__({"break_ties": False, "penalty": None} | state)
         if "_training" in state:
             self._set_training(state["_training"])
 

@@ -17,7 +17,7 @@ def save_model(model: Any, path: str | Path) -> None:
     """Save a fitted `CertifiedSVC`, or a Pipeline of a StandardScaler and one.
 
     The file has no pickle in it, and replaces an earlier one only once it is complete. A model
-    that holds Python code (a kernel function, constraints, a loss of your own) is refused.
+    that holds Python code (a kernel, constraints, a penalty or a loss of your own) is refused.
 
     Examples
     --------
@@ -37,7 +37,7 @@ def save_model(model: Any, path: str | Path) -> None:
     if not hasattr(classifier, "solutions_"):
         raise InvalidProblemError("The model is not fitted. Call fit before save_model.")
     parameters = classifier.get_params(deep=False)
-    for name in ("kernel", "loss", "constraints"):
+    for name in ("kernel", "loss", "constraints", "penalty"):
         if not isinstance(parameters[name], str | None):
             raise InvalidProblemError(
                 f"The model's {name} is a Python callable or object, and a model file holds no "

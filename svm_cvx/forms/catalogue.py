@@ -24,6 +24,8 @@ def require_form(instance: Instance, form: str) -> None:
 
 
 def _objection(instance: Instance, form: str) -> str | None:
-    if form == "dual" and instance.nonlinear_constraints:
-        return f"constraint {instance.nonlinear_constraints[0]!r} is not affine"
+    if form == "dual" and instance.constraints and instance.constraints.nonlinear:
+        return f"constraint {instance.constraints.nonlinear[0]!r} is not affine"
+    if form == "dual" and instance.beyond_rows:
+        return f"no formula gives the dual of {instance.beyond_rows}"
     return instance.loss.form_objection(form)

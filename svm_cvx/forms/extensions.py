@@ -61,10 +61,21 @@ def _minimisation(instance: Instance, name: str) -> Form:
         form = form.changed(penalty_term=instance.penalty.expression(w))
     if not instance.fit_intercept:
         form = without_intercept(form)
-    if instance.constraints:
-        b = form.variables.get("b", 0.0)
-        form = form.changed(user_constraints=instance.constraints.at(w, b))
-    return form
+    return _with_own_parts(form, instance.constraints) if instance.constraints else form
+
+
+def _with_own_parts(form: Form, constraints: Constraints) -> Form:
+    """Add the user's constraints, penalty and auxiliary variables."""
+    u = [cp.Variable(variable.shape, name=variable.name()) for variable in constraints.u]
+    point = (form.variables["w"], form.variables.get("b", 0.0), u)
+    parts = {
+        "variables": form.variables | {variable.name(): variable for variable in u},
+        "user_constraints": constraints.at(*point),
+    }
+    if constraints.penalty is not None:
+        penalty = constraints.penalty_at(*point)
+        parts |= {"user_penalty": penalty, "penalty_term": form.penalty_term + penalty}
+    return form.changed(**parts)
 
 
 def _with_loss(instance: Instance, name: str) -> Form:

@@ -16,6 +16,7 @@ class Form:
     data_term: cp.Expression
     penalty_term: cp.Expression
     user_constraints: dict[str, cp.Constraint] = field(default_factory=dict)
+    user_penalty: cp.Expression | None = None  # which is a part of `penalty_term`
 
     def changed(self, **parts: Any) -> "Form":
         """Return a copy with other parts, and the program that they make."""

@@ -51,10 +51,11 @@ def _weights(instance: Instance, w: Array) -> Array:
 
 
 def _multipliers(constraints: Constraints | None, given: Any) -> Multipliers:
-    named = constraints.named if constraints else {}
-    if not isinstance(given, Mapping) or given.keys() != named.keys():
+    stated = constraints.stated if constraints else []
+    implied = constraints.implied if constraints else frozenset()
+    if not isinstance(given, Mapping) or given.keys() - implied != set(stated):
         raise InvalidProblemError(
-            f"multipliers must be a dict with one entry for each constraint: {list(named)}."
+            f"multipliers must be a dict with one entry for each constraint: {stated}."
         )
     spans = constraints.spans if constraints else {}
     for name, values in given.items():

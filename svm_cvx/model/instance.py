@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
+import cvxpy as cp
 import numpy as np
 
 from svm_cvx.data.arrays import Array, Matrix
@@ -31,7 +32,7 @@ class Instance:
     fit_intercept: bool
     penalty: Penalty = field(default_factory=Penalty)
     features: Features = field(default_factory=LinearFeatures)
-    constraints: Constraints | None = None
+    constraints: Constraints | None = None  # which hold a penalty of the user's own, too
 
     @property
     def rows(self) -> Rows:
@@ -56,13 +57,22 @@ class Instance:
 
     @property
     def ridge_only(self) -> bool:
-        """Whether w meets only half its squared length: no L1 term and no constraint."""
+        """Whether w meets only half its squared length: no other penalty, and no constraint."""
         return not self.penalty.l1 and self.constraints is None
 
     @property
-    def nonlinear_constraints(self) -> list[str]:
-        """The names of the constraints that are not affine."""
-        return self.constraints.nonlinear if self.constraints else []
+    def own_penalty(self) -> cp.Expression | None:
+        return self.constraints.penalty if self.constraints else None
+
+    @property
+    def beyond_rows(self) -> str | None:
+        """Name a part of the user's own that is not an affine row on (w, b), if there is one."""
+        return self.constraints.beyond_rows if self.constraints else None
+
+    @property
+    def least_objective(self) -> float:
+        """The lower bound that needs no proof: 0, unless the user's penalty can be negative."""
+        return 0.0 if self.own_penalty is None or self.own_penalty.is_nonneg() else -np.inf
 
     @cached_property
     def cones(self) -> frozenset[str]:

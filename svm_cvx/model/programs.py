@@ -30,8 +30,14 @@ def run_program(
     return str(solution.status)
 
 
-def run_small(program: cp.Problem, tol: float = 1e-10, *, seconds: float = math.inf) -> str:
-    """Solve a helper program in d + 1 variables."""
+def run_small(
+    program: cp.Problem,
+    tol: float = 1e-10,
+    *,
+    seconds: float = math.inf,
+    inspect: Callable[[Any], object] | None = None,
+) -> str:
+    """Solve a helper program, which holds no rows of X."""
     options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
     options["time_limit"] = max(seconds, _SHORTEST_LIMIT)
-    return run_program(program, cp.CLARABEL, options.copy)
+    return run_program(program, cp.CLARABEL, options.copy, inspect)

@@ -20,6 +20,10 @@ _USUAL_SIZES = (1e-2, 1e2)  # of the largest column; a standardised one has a si
 _USUAL_POLYNOMIAL_SIZE = 10.0  # at most, since a power magnifies it
 _STIFF = 1e8  # a cost times k(x, x) that leaves too few digits for a gap of 1e-6 on many rows
 _FINEST_TOL = 1e-10  # the allowances for rounding alone may exceed a lower one
+_UNBOUNDED = (
+    "No lower bound is known, and your penalty can be negative, so the problem may be unbounded. "
+    "Check that the objective cannot fall for ever."
+)
 
 
 def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
@@ -44,6 +48,8 @@ def advice_on(
     if certificate.holds:
         return ""
     kkt = certificate.kkt
+    if certificate.dual_objective == -math.inf and not settings.expired:
+        return _UNBOUNDED
     nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
     if "constraint_feasibility" in kkt and nearly_holds:
         return (
@@ -73,6 +79,8 @@ def advice_without_point(instance: "Instance", settings: "Settings", *, automati
         causes.append("Rounding may leave no room for so small a tol, so raise it.")
     if cause := _units(instance) or _stiffness(instance):
         causes.append(cause)
+    if instance.least_objective < 0:
+        causes.append(_UNBOUNDED)
     return " ".join(causes) or "No solver got closer within its limit on work, so raise tol."
 
 

@@ -35,7 +35,7 @@ def certify(
     A missing w comes from alpha, a missing b is the best for that w, and missing slacks come from
     the margins. Missing multipliers come from solving the problem, since any feasible ones give a
     true bound and the optimal ones give the tightest. With everything given, no solver runs,
-    except for nonlinear constraints and the 0/1 loss.
+    except where the certificate is not `independent`.
 
     Parameters
     ----------
@@ -48,8 +48,8 @@ def certify(
     tol : float
     exact : bool
         Whether to compute both bounds again, by a separate implementation in ball arithmetic. It
-        needs the extra "exact". It refuses the 0/1 loss, a loss or kernel of your own,
-        nonlinear constraints, Dask data, and more than 1e9 multiplications.
+        needs the extra "exact". It refuses the 0/1 loss, a loss, kernel, penalty or variable of
+        your own, nonlinear constraints, Dask data, and more than 1e9 multiplications.
 
     Examples
     --------
@@ -67,7 +67,7 @@ def certify(
     route = route_of(instance)
     route.require_certifiable(given)
 
-    lacks_multipliers = alpha is None or (instance.constraints and multipliers is None)
+    lacks_multipliers = alpha is None or (instance.zero_multipliers() and multipliers is None)
     if lacks_multipliers or (b is None and not route.derives_intercept):
         answer = replace(_optimum(problem, tol), **given)
     else:

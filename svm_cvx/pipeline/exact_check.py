@@ -84,8 +84,8 @@ def _as_arrays(instance: Instance) -> "exact.Problem":
     instance.rows.require_in_memory(
         "The exact check cannot take Dask data; bring the rows into memory."
     )
-    if names := instance.nonlinear_constraints:
-        raise exact.RefusedError(f"the constraint {names[0]!r}, which is not affine")
+    if instance.beyond_rows:
+        raise exact.RefusedError(instance.beyond_rows)
     # A loss of the user's may borrow a built-in one's name, or inherit it.
     built_in = not isinstance(loss, CustomLoss)
     kernel = instance.features.kernel

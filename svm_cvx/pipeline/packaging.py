@@ -22,6 +22,7 @@ def make_solution(
     """Package an answer. The result keeps no training rows but a kernel's support vectors."""
     instance = instance_of(problem)
     answer = evaluation.answer
+    implied = instance.constraints.implied if instance.constraints else ()
     record = Record(
         margins=evaluation.margins,
         costs=problem.costs,
@@ -42,7 +43,7 @@ def make_solution(
         attempts=tuple(attempts),
         seconds=seconds,
         b_interval=b_interval,
-        multipliers=dict(answer.multipliers),
+        multipliers={name: m for name, m in answer.multipliers.items() if name not in implied},
         _record=record,
     )
 

@@ -124,7 +124,7 @@ def _obstacle_to_collapse(instance: Instance) -> str | None:
     if instance.features.kernel or not instance.loss.piecewise_linear:
         return "merging rows is exact only for the hinge loss, with linear features or monomials"
     if instance.constraints and instance.rows.d > MAX_HESSIAN_COLUMNS:
-        return f"with constraints it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
+        return f"with constraints or a penalty it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
     return None
 
 

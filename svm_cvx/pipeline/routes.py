@@ -150,7 +150,7 @@ class ConvexRoute(Route):
             if "alpha" not in given and "w" not in given:
                 raise InvalidProblemError("Pass alpha.")
         elif "w" not in given:
-            if instance.nonlinear_constraints or not instance.penalty.l2:
+            if instance.beyond_rows or not instance.penalty.l2:
                 raise InvalidProblemError(_NEEDS_W)
             if "alpha" not in given:
                 raise InvalidProblemError("Pass w or alpha, or both.")
@@ -158,7 +158,7 @@ class ConvexRoute(Route):
     @property
     def derives_intercept(self) -> bool:
         constraints = self.instance.constraints
-        return not (constraints and (constraints.nonlinear_in_b or constraints.on_b.any()))
+        return not (constraints and (constraints.b_beyond_rows or constraints.on_b.any()))
 
 
 class ZeroOneRoute(Route):

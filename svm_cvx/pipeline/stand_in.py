@@ -28,7 +28,7 @@ _ROUNDING = 1e-9  # an objective this near to the constant's may only hold a lar
 
 @dataclass(frozen=True, kw_only=True)
 class _Constant:
-    """The answer w = 0 with this b, and a little less than its objective."""
+    """The answer w = 0 with this b, and a lower bound on its objective."""
 
     b: float
     objective: float
@@ -78,7 +78,7 @@ def _as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluatio
     multipliers = instance.zero_multipliers()
     if rivals and not instance.features.kernel and isinstance(instance.loss, ConvexLoss):
         best = max(rivals, key=lambda rival: rival.certificate.dual_objective)
-        if best.certificate.dual_objective > 0:
+        if best.certificate.dual_objective > instance.least_objective:
             alpha = best.answer.alpha
             multipliers = dict(best.answer.multipliers)
     answer = Answer(w=z[:-1], b=z[-1], alpha=alpha, multipliers=multipliers, status=status)
@@ -102,7 +102,7 @@ def _best_constant(instance: Instance) -> _Constant | None:
         b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
     with np.errstate(all="ignore"):
         paid = float(loss.paid(block, b * _SIGNS).sum())
-    return _Constant(b=b, objective=paid * (1 - _ROUNDING))
+    return _Constant(b=b, objective=paid * (1 - _ROUNDING) + instance.least_objective)
 
 
 def _meets_constraints(certificate: Certificate) -> bool:
@@ -117,7 +117,7 @@ def _objective_in_use(instance: Instance, evaluation: Evaluation) -> float:
     """
     certificate = evaluation.certificate
     is_soft = instance.constraints and not isinstance(instance.loss, HardMargin)
-    if not (is_soft and _meets_constraints(certificate)):
+    if not (is_soft and instance.own_penalty is None and _meets_constraints(certificate)):
         return certificate.primal_objective
 
     def paid(block: Block, margins: Array) -> float:

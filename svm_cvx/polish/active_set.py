@@ -72,7 +72,7 @@ def _linear_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> 
     free = int(np.count_nonzero((trial > 0) & (trial < instance.costs)))
     if instance.penalty.l1:  # a weight of zero is a free kink too
         free += int(np.count_nonzero(answer.weights == 0))
-    if instance.nonlinear_constraints or free * min(free, terms.d) * terms.d > budget:
+    if instance.beyond_rows or free * min(free, terms.d) * terms.d > budget:
         return
 
     used = np.flatnonzero(instance.costs)

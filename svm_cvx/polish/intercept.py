@@ -186,8 +186,10 @@ def _feasible_shifts(constraints: Constraints, z: Array, low: float, high: float
     slack = constraints.h - constraints.G @ z
     low = float((slack[on_b < 0] / on_b[on_b < 0]).max(initial=low))
     high = float((slack[on_b > 0] / on_b[on_b > 0]).min(initial=high))
-    if not constraints.nonlinear_in_b:
+    if not constraints.b_beyond_rows:
         return low, high
+    if constraints.b_in_penalty or constraints.u:  # a shift may then change the objective
+        return 0.0, 0.0
     allowed = max(constraints.worst_violation(z), 0.0)
 
     def is_feasible(shift: float) -> bool:

@@ -15,7 +15,7 @@ from svm_cvx.data.training import TrainingData, read_in_memory
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.arguments import resolve_kernel
 from svm_cvx.kernels.gram import Gram, make_gram
-from svm_cvx.model.constraints.tracing import trace_constraints
+from svm_cvx.model.constraints.tracing import trace
 from svm_cvx.model.custom_loss import resolve_loss
 from svm_cvx.model.features import Features, KernelFeatures, LinearFeatures
 from svm_cvx.model.instance import Instance
@@ -32,7 +32,7 @@ class SVCProblem:
 
     With margins ``m_i = y_i (x_i . w + b)`` and costs ``c_i = C * sample weight * class weight``::
 
-        minimise  (1 - l1_ratio)/2 |w|^2 + l1_ratio |w|_1 + sum_i c_i loss(m_i)
+        minimise  (1 - l1_ratio)/2 |w|^2 + l1_ratio |w|_1 + penalty(w, b) + sum_i c_i loss(m_i)
 
     Parameters
     ----------
@@ -56,6 +56,9 @@ class SVCProblem:
         From 0 to 1.
     constraints : function, optional
         Takes the CVXPY variables w and b, and returns a dict or list of convex constraints.
+    penalty : function, optional
+        Takes the same, and returns a convex scalar that is added to the objective. It and the
+        constraints may use CVXPY variables of their own, and share them.
 
     Attributes
     ----------
@@ -86,6 +89,7 @@ class SVCProblem:
     coef0: float
     l1_ratio: float
     constraints: Callable[..., Any] | None
+    penalty: Callable[..., Any] | None
     _data: TrainingData
     _instance: Instance
 
@@ -105,6 +109,7 @@ class SVCProblem:
         coef0: float = 0.0,
         l1_ratio: float = 0.0,
         constraints: Callable[..., Any] | None = None,
+        penalty: Callable[..., Any] | None = None,
     ) -> None:
         C = _checked_cost(C)
         fit_intercept = inputs.as_flag("fit_intercept", fit_intercept)
@@ -114,7 +119,7 @@ class SVCProblem:
         _refuse_meaningless(
             convex=isinstance(term_loss, ConvexLoss),
             linear=linear,
-            ridge_only=not l1_ratio and constraints is None,
+            ridge_only=not l1_ratio and constraints is None and penalty is None,
             lazy=is_lazy(X),
         )
         if math.isinf(C):
@@ -136,8 +141,8 @@ class SVCProblem:
         if function := resolve_kernel(kernel, gamma, degree, coef0, rows.X, data.sample_weight):
             features = KernelFeatures(make_gram(function, rows.X, np.flatnonzero(terms.costs)))
         traced = None
-        if constraints is not None:
-            traced = trace_constraints(constraints, rows.d, fit_intercept)
+        if constraints is not None or penalty is not None:
+            traced = trace(constraints, penalty, rows.d, fit_intercept)
         instance = Instance(
             terms=terms,
             loss=term_loss,
@@ -160,6 +165,7 @@ class SVCProblem:
             coef0=coef0,
             l1_ratio=l1_ratio,
             constraints=constraints,
+            penalty=penalty,
             _data=data,
             _instance=instance,
         )
@@ -196,7 +202,7 @@ class SVCProblem:
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle. One from release 0.1.0 has other private parts, which are built anew."""
         if "_kernel" in state:
-            rebuilt = SVCProblem(**_arguments(state))
+            rebuilt = SVCProblem(**_arguments(state | {"penalty": None}))
             _name_features(rebuilt, state["_data"].feature_names)
             state = vars(rebuilt)
         vars(self).update(state)
@@ -210,8 +216,10 @@ class SVCProblem:
             parts.append("fit_intercept=False")
         if self.l1_ratio:
             parts.append(f"l1_ratio={self.l1_ratio:g}")
-        if instance.constraints:
-            parts.append(f"constraints={list(instance.constraints.named)}")
+        if instance.constraints and instance.constraints.stated:
+            parts.append(f"constraints={instance.constraints.stated}")
+        if self.penalty is not None:
+            parts.append(f"penalty={getattr(self.penalty, '__name__', 'callable')}")
         return f"SVCProblem({', '.join(parts)})"
 
 
@@ -311,13 +319,13 @@ def _hard_margin(loss: TermLoss) -> HardMargin:
 def _refuse_meaningless(*, convex: bool, linear: bool, ridge_only: bool, lazy: bool) -> None:
     if not linear and not ridge_only:
         raise UnsupportedError(
-            "l1_ratio and constraints apply to the weights w, and a kernel model has none. Use "
-            'kernel="linear", on explicit features if you need a curved boundary.'
+            "l1_ratio, penalty and constraints apply to the weights w, and a kernel model has "
+            'none. Use kernel="linear", on explicit features if you need a curved boundary.'
         )
     if not convex and not (linear and ridge_only):
         raise UnsupportedError(
-            "The 0/1 loss takes only the linear kernel, with no l1_ratio or constraints. A convex "
-            'loss such as "hinge" takes them all.'
+            "The 0/1 loss takes only the linear kernel, with no l1_ratio, penalty or constraints. "
+            'A convex loss such as "hinge" takes them all.'
         )
     if lazy and not (linear and convex):
         raise UnsupportedError(

@@ -105,7 +105,7 @@ class Reduction:
             on_whole = best_of(on_whole, refined)
 
         margins = on_whole.margins
-        objective = on_whole.certificate.dual_objective
+        objective = np.nan_to_num(abs(on_whole.certificate.dual_objective), posinf=0.0)
         if isinstance(whole.loss, HardMargin):
             # That answer was rescaled until no term fell short, and hidden loss has no cost here.
             margins = whole.terms.margins(lifted.weights, lifted.b)

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from svm_cvx.model.answer import Answer
+from svm_cvx.model.constraints.auxiliary import fresh_copies
 from svm_cvx.model.given_answer import checked_parts
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
@@ -41,6 +43,14 @@ def _as_problem(instance: Instance) -> SVCProblem:
     costs: dict[str, Any] = {"C": 1.0, "sample_weight": instance.costs}
     if isinstance(instance.loss, HardMargin):
         costs = {"C": math.inf}
+    constraints = instance.constraints
+    own: dict[str, Any] = {}
+    if constraints:
+        u = fresh_copies(constraints.u)
+        own["constraints"] = partial(constraints.at, u=u) if constraints.named else None
+        own["penalty"] = (
+            None if constraints.penalty is None else partial(constraints.penalty_at, u=u)
+        )
     return SVCProblem(
         instance.X,
         instance.signs,
@@ -48,5 +58,5 @@ def _as_problem(instance: Instance) -> SVCProblem:
         fit_intercept=instance.fit_intercept,
         loss=instance.convex_loss.argument,
         l1_ratio=instance.penalty.l1,
-        constraints=instance.constraints.at if instance.constraints else None,
+        **own,
     )

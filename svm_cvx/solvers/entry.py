@@ -105,11 +105,15 @@ class Solver:
         """Name what this solver cannot take in the problem, if anything."""
         if reason := self._loss_objection(instance.loss):
             return reason
+        if instance.own_penalty is not None and not self.takes_constraints:
+            return "a problem with a penalty of your own"
         if instance.constraints and not self.takes_constraints:
             return "a problem with constraints"
         if instance.penalty.l1 and not self.takes_l1:
             return "a problem with l1_ratio"
         if self.cones is not None and (missing := instance.cones - self.cones):
+            if instance.own_penalty is not None:
+                return f"this model, whose penalty or constraints need the {min(missing)} cone"
             return f"these constraints, which need the {min(missing)} cone"
         if self.explicit_features and (reason := instance.features.explicit_objection()):
             return reason

@@ -52,7 +52,8 @@ def scale(instance: Instance, *, unit_rows: bool) -> Scaled:
     if instance.constraints:
         # A weight is held back by the penalty, and by the margins once the rows are long.
         weight = min(1.0, 1 / scaled.row_length)
-        constraints, divisors = instance.constraints.moved(centre, factor).rescaled(weight)
+        size = float(instance.convex_loss.finite_costs(scaled.costs).sum())
+        constraints, divisors = instance.constraints.moved(centre, factor).rescaled(weight, size)
         scaled = replace(scaled, constraints=constraints)
     return Scaled(instance=scaled, centre=centre, factor=factor, divisors=divisors)
 

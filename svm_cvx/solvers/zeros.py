@@ -20,7 +20,7 @@ def zero_weights(instance: Instance, answer: Answer) -> Answer:
     else:
         effect = np.abs(w) * instance.terms.column_scale
 
-    if instance.nonlinear_constraints:  # their share of v is not known
+    if instance.beyond_rows:  # its share of v is not known
         is_zero = effect <= _NEGLIGIBLE * effect.max()
     else:
         depth_in_box = 1 - np.abs(instance.v_of(answer)) / instance.penalty.l1

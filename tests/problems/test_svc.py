@@ -43,7 +43,7 @@ HOLED = [[0, 1], [1, 1], [3, np.nan], [np.inf, 2]]
         ({"l1_ratio": 2}, "l1_ratio"),
         ({"kernel": "rbf", "gamma": -1}, "gamma"),
         ({"constraints": lambda w, b: {"far": cp.norm(w) >= 1}}, "'far' is not convex"),
-        ({"constraints": lambda w, b: {"own": w <= cp.Variable()}}, "'own' has variables"),
+        ({"constraints": lambda w, b: {"own": w <= cp.Parameter()}}, "'own' has CVXPY param"),
         ({"constraints": lambda w, b: [w[5] >= 0]}, "length 1"),
     ],
 )

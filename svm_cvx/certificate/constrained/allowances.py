@@ -36,6 +36,12 @@ def nonlinear_errors(sizes: Array) -> Array:
     return _NONLINEAR_ROUNDINGS * EPS * sizes
 
 
+def probe_steps(z: Array, radii: Array) -> Array:
+    """Return a step that changes a penalty about as much as rounding and the radii can."""
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], len(z))
+    return np.asarray(signs * (radii + _NONLINEAR_ROUNDINGS * EPS * np.abs(z)))
+
+
 def least_singular_value(A: Array) -> float:
     """Bound from below the least singular value of the exact matrix that A was rounded from."""
     return float(svdvals(A)[-1] - sum(A.shape) * EPS * np.linalg.norm(A))
@@ -53,11 +59,11 @@ def solver_gap(value: float, tol: float) -> float:
     return _GAP_UNDERSTATED * tol * (1 + abs(value))
 
 
-def slope_effect(penalty: Penalty, v_error: Array, w: Array, upper: float) -> float:
+def slope_effect(penalty: Penalty, v_error: Array, w: Array, size: float) -> float:
     """Bound how much a maximum of v.w - R(w) that is taken at w can rise when v is off."""
     if penalty.l2:
         return float(v_error @ np.abs(w) + v_error @ v_error / (2 * penalty.l2))
-    return float(2 * upper * v_error.max())
+    return float(2 * max(size, np.abs(w).sum()) * v_error.max())
 
 
 def ray_errors(sizes: Any) -> Any:

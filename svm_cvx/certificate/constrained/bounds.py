@@ -1,4 +1,4 @@
-"""The two bounds under constraints G (w, b) <= h, with multipliers lambda, and nonlinear ones."""
+"""The two bounds under G (w, b) <= h, with multipliers lambda, and with the user's other parts."""
 
 import math
 
@@ -6,13 +6,14 @@ import numpy as np
 
 from svm_cvx.certificate import rounding
 from svm_cvx.certificate.bounds import Bounds, Observer
-from svm_cvx.certificate.constrained.feasible_point import feasible_point
-from svm_cvx.certificate.constrained.nonlinear import nonlinear_conjugate
+from svm_cvx.certificate.constrained.conjugate import Conjugate
+from svm_cvx.certificate.constrained.feasible_point import FeasiblePoint, feasible_point
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.certificate.linear import linear_pass, lower_bound
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.terms import Block
 
 
 def constrained_bounds(
@@ -24,11 +25,12 @@ def constrained_bounds(
     w = answer.weights
     centre = instance.rows.centre
     found = linear_pass(instance, answer, dual, observe)
+    penalty = rounding.norm_factor(len(w)) * instance.penalty.value(w)
 
     upper = moved = math.inf
-    if point := feasible_point(instance, answer):
-        upper = point.objective * (1 + dual.sum_error)
-        moved = float(np.linalg.norm(np.abs(point.z[:-1] - w) + point.radii[:-1]))
+    if point := feasible_point(instance, answer, penalty + found.sums.paid):
+        upper = point.objective + dual.sum_error * point.size
+        moved = float(np.linalg.norm(np.abs(point.z[: len(w)] - w) + point.radii[: len(w)]))
 
     sizes = np.abs(dual.multipliers)
     v = found.v - on_centred_w(dual.multipliers @ constraints.G, centre)
@@ -38,27 +40,63 @@ def constrained_bounds(
     dual_terms -= dual.sum_error * (found.sums.dual_size + sizes @ np.abs(constraints.h))
 
     stationary_w = None
-    if not constraints.nonlinear:
+    if not constraints.beyond_rows:
         lower = lower_bound(instance.penalty, dual_terms, largest_v)
     elif point:
-        slopes = np.append(v, dual.imbalance)
-        conjugate, stationary_w = nonlinear_conjugate(
-            instance, slopes, v_error=largest_v - np.abs(v), near=point.z, upper=point.objective
+        conjugate = Conjugate(
+            instance=instance,
+            slopes=np.append(v, dual.imbalance),
+            v_error=largest_v - np.abs(v),
+            imbalance_error=dual.sum_error * found.alpha_sum * constraints.b_beyond_rows,
+            planes=_planes_below_loss(instance, answer, dual),
+            near=point,
         )
-        lower = dual_terms - conjugate
+        maximum, stationary_w = conjugate.maximum()
+        lower = dual_terms - maximum
     else:  # without a feasible point there is nothing to hold a solver's bound against
-        lower = 0.0
+        lower = -math.inf
     return Bounds(
         lower=lower,
         upper=upper,
         moved=moved,
-        independent=not constraints.nonlinear,
-        penalty=rounding.norm_factor(len(w)) * instance.penalty.value(w),
+        independent=not constraints.beyond_rows,
+        penalty=penalty,
         feasible_scale=found.sums.feasible_scale,
         margins=found.margins,
         observations=found.observations,
         stationary_w=stationary_w,
+        size=point.size if point and constraints.penalty is not None else None,
+        displacement=_displacement(instance, answer, point) if constraints.u else 0.0,
     )
+
+
+def _planes_below_loss(instance: Instance, answer: Answer, dual: DualPoint) -> Array | None:
+    """Return a row p for each sign, such that the loss is at least p.(w, b, 1) everywhere.
+
+    They are needed only where the penalty alone might not keep w and b within bounds.
+    """
+    assert instance.constraints
+    may_fall = instance.least_objective < 0 and not instance.penalty.l2
+    if not (may_fall or instance.constraints.b_beyond_rows):
+        return None
+
+    def planes(block: Block, given_alpha: Array) -> Array:
+        alpha = dual.alpha(block, given_alpha)
+        dual_terms = dual.loss.dual_terms(block, alpha)
+        sides = (block.signs < 0, block.signs > 0)
+        return np.array([np.append(-block.combine(alpha * s), dual_terms @ s) for s in sides])
+
+    return np.asarray(instance.terms.total(planes, answer.alpha))
+
+
+def _displacement(instance: Instance, answer: Answer, point: FeasiblePoint | None) -> float:
+    """Measure how far the answer is from a (w, b) at which the auxiliary variables have values."""
+    if point is None:
+        return math.inf
+    z = answer.point(instance.rows.centre)
+    move = np.append(point.z[: len(z) - 1], point.z[-1]) - z
+    sizes = np.append(np.maximum(instance.units_near(z[:-1])[:-1], np.abs(z[:-1])), 1 + abs(z[-1]))
+    return float(np.abs(move / sizes).max())
 
 
 def on_centred_w(on_z: Array, centre: Array) -> Array:

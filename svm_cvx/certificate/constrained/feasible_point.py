@@ -10,12 +10,14 @@ import numpy as np
 from svm_cvx.certificate import rounding
 from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.existence import MAX_ENTRIES, Condition, solution_near
-from svm_cvx.certificate.constrained.nonlinear import interior_point
+from svm_cvx.certificate.constrained.proposals import best_auxiliary, interior_point
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.model.answer import Answer
+from svm_cvx.model.constraints.rows import AffineRows, with_zero_columns
 from svm_cvx.model.constraints.system import Constraints
+from svm_cvx.model.constraints.violations import size_of_terms
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.terms import Block
@@ -28,74 +30,115 @@ _MAX_RATIONALS = MAX_ENTRIES // 4  # more would take minutes
 
 @dataclass(frozen=True, kw_only=True)
 class FeasiblePoint:
-    """A feasible real point lies within `radii` of z = (w, b), whose b goes with centred rows."""
+    """A feasible real point lies within `radii` of z = (w, u, b), whose b goes with centred rows.
+
+    u holds the entries of the auxiliary variables, and is usually empty.
+    """
 
     z: Array
     radii: Array
     objective: float = math.inf  # at that real point, from above, before the sum's rounding
+    size: float = math.inf  # the same, with the absolute value of the user's penalty
+    own_penalty: float = 0.0  # at z itself
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Polyhedron:
-    """G (w, b) <= h in the user's coordinates, with equality where `equality` is true."""
+class _Search:
+    """Where a feasible (w, u, b) is sought, in the user's coordinates."""
 
-    G: Matrix
-    h: Array
-    equality: Array
-    included: RowVector | None  # the terms of a hard margin that are among these
+    instance: Instance
+    constraints: Constraints
+    rows: AffineRows
+    included: RowVector | None  # the terms of a hard margin that are among the rows
+    u_units: Array
+    moves_hyperplane: bool = True
+
+    @property
+    def centre(self) -> Array:
+        return np.append(self.instance.rows.centre, np.zeros(len(self.u_units)))
+
+    def units(self, z: Array) -> Array:
+        """Return a change in each entry of z that is about as large in effect, or 0 if fixed."""
+        units = self.instance.units_near(z[: self.instance.rows.d]) * self.moves_hyperplane
+        return np.concatenate([units[:-1], self.u_units, units[-1:]])
+
+    def uncentred(self, z: Array) -> Array:
+        return np.append(z[:-1], shift_intercept(z[-1], z[:-1], -self.centre))
 
 
-def feasible_point(instance: Instance, answer: Answer) -> FeasiblePoint | None:
-    """Find a feasible point near the answer. Nothing here rests on the answer's multipliers."""
+def feasible_point(instance: Instance, answer: Answer, size: float) -> FeasiblePoint | None:
+    """Find a feasible point near the answer, whose objective has about this size.
+
+    Nothing here rests on the answer's multipliers.
+    """
     constraints = instance.constraints
     assert constraints is not None
-    z = np.append(answer.weights, answer.b)
-    polyhedron: _Polyhedron | None = _Polyhedron(
-        G=constraints.G, h=constraints.h, equality=constraints.equality, included=None
+    if not np.isfinite(np.append(answer.weights, answer.b)).all():
+        return None
+    completion = best_auxiliary(instance, answer.point(instance.rows.centre), size)
+    if completion is None:
+        return None
+    u, u_units = completion
+    z = np.concatenate([answer.weights, u, [answer.b]])
+    search: _Search | None = _Search(
+        instance=instance,
+        constraints=constraints,
+        rows=constraints.all_rows,
+        included=None,
+        u_units=u_units,
     )
-    if isinstance(instance.loss, HardMargin):
-        polyhedron = _with_hard_margin(instance, constraints, z)
-    if polyhedron is None:
+    if search and isinstance(instance.loss, HardMargin):
+        search = _with_hard_margin(search, answer)
+    if search is None:
         return None
 
-    point = _onto_polyhedron(instance, polyhedron, z)
-    if point and not _meets_nonlinear(constraints, _uncentred(instance, point.z)):
-        point = _into_nonlinear(instance, constraints, polyhedron, _uncentred(instance, point.z))
-    return point and _with_objective(instance, point, polyhedron.included)
+    # If u alone can make up for the solver's inaccuracy, P is that of the answer itself.
+    point = _mended(replace(search, moves_hyperplane=False), z) if len(u) else None
+    point = point or _mended(search, z)
+    return point and _with_objective(search, point)
 
 
-def _with_hard_margin(instance: Instance, constraints: Constraints, z: Array) -> _Polyhedron | None:
-    """Return the affine constraints, together with the terms that are near the margin."""
-    terms = instance.terms
+def _with_hard_margin(search: _Search, answer: Answer) -> _Search | None:
+    """Add the terms that are near the margin to the affine constraints."""
+    terms = search.instance.terms
 
     def is_near(block: Block, margins: Array) -> Array:
         return np.asarray(~(margins >= block.targets + _NEAR_MARGIN) & (block.costs > 0))
 
-    near = terms.map(is_near, terms.margins(z[:-1], z[-1]), read_X=False)
+    near = terms.map(is_near, terms.margins(answer.weights, answer.b), read_X=False)
     count = terms.total(lambda _, near: int(near.sum()), near, read_X=False)
     if count * terms.d > MAX_ENTRIES and not terms.rows.in_memory:
         return None
     block, _ = terms.originals(near)
-    return _Polyhedron(
-        G=arrays.stack([constraints.G, -block.margin_matrix(instance.fit_intercept)]),
-        h=np.append(constraints.h, -block.targets),
-        equality=np.append(constraints.equality, np.zeros(count, bool)),
-        included=near,
+    on_margins = block.margin_matrix(search.instance.fit_intercept)
+    margin_rows = AffineRows(
+        G=with_zero_columns(-on_margins, len(search.u_units)),
+        h=-block.targets,
+        equality=np.zeros(count, bool),
+        owners=["margin"] * count,
     )
+    return replace(search, rows=search.rows.joined(margin_rows), included=near)
 
 
-def _onto_polyhedron(instance: Instance, polyhedron: _Polyhedron, z: Array) -> FeasiblePoint | None:
+def _mended(search: _Search, z: Array) -> FeasiblePoint | None:
+    """Move z onto the affine constraints, and then into the others."""
+    point = _onto_polyhedron(search, z)
+    if point and not _meets_nonlinear(search.constraints, search.uncentred(point.z)):
+        return _into_nonlinear(search, search.uncentred(point.z))
+    return point
+
+
+def _onto_polyhedron(search: _Search, z: Array) -> FeasiblePoint | None:
     """Move z onto the affine constraints, if possible without the weights that are zero."""
     if not np.isfinite(z).all():
         return None
-    centre = instance.rows.centre
-    units = instance.units_near(z[:-1])
-    nonzero = np.append(z[:-1] != 0, True)
-    point = _move(polyhedron, z, centre, units * nonzero)
-    return point if point or nonzero.all() else _move(polyhedron, z, centre, units)
+    units = search.units(z)
+    nonzero = (z != 0) | (np.arange(len(z)) >= search.instance.rows.d)
+    point = _move(search.rows, z, search.centre, units * nonzero)
+    return point if point or nonzero.all() else _move(search.rows, z, search.centre, units)
 
 
-def _move(polyhedron: _Polyhedron, z: Array, centre: Array, units: Array) -> FeasiblePoint | None:
+def _move(polyhedron: AffineRows, z: Array, centre: Array, units: Array) -> FeasiblePoint | None:
     """Treat exactly the rows that floats cannot clear, until they can clear all the others."""
     G = polyhedron.G
     highest_excess = G @ z - polyhedron.h + allowances.excess_errors(G, z, polyhedron.h)
@@ -121,7 +164,7 @@ def _move(polyhedron: _Polyhedron, z: Array, centre: Array, units: Array) -> Fea
     return None
 
 
-def _condition(polyhedron: _Polyhedron, i: int, z: Array, centre: Array, units: Array) -> Condition:
+def _condition(polyhedron: AffineRows, i: int, z: Array, centre: Array, units: Array) -> Condition:
     """Write row i exactly, as a condition on a step in centred coordinates and in these units."""
     G = polyhedron.G
     span = slice(G.indptr[i], G.indptr[i + 1])
@@ -144,11 +187,10 @@ def _meets_nonlinear(constraints: Constraints, z: Array) -> bool:
     )
 
 
-def _into_nonlinear(
-    instance: Instance, constraints: Constraints, polyhedron: _Polyhedron, z: Array
-) -> FeasiblePoint | None:
+def _into_nonlinear(search: _Search, z: Array) -> FeasiblePoint | None:
     """Go towards an interior point, just far enough for the nonlinear constraints to hold."""
-    inner = interior_point(instance, z, polyhedron.G, polyhedron.h, polyhedron.equality)
+    constraints = search.constraints
+    inner = interior_point(constraints, z, search.rows, search.centre, search.units(z))
     if inner is None:
         return None
 
@@ -158,36 +200,51 @@ def _into_nonlinear(
     # The move back onto the affine constraints may undo a share that only just suffices.
     first = bisect.bisect_left(_SHARES, True, key=suffices)
     for share in _SHARES[first::2]:
-        point = _onto_polyhedron(instance, polyhedron, z + share * (inner - z))
-        if point is None or _meets_nonlinear(constraints, _uncentred(instance, point.z)):
+        point = _onto_polyhedron(search, z + share * (inner - z))
+        if point is None or _meets_nonlinear(constraints, search.uncentred(point.z)):
             return point
     return None
 
 
-def _with_objective(
-    instance: Instance, point: FeasiblePoint, included: RowVector | None
-) -> FeasiblePoint | None:
+def _with_objective(search: _Search, point: FeasiblePoint) -> FeasiblePoint | None:
     """Bound the objective over all points within the radii."""
+    instance = search.instance
     loss = instance.convex_loss
-    w = point.z[:-1]
+    w = point.z[: instance.rows.d]
+    w_radii = point.radii[: instance.rows.d]
     b = point.z[-1]
 
     def total_paid(block: Block, included: Array | None) -> float:
         magnitudes = arrays.magnitudes(block.X)
-        change = allowances.largest_change(magnitudes @ point.radii[:-1] + point.radii[-1])
+        change = allowances.largest_change(magnitudes @ w_radii + point.radii[-1])
         lowest = block.margins(w, b) - rounding.margin_errors(magnitudes, w, b) - change
         if included is not None:  # the exact point is proved to meet these margins
             lowest = np.where(included, np.inf, lowest)
         is_feasible = loss.feasible_scale(block, lowest) == 1
         return loss.paid(block, lowest).sum() if is_feasible else math.inf
 
-    paid = instance.terms.total(total_paid, included)
-    if paid == math.inf:
+    paid = instance.terms.total(total_paid, search.included)
+    own_penalty, own_from_above = _own_penalty(search, point)
+    if paid == math.inf or not math.isfinite(own_from_above):
         return None
-    longest_w = np.abs(w) + point.radii[:-1]
-    penalty = rounding.norm_factor(len(w)) * instance.penalty.value(longest_w)
-    return replace(point, objective=float(penalty + paid))
+    penalty = rounding.norm_factor(len(w)) * instance.penalty.value(np.abs(w) + w_radii)
+    return replace(
+        point,
+        objective=float(penalty + paid + own_from_above),
+        size=float(penalty + paid + abs(own_from_above)),
+        own_penalty=own_penalty,
+    )
 
 
-def _uncentred(instance: Instance, z: Array) -> Array:
-    return np.append(z[:-1], shift_intercept(z[-1], z[:-1], -instance.rows.centre))
+def _own_penalty(search: _Search, point: FeasiblePoint) -> tuple[float, float]:
+    """Return the user's penalty as CVXPY evaluates it, and the same with room for rounding."""
+    constraints = search.constraints
+    if constraints.penalty is None:
+        return 0.0, 0.0
+    z = search.uncentred(point.z)
+    step = allowances.probe_steps(z, point.radii)
+    here, *nearby = (constraints.penalty_at(*constraints.split(z + k * step)) for k in (0, 1, -1))
+    value = float(here.value)
+    # On the edge of the penalty's domain, a probe may fall outside it.
+    highest = max([value, *filter(math.isfinite, (float(probe.value) for probe in nearby))])
+    return value, highest + float(allowances.nonlinear_errors(size_of_terms(here)))

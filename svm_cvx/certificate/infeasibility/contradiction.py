@@ -14,11 +14,15 @@ from svm_cvx.model.instance import Instance
 def require_consistent(instance: Instance, deadline: float) -> None:
     """Raise `InfeasibleError` if the constraints contradict each other."""
     constraints = instance.constraints
-    d = instance.rows.d
-    if constraints is None or not constraints.worst_violation(np.zeros(d + 1)):
+    if constraints is None:
+        return
+    if not constraints.u and not constraints.worst_violation(np.zeros(instance.rows.d + 1)):
         return
     A, target, owners = as_inequalities(constraints)
-    if (witness := find_witness(A, target, np.zeros(d), deadline)) is not None:
+    witness = None
+    if (target > 0).any():  # or else zero meets every row
+        witness = find_witness(A, target, np.zeros(A.shape[1] - 1), deadline)
+    if witness is not None:
         names = sorted({owners[i] for i in np.flatnonzero(witness)})
     elif constraints.nonlinear and has_dual_ray(constraints):
         names = list(constraints.named)
@@ -28,9 +32,8 @@ def require_consistent(instance: Instance, deadline: float) -> None:
 
 
 def as_inequalities(constraints: Constraints) -> tuple[Matrix, Array, list[str]]:
-    """Write the affine constraints as A z >= target, with each row's name."""
-    G = constraints.G
-    h = constraints.h
-    twice = np.flatnonzero(constraints.equality)
-    owners = constraints.owners + [constraints.owners[i] for i in twice]
-    return arrays.stack([-G, G[twice]]), np.append(-h, h[twice]), owners
+    """Write the affine constraints as A (w, u, b) >= target, with each row's name."""
+    rows = constraints.all_rows
+    twice = np.flatnonzero(rows.equality)
+    owners = rows.owners + [rows.owners[i] for i in twice]
+    return arrays.stack([-rows.G, rows.G[twice]]), np.append(-rows.h, rows.h[twice]), owners

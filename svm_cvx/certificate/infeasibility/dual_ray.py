@@ -29,16 +29,19 @@ _TOLERANCE = 1e-12  # Clarabel's usual 1e-8 leaves a ray too rough to have an ex
 
 def has_dual_ray(constraints: Constraints) -> bool:
     """Say whether the constraints are proved to leave no point."""
-    for weight in _WEIGHTS:
-        named = constraints.rescaled(weight)[0].named
-        program = cp.Problem(cp.Minimize(0), list(named.values()))
-        data, chain, _ = program.get_problem_data(cp.CLARABEL, solver_opts={})
-        result = chain.solve_via_data(program, data, solver_opts={"tol_infeas_rel": _TOLERANCE})
-        if "PrimalInfeasible" in str(result.status):
-            ray = np.array(result.z) / np.abs(result.z).max()
-            if any(_is_proof(data["A"], data["b"], data["dims"], ray, noise) for noise in _NOISE):
-                return True
-    return False
+    versions = (constraints.rescaled(weight)[0].named for weight in _WEIGHTS)
+    return any(is_infeasible(list(named.values())) for named in versions)
+
+
+def is_infeasible(constraints: list[cp.Constraint]) -> bool:
+    """Say the same of any CVXPY constraints, in the units that they have."""
+    program = cp.Problem(cp.Minimize(0), constraints)
+    data, chain, _ = program.get_problem_data(cp.CLARABEL, solver_opts={})
+    result = chain.solve_via_data(program, data, solver_opts={"tol_infeas_rel": _TOLERANCE})
+    if "PrimalInfeasible" not in str(result.status):
+        return False
+    ray = np.array(result.z) / np.abs(result.z).max()
+    return any(_is_proof(data["A"], data["b"], data["dims"], ray, noise) for noise in _NOISE)
 
 
 def _is_proof(A: Matrix, c: Array, cones: Any, ray: Array, noise: float) -> bool:

@@ -14,6 +14,7 @@ from svm_cvx.errors import InfeasibleError, NotSeparableError
 from svm_cvx.kernels.functions import Function, Kernel, Polynomial, Precomputed
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS
 from svm_cvx.kernels.monomials import Monomials
+from svm_cvx.model.constraints.rows import with_zero_columns
 from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
@@ -45,9 +46,12 @@ def require_separable(instance: Instance, deadline: float, *, among: Array | Non
         raise error
     if instance.constraints:
         G, target, _ = as_inequalities(instance.constraints)
-        A = arrays.stack([block.margin_matrix(instance.fit_intercept), G])
+        auxiliary = G.shape[1] - terms.d - 1
+        on_margins = with_zero_columns(block.margin_matrix(instance.fit_intercept), auxiliary)
+        A = arrays.stack([on_margins, G])
         target = np.append(block.targets, target)
-        if find_witness(A, target, instance.terms.centre, deadline) is not None:
+        centre = np.append(terms.centre, np.zeros(auxiliary))
+        if find_witness(A, target, centre, deadline) is not None:
             raise InfeasibleError(
                 "No hyperplane that satisfies the constraints separates the classes. Use a finite "
                 "C, or relax the constraints."

@@ -59,6 +59,8 @@ def _minimisation(form: Form, instance: Instance) -> Formula:
     loss = instance.convex_loss
     margin = margin_of_row(instance)
     objective = _penalty(instance.penalty)
+    if form.user_penalty is not None:
+        objective = f"{objective} + {notation.expression(form.user_penalty)}".replace("+ −", "− ")
     texts = {"margin": f"{margin} ≥ 1", "slack": "ξᵢ ≥ 0", "margins": f"mᵢ = {margin}"}
     if "slack" in form.variables:
         slack_cost = cast(SlackLoss, loss).slack_cost(_entry("ξᵢ"))

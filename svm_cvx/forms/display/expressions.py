@@ -1,4 +1,4 @@
-"""CVXPY expressions in mathematical notation, for losses and for the user's constraints."""
+"""CVXPY expressions in mathematical notation, for losses and for what the user wrote."""
 
 import re
 from dataclasses import dataclass
@@ -51,6 +51,10 @@ class Notation:
         self.constants: list[Line] = []
         self._letters: dict[bytes, str] = {}
         self._written: dict[int, tuple[Any, _Piece]] = {}  # by id; keeping the node keeps its id
+
+    def expression(self, expression: cp.Expression) -> str:
+        """Write an expression that stands alone, or in a sum."""
+        return self._piece(expression).text
 
     def factor(self, expression: cp.Expression) -> str:
         """Write an expression so that it can follow a coefficient."""

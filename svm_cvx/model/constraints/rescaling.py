@@ -10,6 +10,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 from cvxpy.atoms import GeoMean, MatrixFrac, Pnorm, QuadForm
+from cvxpy.atoms.affine.affine_atom import AffAtom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.expressions.leaf import Leaf
 
@@ -21,6 +22,7 @@ _HOMOGENEOUS = (
     *(cp.max, cp.min, cp.maximum, cp.minimum, cp.sum_largest),
     *(cp.lambda_max, cp.lambda_sum_largest, cp.rel_entr, cp.kl_div),
 )
+_CLIPPING = (cp.max, cp.min, cp.maximum, cp.minimum)
 _QUOTIENTS = (cp.quad_over_lin, MatrixFrac)  # f(s x, t y) = s^2 / t f(x, y)
 _NEAR_ONE = 16.0  # sizes within this factor of 1 are left alone
 _OFFSET = (0.05, 0.15)  # the range of random offsets that keep values from cancelling by accident
@@ -39,15 +41,17 @@ def rescaled(constraint: cp.Constraint) -> tuple[cp.Constraint, float]:
 
     Its variables must hold typical values, at which nothing cancels by accident.
     """
-    sides = [_rescaled(side) for side in constraint.args]
+    sides = [rescaled_inside(side) for side in constraint.args]
     divisor = _unit(*sides)
     return constraint.copy([_divided(side, divisor) for side in sides]), divisor
 
 
-def _rescaled(node: Any) -> Any:
+@np.errstate(all="ignore")
+def rescaled_inside(node: Any) -> Any:
+    """Return an expression of the same value, in which each function's argument is near 1."""
     if isinstance(node, Leaf) or node.is_affine():
         return node
-    args = [_rescaled(arg) for arg in node.args]
+    args = [rescaled_inside(arg) for arg in node.args]
     if isinstance(node, _HOMOGENEOUS):
         unit = _unit(*args)
         return unit * node.copy([_divided(arg, unit) for arg in args])
@@ -74,10 +78,25 @@ def _rescaled(node: Any) -> Any:
 
 def _unit(*expressions: cp.Expression) -> float:
     """Return a power of two near the largest entry, so that dividing by it is exact."""
-    size = max(float(np.abs(dense(expression.value)).max()) for expression in expressions)
+    size = max(float(_magnitudes(expression).max()) for expression in expressions)
     if not 0 < size < math.inf or 1 / _NEAR_ONE <= size <= _NEAR_ONE:
         return 1.0
     return float(2.0 ** round(math.log2(size)))
+
+
+def _magnitudes(node: Any) -> Array:
+    """Return how large each entry can get nearby, even where a maximum clips it for now."""
+    values = np.abs(dense(node.value))
+    passes_size_on = isinstance(node, (AffAtom, *_CLIPPING, Pnorm, cp.norm1, cp.quad_over_lin))
+    is_rising_power = isinstance(node, Power) and node.p.value > 0
+    if node.is_affine() or not (passes_size_on or is_rising_power):
+        return np.asarray(values)
+    inner = [_magnitudes(arg) for arg in node.args]
+    if isinstance(node, _CLIPPING):
+        if any(arg.is_constant() and not arg.is_zero() for arg in node.args):
+            return np.asarray(values)  # a limit other than zero is a size of the user's choosing
+        return np.asarray(np.fmax(values, max(part.max() for part in inner)))
+    return np.asarray(np.fmax(values, np.abs(dense(node.numeric(inner)))))
 
 
 def _divided(expression: cp.Expression, unit: float) -> cp.Expression:

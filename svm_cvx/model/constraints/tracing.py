@@ -1,105 +1,188 @@
-"""Calling the user's function of w and b once, and checking what it returns."""
+"""Calling the user's functions of w and b once, and checking what they return."""
 
+import numbers
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
-from cvxpy.constraints import Equality, NonNeg, Zero
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.cones import cones_of
+from svm_cvx.model.constraints import auxiliary
+from svm_cvx.model.constraints.rows import read_rows
 from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.constraints.translation import affine_parts, as_stated
+from svm_cvx.model.constraints.translation import as_stated
 from svm_cvx.model.constraints.violations import domain_of, excess_of, is_affine
 
+Function = Callable[..., Any] | None
 
-def trace_constraints(build: Callable[..., Any], d: int, fit_intercept: bool) -> Constraints | None:
-    """Call the user's function once and check what it returns."""
-    usage = 'Write constraints=lambda w, b: {"name": w >= 0, ...}; a list works too.'
-    if not callable(build):
-        raise InvalidProblemError(f"constraints must be a function of w and b. {usage}")
+_USAGE = {
+    "constraints": 'Write constraints=lambda w, b: {"name": w >= 0, ...}; a list works too.',
+    "penalty": "Write penalty=lambda w, b: cp.norm(w[:3]), or any other convex scalar.",
+}
+
+
+def trace(
+    constraints: Function, penalty: Function, d: int, fit_intercept: bool
+) -> Constraints | None:
+    """Call each of the user's functions once. Returns None if they add nothing to the model."""
     w = cp.Variable(d, name="w")
     b = cp.Variable(name="b")
-    try:
-        given = build(w, b if fit_intercept else cp.Constant(0.0))
-    except Exception as error:
-        raise InvalidProblemError(
-            f"The constraints function failed for w of length {d}: {error}. {usage}"
-        ) from error
-    if isinstance(given, cp.Constraint):
-        given = [given]
-    if isinstance(given, list | tuple):
-        given = {f"constraint_{i}": constraint for i, constraint in enumerate(given)}
-    if not isinstance(given, Mapping):
-        raise InvalidProblemError(f"The constraints function returned {given!r}. {usage}")
-    named = {str(name): constraint for name, constraint in given.items()}
-    for name, constraint in named.items():
-        _check(name, constraint, w, b)
-        named[name] = as_stated(name, constraint)
-        _check(name, named[name], w, b)  # what CVXPY had rounded may have hidden a fault
-    return _split(named, w, b) if named else None
+    arguments = (w, b if fit_intercept else cp.Constant(0.0))
+    named = (
+        {} if constraints is None else _constraints(_call("constraints", constraints, arguments))
+    )
+    term = None if penalty is None else _penalty(_call("penalty", penalty, arguments))
+    parts = [*named.values(), *([] if term is None else [term])]
+    if not parts:
+        return None
+
+    own = {v.id: v for part in parts for v in part.variables() if v is not w and v is not b}
+    u = auxiliary.stand_ins(own.values())
+    swap = {}
+    implied: dict[str, cp.Constraint] = {}
+    for stand_in, variable in zip(u, own.values(), strict=True):
+        swap[id(variable)] = auxiliary.with_attributes(stand_in, variable)
+        for part in variable.domain:
+            name = auxiliary.unused_name(f"domain of {stand_in.name()}", named | implied)
+            implied[name] = _checked_constraint(name, part)
+    named = {name: part.tree_copy(dict(swap)) for name, part in (named | implied).items()}
+    term = None if term is None else term.tree_copy(dict(swap))
+    return _split(named, frozenset(implied), term, (w, *u, b))
 
 
-def _check(name: str, constraint: Any, w: cp.Variable, b: cp.Variable) -> None:
+def require_convex_constraint(name: str, constraint: Any) -> None:
+    """Refuse, by its name, anything but a convex CVXPY constraint with finite constants."""
     if not isinstance(constraint, cp.Constraint):
         fault = f"is {constraint!r}, not a CVXPY constraint"
     elif not constraint.is_dcp() or isinstance(constraint, cp.constraints.FiniteSet):
         fault = "is not convex by CVXPY's rules. Write it as convex <= concave or affine == affine"
-    elif constraint.parameters() or any(v is not w and v is not b for v in constraint.variables()):
-        fault = "has variables or parameters of its own. Use only w, b and constants"
-    elif not all(map(_is_finite, constraint.constants())):
+    elif not is_finite(constraint):
         fault = "holds NaN or infinity. Leave out the entries that have no bound"
     else:
         return
     raise InvalidProblemError(f"Constraint {name!r} {fault}.")
 
 
-def _is_finite(constant: cp.Constant) -> bool:
-    entries = sp.coo_array(constant.value).data if sp.issparse(constant.value) else constant.value
-    return bool(np.isfinite(entries).all())
+def is_finite(part: Any) -> bool:
+    """Say whether every constant in an expression or a constraint is finite."""
+    values = [constant.value for constant in part.constants()]
+    return all(np.isfinite(sp.coo_array(v).data if sp.issparse(v) else v).all() for v in values)
 
 
-def _split(named: dict[str, cp.Constraint], w: cp.Variable, b: cp.Variable) -> Constraints:
-    """Read G and h off the affine constraints, and find the cones of the others."""
-    nonlinear = {name: c for name, c in named.items() if not is_affine(c)}
-    affine: list[tuple[str, Any]] = [
-        (name, c) for name, c in named.items() if name not in nonlinear
-    ]
+def _call(argument: str, function: Function, arguments: tuple[cp.Expression, ...]) -> Any:
+    if not callable(function):
+        raise InvalidProblemError(f"{argument} must be a function of w and b. {_USAGE[argument]}")
+    try:
+        return function(*arguments)
+    except Exception as error:
+        raise InvalidProblemError(
+            f"The {argument} function failed for w of length {arguments[0].size}: {error}. "
+            f"{_USAGE[argument]}"
+        ) from error
+
+
+def _constraints(given: Any) -> dict[str, cp.Constraint]:
+    if isinstance(given, cp.Constraint):
+        given = [given]
+    if isinstance(given, list | tuple):
+        given = {f"constraint_{i}": constraint for i, constraint in enumerate(given)}
+    if not isinstance(given, Mapping):
+        raise InvalidProblemError(
+            f"The constraints function returned {given!r}. {_USAGE['constraints']}"
+        )
+    return {str(name): _checked_constraint(str(name), part) for name, part in given.items()}
+
+
+def _checked_constraint(name: str, constraint: Any) -> cp.Constraint:
+    require_convex_constraint(name, constraint)
+    _refuse_parameters(f"Constraint {name!r}", constraint)
+    stated = as_stated(f"Constraint {name!r}", constraint)
+    require_convex_constraint(name, stated)  # what CVXPY had rounded may have hidden a fault
+    return stated
+
+
+def _penalty(given: Any) -> cp.Expression:
+    if isinstance(given, numbers.Real) and not isinstance(given, bool):  # as from an empty sum
+        given = cp.Constant(given)
+    _require_convex_scalar(given)
+    _refuse_parameters("The penalty", given)
+    stated = as_stated("The penalty", given)
+    _require_convex_scalar(stated)
+    return cp.sum(stated) if stated.shape else stated
+
+
+def _require_convex_scalar(term: Any) -> None:
+    if not isinstance(term, cp.Expression):
+        fault = f"is {term!r}, not a CVXPY expression. {_USAGE['penalty']}"
+    elif term.size != 1:
+        fault = f"has the shape {term.shape}, and must be a scalar. Add up its entries with cp.sum."
+    elif term.is_complex() or not term.is_convex():
+        fault = "is not a real convex function by CVXPY's rules."
+    elif not is_finite(term):
+        fault = "holds NaN or infinity."
+    else:
+        return
+    raise InvalidProblemError(f"The penalty {fault}")
+
+
+def _refuse_parameters(subject: str, part: Any) -> None:
+    if part.parameters():
+        raise InvalidProblemError(
+            f"{subject} has CVXPY parameters, whose values could change after the proof. Use "
+            "constants in their place."
+        )
+
+
+def _split(
+    named: dict[str, cp.Constraint],
+    implied: frozenset[str],
+    penalty: cp.Expression | None,
+    variables: tuple[cp.Variable, ...],
+) -> Constraints:
+    """Read rows off the affine constraints and domains, and find the cones of the rest."""
+    w, *u, b = variables
+    auxiliary_ids = {variable.id for variable in u}
+
+    def is_lifted(part: cp.Constraint) -> bool:
+        return any(variable.id in auxiliary_ids for variable in part.variables())
+
+    nonlinear = {name: part for name, part in named.items() if not is_affine(part)}
+    affine = [(name, part) for name, part in named.items() if name not in nonlinear]
+    spans = {}
+    end = 0
+    for name, constraint in affine:
+        if not is_lifted(constraint):
+            spans[name] = slice(end, end + constraint.size)
+            end += constraint.size
+
+    domains = [] if penalty is None else [("penalty", part) for part in penalty.domain]
     for name, constraint in nonlinear.items():
         excess_of(constraint)  # refuses a kind that cannot be checked
-        domain = [part for part in domain_of(constraint) if is_affine(part) and part.variables()]
-        affine += [(name, part) for part in domain]
+        domains += [(name, part) for part in domain_of(constraint)]
+    affine += [(name, part) for name, part in domains if is_affine(part) and part.variables()]
+    rows = read_rows([(name, part) for name, part in affine if not is_lifted(part)], (w, b))
+    lifted = read_rows([(name, part) for name, part in affine if is_lifted(part)], variables)
+    for variable in variables:  # reading the rows left them far away
+        variable.value = np.zeros(variable.shape)
 
-    matrices = [sp.csr_array((0, w.size + 1))]
-    h: list[float] = []
-    equality = []
-    owners = []
-    spans = {}
-    for name, constraint in affine:
-        excess = -constraint.expr if isinstance(constraint, NonNeg) else constraint.expr
-        if name not in nonlinear:
-            spans[name] = slice(len(h), len(h) + excess.size)
-        matrix, right_side = affine_parts(name, excess, w, b)
-        matrices.append(matrix)
-        h += list(right_side)
-        equality += [isinstance(constraint, Equality | Zero)] * excess.size
-        owners += [name] * excess.size
-
-    # Reading the matrices left the variables far away.
-    w.value = np.zeros(w.size)
-    b.value = 0.0
-    G = sp.csr_array(sp.vstack(matrices))
-    G.eliminate_zeros()
+    cones = frozenset[str]()
+    if nonlinear or penalty is not None:
+        cones = cones_of(0.0 if penalty is None else penalty, list(nonlinear.values()))
     return Constraints(
         w=w,
         b=b,
+        u=tuple(u),
         named=named,
-        G=G,
-        h=np.array(h),
-        equality=np.array(equality, bool),
+        implied=implied,
+        penalty=penalty,
+        G=rows.G,
+        h=rows.h,
+        equality=rows.equality,
         spans=spans,
-        owners=owners,
-        cones=cones_of(0.0, list(nonlinear.values())) if nonlinear else frozenset(),
+        owners=rows.owners,
+        lifted=lifted,
+        cones=cones,
     )

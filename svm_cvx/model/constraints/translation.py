@@ -1,5 +1,6 @@
 """Reading a user's CVXPY constraint so that the problem certified is the problem stated."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import cvxpy as cp
@@ -7,6 +8,7 @@ import numpy as np
 import scipy.sparse as sp
 from cvxpy.atoms import QuadForm
 from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints import OpRelEntrConeQuad, PowCone3D, RelEntrConeQuad
 from cvxpy.expressions.leaf import Leaf
@@ -22,26 +24,31 @@ _SEMIDEFINITE = 1e-10  # CVXPY's own tolerance for a negative eigenvalue
 _AGREEMENT = 1e-9  # of a matrix with its expression, which adds its terms in another order
 
 
-def as_stated(name: str, node: Any) -> Any:
-    """Copy a constraint, with its own constants and with no atom that CVXPY would approximate."""
+def as_stated(subject: str, node: Any) -> Any:
+    """Copy a constraint or an expression, with its own constants and no approximated atom."""
     if isinstance(node, cp.Constant):
         return cp.Constant(node.value.copy()) if isinstance(node.value, np.ndarray) else node
     if isinstance(node, Leaf):
         return node
+    if isinstance(node, cp.Expression) and not isinstance(node, Atom):
+        raise UnsupportedError(
+            f"{subject} uses {type(node).__name__}, which hides a problem of its own. State its "
+            "variables and constraints directly."
+        )
     quadrature = getattr(node, "quad_approx", None)
     if quadrature or isinstance(node, RelEntrConeQuad | OpRelEntrConeQuad):
         raise UnsupportedError(
-            f"Constraint {name!r} uses {type(node).__name__}, which CVXPY replaces by a "
+            f"{subject} uses {type(node).__name__}, which CVXPY replaces by a "
             "quadrature, so no bound would be about your problem. Use cp.rel_entr, cp.ExpCone, "
             "or cp.von_neumann_entr without quad_approx."
         )
-    args = [as_stated(name, arg) for arg in node.args]
+    args = [as_stated(subject, arg) for arg in node.args]
     if isinstance(node, PowCone3D):  # its subclass rounds the exponent
         return PowCone3D(*args, node.alpha)
     if isinstance(node, QuadForm):
         return _with_unit_matrix(*args)
     if _is_rounded(node):
-        return _with_full_exponent(name, node, args)
+        return _with_full_exponent(subject, node, args)
     if isinstance(node, Power) and node.p.value in (0, 1):  # CVXPY mistranslates both
         return args[0] if node.p.value else cp.Constant(np.ones(node.shape))
     if isinstance(node, cp.real) and not args[0].is_complex():  # which no real solver takes
@@ -71,7 +78,7 @@ def _is_rounded(atom: Any) -> bool:
     return bool(error > _SAME_EXPONENT)
 
 
-def _with_full_exponent(name: str, atom: Any, args: list[Any]) -> Any:
+def _with_full_exponent(subject: str, atom: Any, args: list[Any]) -> Any:
     """Raise the exponent's denominator until nothing is lost.
 
     Power cones would be exact too, but ECOS has none, and Clarabel often stalls on them.
@@ -81,28 +88,29 @@ def _with_full_exponent(name: str, atom: Any, args: list[Any]) -> Any:
         finer = type(atom)(*args, *data)
         if not _is_rounded(finer):
             return finer
-    raise UnsupportedError(f"CVXPY rounds an exponent in constraint {name!r}. Pass approx=False.")
+    raise UnsupportedError(f"{subject} has an exponent that CVXPY rounds. Pass approx=False.")
 
 
 def affine_parts(
-    name: str, expression: Any, w: cp.Variable, b: cp.Variable
+    name: str, expression: Any, variables: Sequence[cp.Variable]
 ) -> tuple[Matrix, Array]:
-    """Return G and h such that the expression, column by column, is G (w, b) - h."""
+    """Return G and h such that the expression is G z - h, with everything read column by column."""
+    ends = np.cumsum([variable.size for variable in variables])
 
     def value(z: Array) -> Array:
-        w.value = z[:-1]
-        b.value = z[-1]
+        for variable, entries in zip(variables, np.split(z, ends[:-1]), strict=True):
+            variable.value = entries.reshape(variable.shape, order="F")
         return np.ravel(expression.value, order="F")
 
     if expression.is_complex():
         raise UnsupportedError(f"Constraint {name!r} is complex. Take its cp.real and cp.imag.")
-    at_zero = value(np.zeros(w.size + 1))
-    G = _gradient(expression, w, b)
+    at_zero = value(np.zeros(ends[-1]))
+    G = _gradient(expression, variables)
     if G is None:
-        probes = (_FAR * np.eye(1, w.size + 1, j)[0] for j in range(w.size + 1))
+        probes = (_FAR * np.eye(1, ends[-1], j)[0] for j in range(ends[-1]))
         G = sp.vstack([sp.csr_array([(value(z) - at_zero) / _FAR]) for z in probes]).T.tocsr()
 
-    point = _FAR * np.random.default_rng(0).normal(size=w.size + 1)
+    point = _FAR * np.random.default_rng(0).normal(size=ends[-1])
     error = np.abs(value(point) - at_zero - G @ point)
     # Terms that cancel inside the expression leave rounding error where G has nothing.
     size = np.maximum(abs(G) @ np.abs(point), _FAR * (np.diff(G.indptr) == 0))
@@ -114,7 +122,7 @@ def affine_parts(
     return G, -at_zero
 
 
-def _gradient(expression: Any, w: cp.Variable, b: cp.Variable) -> Matrix | None:
+def _gradient(expression: Any, variables: Sequence[cp.Variable]) -> Matrix | None:
     """Return CVXPY's own matrix, or None where it knows none. It is faster than probing."""
     if not _only_affine_atoms(expression):
         return None
@@ -123,7 +131,7 @@ def _gradient(expression: Any, w: cp.Variable, b: cp.Variable) -> Matrix | None:
     except (NotImplementedError, ValueError, AttributeError, TypeError):  # no gradient is written
         return None
     blocks = []
-    for variable in (w, b):
+    for variable in variables:
         shape = variable.size, expression.size
         block = gradients.get(variable, sp.csr_array(shape))
         if block is None:  # which means unknown, and not zero

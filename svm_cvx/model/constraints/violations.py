@@ -69,7 +69,7 @@ def excess_of(constraint: Any) -> cp.Expression:
 @np.errstate(all="ignore")
 def measure(constraint: cp.Constraint) -> tuple[Array, Array]:
     """Return the excess of a constraint on constants, and the size of its terms."""
-    sizes = [_size_of_terms(side) for side in constraint.args]
+    sizes = [size_of_terms(side) for side in constraint.args]
     if not isinstance(constraint, Inequality | NonNeg | NonPos):
         sizes = [size.max() for size in sizes]
     try:
@@ -79,12 +79,12 @@ def measure(constraint: cp.Constraint) -> tuple[Array, Array]:
     return np.where(np.isnan(excess), np.inf, excess), np.asarray(sum(sizes))
 
 
-def _size_of_terms(expression: cp.Expression) -> Array:
+def size_of_terms(expression: cp.Expression) -> Array:
     """Add up the sizes of a sum's terms, so that `f - 1 <= 0` is measured like `f <= 1`."""
     if isinstance(expression, AddExpression | NegExpression):
-        return np.asarray(sum(_size_of_terms(term) for term in expression.args))
+        return np.asarray(sum(size_of_terms(term) for term in expression.args))
     if isinstance(expression, Sum):
-        return np.asarray(expression.copy([cp.Constant(_size_of_terms(*expression.args))]).value)
+        return np.asarray(expression.copy([cp.Constant(size_of_terms(*expression.args))]).value)
     return np.asarray(np.abs(dense(expression.value)))
 
 

@@ -55,6 +55,8 @@ class Descent:
         self.margins: RowVector = self._margins(z)
         self.linear_term = np.zeros(len(z))
         self.multipliers: Multipliers = {}
+        self.own_penalty = 0.0  # the user's, from above; it is known after the first step
+        self.last_slope = -np.inf  # of the objective, at the start of the last step
         self.stride = 1  # dense rows enter the Hessian at this spacing
         self._gradient_ahead: Array | None = None  # the terms' part, if the last step found it
         self._feasible = instance.constraints is None
@@ -92,7 +94,7 @@ class Descent:
         return gradient, self._whole_hessian(sums[1:], gradient)
 
     def objective(self, loss: Smooth) -> float:
-        """Return the objective without the linear term."""
+        """Return the objective without the linear term and the user's penalty."""
 
         def paid(block: Block, margins: Array) -> float:
             return float(block.weigh(loss.values(margins, block.targets)).sum())
@@ -118,6 +120,7 @@ class Descent:
         """
         instance = self.instance
         z = self.z
+        own_rise = 0.0
         if hessian is None:
             assert self.steps
             curvatures = self.terms.map(partial(curvatures_of, loss), self.margins, read_X=False)
@@ -125,7 +128,7 @@ class Descent:
         elif instance.ridge_only:
             goal = z - NormalEquations(hessian, instance.fit_intercept).solve(gradient)
         else:
-            goal, self.multipliers = proximal_step(
+            found = proximal_step(
                 instance,
                 z,
                 gradient,
@@ -134,6 +137,9 @@ class Descent:
                 objective=self.objective(loss),
                 exact=exact,
             )
+            goal = found.z
+            own_rise = found.own_penalty - self.own_penalty
+            self.multipliers = found.multipliers
         self._gradient_ahead = None
         if look_ahead:
             work = partial(change_and_gradient, loss, goal - z)
@@ -145,12 +151,13 @@ class Descent:
         length = 1.0
         if search and self._feasible:  # the first step under constraints is whole, to meet them
             longest = _LONGEST_STEP if instance.ridge_only else 1.0
-            length = self._search(loss, gradient, goal, change, longest)
+            length = self._search(loss, gradient, goal, change, own_rise, longest)
         self._feasible = True
         if length != 1:
             self._gradient_ahead = None
         if self.steps:
             self.steps.learn(length)
+        self.own_penalty += length * own_rise
         self.z = goal if length == 1 else z + length * (goal - z)
         self.margins = self.terms.map(
             lambda _, margins, change: margins + length * change, self.margins, change, read_X=False
@@ -158,12 +165,19 @@ class Descent:
         return length, change
 
     def _search(
-        self, loss: Smooth, gradient: Array, goal: Array, change: RowVector, longest: float
+        self,
+        loss: Smooth,
+        gradient: Array,
+        goal: Array,
+        change: RowVector,
+        own_rise: float,
+        longest: float,
     ) -> float:
-        """Choose the length of the step towards `goal`. The L1 term counts by its chord."""
+        """Choose the length of the step to `goal`. L1 and the user's penalty count by chords."""
         dz = goal - self.z
         l1_slope = self.instance.penalty.l1 * (np.abs(goal[:-1]) - np.abs(self.z[:-1])).sum()
-        penalty_slope = self._penalty_gradient(self.z) @ dz + l1_slope
+        chord_slope = l1_slope + own_rise
+        penalty_slope = self._penalty_gradient(self.z) @ dz + chord_slope
         penalty_curvature = self._curvature @ dz**2
 
         def slope_at(length: float) -> float:
@@ -174,7 +188,8 @@ class Descent:
                 loss_slope = self.terms.total(work, self.margins, change, read_X=False)
             return float(loss_slope + penalty_slope + length * penalty_curvature)
 
-        return line_search(slope_at, first_slope=gradient @ dz + l1_slope, longest=longest)
+        self.last_slope = float(gradient @ dz + chord_slope)
+        return line_search(slope_at, first_slope=self.last_slope, longest=longest)
 
     def _whole_gradient(self, from_terms: Array) -> Array:
         gradient: Array = from_terms + self._penalty_gradient(self.z)

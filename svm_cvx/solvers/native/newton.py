@@ -31,6 +31,7 @@ _WORTH_THINNING = 4  # a first solve on a sample pays only if it has one term in
 _HESSIAN_TERMS = 5_000  # at least, before the Hessian is sampled; with fewer it is cheap anyway
 _FAST = 3  # steps that shrink by this factor show that the Hessian is good enough
 _STRIDE_DIVISOR = 4  # otherwise its sample grows by this factor
+_UNSEEN = 1e-9  # a gain below this share of the objective is lost in Clarabel's tolerance
 _NO_WORSE = 1 + 1e-9  # than zero, but for rounding, must a start be
 
 # These measure a step by the largest change in a margin.
@@ -86,7 +87,7 @@ def _in_weights(instance: Instance, settings: Settings) -> Answer:
         alpha=terms.map(alpha_of, descent.margins, read_X=False),
         multipliers=descent.multipliers,
         status=status,
-        reported=objective,
+        reported=objective + descent.own_penalty,
     )
     return answer.uncentred(terms.centre)
 
@@ -129,7 +130,10 @@ def _descend(
         if not knows_gap and move <= max(settings.tol / _TOL_DIVISOR, _SMALLEST_GOAL):
             status = OPTIMAL
             break
-        if not length or not move > _NO_MOVE or previous_move <= move < _NOISE:
+        # Only Clarabel's accuracy limits a step that no active set refines.
+        is_unseen = bool(instance.beyond_rows) and -descent.last_slope < _UNSEEN * objective
+        is_noise = previous_move <= move and (move < _NOISE or is_unseen)
+        if not length or not move > _NO_MOVE or is_noise:
             status = STALLED
             break
 
@@ -190,7 +194,7 @@ def _begin(instance: Instance, terms: Terms, z: Array) -> tuple[Descent, float]:
 
 def _too_large(instance: Instance) -> str | None:
     if instance.constraints and instance.rows.d > MAX_HESSIAN_COLUMNS:
-        return f"constraints on more than {MAX_HESSIAN_COLUMNS:,} columns"
+        return f"constraints or a penalty of your own on more than {MAX_HESSIAN_COLUMNS:,} columns"
     return None
 
 

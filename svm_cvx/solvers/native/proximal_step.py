@@ -1,7 +1,9 @@
-"""A Newton step under constraints, with any L1 term: a CVXPY problem in d + 1 unknowns.
+"""A Newton step with the user's constraints or penalty: a CVXPY problem with no rows of X.
 
 This is the proximal Newton method of Lee, Sun and Saunders.
 """
+
+from dataclasses import dataclass
 
 import cvxpy as cp
 import numpy as np
@@ -9,7 +11,7 @@ import numpy as np
 from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.forms.reading import multipliers_of
 from svm_cvx.model.answer import Multipliers
-from svm_cvx.model.constraints.rescaling import variable_near
+from svm_cvx.model.constraints.rescaling import rescaled_inside, variable_near
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
 from svm_cvx.solvers.entry import NoPointError, Settings
@@ -26,6 +28,15 @@ _FLAT_DAMPING = 1e-12  # of the objective, for a weight that pure L1 leaves with
 _EXACT = 1e-9  # multipliers that meet their own conditions to this share have the right active set
 
 
+@dataclass(frozen=True, kw_only=True)
+class Step:
+    """Where a step ends, with the constraints' multipliers and the user's penalty there."""
+
+    z: Array
+    multipliers: Multipliers
+    own_penalty: float = 0.0
+
+
 def proximal_step(
     instance: Instance,
     z: Array,
@@ -35,25 +46,24 @@ def proximal_step(
     *,
     objective: float,
     exact: bool,
-) -> tuple[Array, Multipliers]:
-    """Minimise the quadratic model at z plus the L1 term, under the constraints.
+) -> Step:
+    """Minimise the quadratic model at z plus L1 and the user's penalty, under the constraints.
 
-    Returns the new z and the constraints' multipliers. With `exact`, both are refined to
-    rounding error, and weights that should be zero are zero.
+    With `exact`, a step among affine constraints is refined to rounding error, and weights that
+    should be zero are zero.
     """
     diagonal = hessian.diagonal()
     damping = _DAMPING * diagonal + _FLAT_DAMPING * (diagonal == 0) * objective
-    moved, multipliers = _minimise_model(
-        instance, z, gradient, hessian + np.diag(damping), objective, settings
-    )
-    if not exact or instance.nonlinear_constraints or settings.expired:
-        return moved, multipliers
+    step = _minimise_model(instance, z, gradient, hessian + np.diag(damping), objective, settings)
+    if not exact or instance.beyond_rows or settings.expired:
+        return step
     if not instance.fit_intercept:
         damping[-1] = np.inf
     model = Quadratic(
-        z=moved, gradient=gradient + hessian @ (moved - z), hessian=hessian, damping=damping
+        z=step.z, gradient=gradient + hessian @ (step.z - z), hessian=hessian, damping=damping
     )
-    return _refine(instance, model, multipliers)
+    refined, multipliers = _refine(instance, model, step.multipliers)
+    return Step(z=refined, multipliers=multipliers)
 
 
 def _minimise_model(
@@ -63,7 +73,7 @@ def _minimise_model(
     hessian: Array,
     objective: float,
     settings: Settings,
-) -> tuple[Array, Multipliers]:
+) -> Step:
     """Solve for the step in units where the objective and the Hessian's diagonal are 1."""
     units = np.sqrt(objective / hessian.diagonal())
     scaled = variable_near(np.zeros(len(z)))
@@ -76,7 +86,12 @@ def _minimise_model(
     if instance.penalty.l1:
         change += cp.norm1(instance.penalty.l1 / objective * w)
     constraints = instance.centred_constraints
-    placed, divisors = constraints.rescaled_at(w, b) if constraints else ({}, {})
+    assert constraints is not None
+    u = constraints.auxiliary_in(constraints.auxiliary_units(w.value, float(b.value), objective))
+    placed, divisors = constraints.rescaled_at(w, b, u)
+    smooth_and_l1 = change
+    if constraints.penalty is not None:
+        change = change + rescaled_inside(constraints.penalty_at(w, b, u)) / objective
     fixed = [] if instance.fit_intercept else [scaled[-1] == 0]
     program = cp.Problem(cp.Minimize(change), [*placed.values(), *fixed])
     status = run_small(program, seconds=settings.seconds_left)
@@ -86,7 +101,12 @@ def _minimise_model(
     moved = z + step.value
     moved[-1] *= instance.fit_intercept
     found = multipliers_of(placed)
-    return moved, {name: objective * value / divisors[name] for name, value in found.items()}
+    multipliers = {name: objective * value / divisors[name] for name, value in found.items()}
+    if constraints.penalty is None:
+        return Step(z=moved, multipliers=multipliers)
+    # The solver's own value, since its point may lie just outside the penalty's domain.
+    own_penalty = objective * float(program.solution.opt_val - smooth_and_l1.value)
+    return Step(z=moved, multipliers=multipliers, own_penalty=own_penalty)
 
 
 def _refine(

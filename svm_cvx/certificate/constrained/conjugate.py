@@ -1,0 +1,132 @@
+"""R*(v) where no formula gives it: with nonlinear constraints, or the user's penalty or variables.
+
+It is a small CVXPY program, in unknowns of size 1 since Clarabel's tolerances are absolute.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from svm_cvx.certificate.constrained import allowances
+from svm_cvx.certificate.constrained.feasible_point import FeasiblePoint
+from svm_cvx.certificate.constrained.proposals import auxiliary_units, longest_weight, usual_weight
+from svm_cvx.data.arrays import Array
+from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside, variable_near
+from svm_cvx.model.constraints.system import Auxiliary, Constraints
+from svm_cvx.model.instance import Instance
+from svm_cvx.model.programs import run_small
+
+_TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest that Clarabel reaches is used
+_SMALL_ALLOWANCE = 1e-7  # of the objective; a larger one is worth a second try in other units
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Maximum:
+    """`value` includes the allowance for the solver's tolerance and for rounding."""
+
+    value: float
+    allowance: float
+    w: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class Conjugate:
+    """The most that slopes.(w, b) - R(w) - the user's penalty can be, under general constraints."""
+
+    instance: Instance
+    slopes: Array  # v, and the imbalance of the signs
+    v_error: Array
+    imbalance_error: float
+    planes: Array | None  # on (w, b, 1), each below the total loss
+    near: FeasiblePoint
+
+    def maximum(self) -> tuple[float, Array]:
+        """Return that value, from above, and the w at which it is reached."""
+        instance = self.instance
+        near = self.near
+        w, b, _ = self._constraints.split(near.z)
+        if not 0 < near.size < math.inf or not np.isfinite(self.v_error).all():
+            return math.inf, w
+        known = self.slopes @ np.append(w, b) - instance.penalty.value(w) - near.own_penalty
+        best = _Maximum(value=math.inf, allowance=math.inf, w=w)
+        for w_unit in (usual_weight(instance, w, near.size), longest_weight(instance, near.size)):
+            # A maximum that a known point beats is the solver's mistake.
+            found = next((found for found in self._maxima(w_unit) if found.value >= known), best)
+            best = found if found.allowance < best.allowance else best
+            if best.allowance <= _SMALL_ALLOWANCE * near.size:
+                break
+        return best.value, best.w
+
+    @property
+    def _constraints(self) -> Constraints:
+        constraints = self.instance.centred_constraints
+        assert constraints is not None
+        return constraints
+
+    def _maxima(self, w_unit: float) -> Iterator[_Maximum]:
+        """Yield the maximum at each tolerance that Clarabel reaches."""
+        penalty = self.instance.penalty
+        size = self.near.size
+        v = self.slopes[:-1]
+        imbalance = self.slopes[-1]
+        w_near, b_near, u_near = self._constraints.split(self.near.z)
+        b_unit = max(abs(b_near), 1.0)
+        scaled_w = variable_near(np.abs(w_near) / w_unit)
+        scaled_b = variable_near(np.array(1.0))
+        w = w_unit * scaled_w
+        b = b_unit * scaled_b
+        u = self._auxiliary(w_unit, u_near)
+        own_penalty = rescaled_inside(self._constraints.penalty_at(w, b, u))
+
+        # The objective gets a unit of its own: beside P its slopes may be so small that the solver
+        # would stop wherever it starts.
+        own_rise = np.nan_to_num(abs(own_penalty.value - self.near.own_penalty), posinf=0.0)
+        steepest = float(np.abs(v).max() + own_rise / w_unit) + penalty.l1 + penalty.l2 * w_unit
+        unit = min(size, steepest * w_unit + abs(imbalance) * b_unit)
+        objective = (v * w_unit / unit) @ scaled_w + imbalance * b_unit / unit * scaled_b
+        objective -= own_penalty / unit
+        if penalty.l2:
+            objective -= penalty.l2 * w_unit**2 / (2 * unit) * cp.sum_squares(scaled_w)
+        if penalty.l1:
+            objective -= penalty.l1 * w_unit / unit * cp.norm1(scaled_w)
+
+        program = cp.Problem(cp.Maximize(objective), self._region(w, b, u))
+        results: list[Any] = []
+        for tol in _TOLERANCES:
+            if run_small(program, tol, inspect=results.append) == cp.OPTIMAL:
+                value = program.solution.opt_val
+                unseen = np.full(len(v), tol * steepest)  # a slope that passes for zero at this tol
+                # Clarabel's tolerance is relative to its own objective, which has no constant.
+                largest = max(abs(value), abs(results[-1].obj_val))
+                allowance = allowances.solver_gap(largest, tol) * unit
+                allowance += allowances.slope_effect(penalty, unseen, np.zeros(len(v)), size)
+                allowance += allowances.slope_effect(penalty, self.v_error, w.value, size)
+                allowance += self.imbalance_error * max(abs(b.value), b_unit)
+                yield _Maximum(value=value * unit + allowance, allowance=allowance, w=w.value)
+
+    def _auxiliary(self, w_unit: float, u_near: Auxiliary) -> list[cp.Expression]:
+        natural = auxiliary_units(self._constraints, w_unit, self.near.size)
+        largest = [float(np.abs(part.value).max()) for part in u_near]
+        return self._constraints.auxiliary_in(list(map(max, natural, largest)))
+
+    def _region(self, w: cp.Expression, b: cp.Expression, u: Auxiliary) -> list[cp.Constraint]:
+        """Return the general constraints and, where needed, one that keeps the program bounded.
+
+        That one is true of the optimum, with room to spare: its objective is at most P.
+        """
+        constraints = self._constraints
+        placed = constraints.at(w, b, u)
+        region = [placed[name] for name in constraints.general]
+        if self.planes is not None or not self.instance.penalty.l2:
+            level = self.instance.penalty.expression(w)
+            if constraints.penalty is not None:
+                level += constraints.penalty_at(w, b, u)
+            if self.planes is not None:
+                on_w, on_b, constants = self.planes[:, :-2], *self.planes[:, -2:].T
+                level += cp.pos(cp.max(on_w @ w + on_b * b + constants))
+            region.append(level <= self.near.objective + self.near.size)
+        return [rescaled(constraint)[0] for constraint in region]
