@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench soak field-trial
+.PHONY: demo test lint bench soak check-trial field-trial
 
 demo: $(VENV)/.core
 	$(BIN)/svm-cvx compare
@@ -21,6 +21,9 @@ bench: $(VENV)/.bench
 
 soak: $(VENV)/.test
 	$(BIN)/python benchmarks/soak.py $(ARGS)
+
+check-trial: $(VENV)/.test
+	$(BIN)/python benchmarks/check_trial.py $(ARGS)
 
 field-trial: $(VENV)/.bench
 	$(BIN)/python benchmarks/field_trial.py $(ARGS)

@@ -19,6 +19,7 @@ _LOGISTIC = ["svm_cvx", "lbfgs", "newton-cholesky", "newton-cg", "liblinear-prim
 class Cell:
     """`model` is "hinge", "no-intercept", "rbf", "constrained" or the name of another loss.
 
+    In the part "collapse" it may also be "group-lasso".
     In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
     In the part "everyday" it is a kernel, "grid", or a command: "help" or "predict".
     """
@@ -48,6 +49,7 @@ _Groups = Iterator[tuple[str, str, str, float, list[str]]]
 def _pairs() -> list[str]:
     table = svm_cvx.list_solvers()
     able = table[table["installed"] & table["losses"].str.match(r"hinge\b")]
+    able = able[able["solver"] != "liblinear"]  # these problems have an intercept
     return [f"{form}/{row.solver}" for row in able.itertuples() for form in row.forms.split(", ")]
 
 
@@ -84,6 +86,7 @@ def _full() -> _Groups:
     yield from _everyday(EVERYDAY, searched=["sonar", "pima", "vehicle", "svmguide1"])
     for data in ("gaussian-20000x50", "a9a"):
         yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
+    yield "collapse", "gaussian-100000x50", "group-lasso", 1.0, ["collapsed-clarabel", "textbook"]
     yield "peers", "heart_scale", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
     for data in ("magic", "a9a"):
         yield "peers", data, "rbf", 1.0, ["svm_cvx", "libsvm", "intelex"]
@@ -119,6 +122,7 @@ def _quick() -> _Groups:
     yield from _everyday(["wine"], searched=[])
     yield "forms", "cancer", "hinge", 0.1, _pairs()
     yield "collapse", "gaussian-5000x20", "hinge", 1.0, ["collapsed-clarabel", "textbook"]
+    yield "collapse", "gaussian-5000x20", "group-lasso", 1.0, ["collapsed-clarabel", "textbook"]
     yield "peers", "gaussian-5000x20", "no-intercept", 0.1, ["svm_cvx", "liblinear", "rehline"]
     yield "peers", "gaussian-2000x20", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
     yield "peers", "gaussian-2000x20", "rbf", 1.0, ["svm_cvx", "libsvm"]

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any
 
 import cluster
+import cvxpy as cp
 import datasets
 import everyday
 import numpy as np
@@ -25,6 +26,8 @@ import svm_cvx
 TOL = 1e-6
 
 _GAMMAS = {"a9a": 1 / 123, "magic": 0.1}
+_GROUP_SIZE = 5
+_GROUP_STRENGTH = 100.0
 _PATH = np.geomspace(1e-3, 1e2, 50)
 _FIT = """
 import svm_cvx
@@ -44,13 +47,12 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
     X, y = datasets.load(cell.data)
     model = _arguments(cell, X)
 
-    if ours := _our_solve(cell, X, y, model):
-        if cell.part == "forms":  # these run once, so first load the solver and the sparse loops
-            form, solver = cell.contender.split("/")
-            svm_cvx.solve(svm_cvx.SVCProblem(*datasets.gaussian(8, 2)), form=form, solver=solver)
-            svm_cvx.solve(svm_cvx.SVCProblem(X, y))
+    if cell.part == "forms" or cell.contender == "collapsed-clarabel":
+        return _named_solver(cell, partial(svm_cvx.SVCProblem, X, y, **model), timer)
+    if cell.contender == "svm_cvx":
+        ours = partial(_solve, X, y, model)
         first, solution = timer.once(ours)
-        row = {"seconds": first if cell.part == "forms" else timer.median(ours, first)}
+        row = {"seconds": timer.median(ours, first)}
         row |= {"status": solution.status, "solver_status": solution.solver_status}
         row |= {"gap": solution.certificate.relative_gap}
         if cell.part == "growth":
@@ -98,6 +100,7 @@ def _arguments(cell: Cell, X: Any) -> dict[str, Any]:
         "rbf": {"kernel": "rbf", "gamma": gamma},
         "rbf-logistic": {"kernel": "rbf", "gamma": gamma, "loss": "logistic"},
         "quadratic": {"kernel": "poly", "gamma": gamma, "degree": 2, "coef0": 1.0},
+        "group-lasso": {"penalty": _group_lasso},
         "l1-hinge": {"l1_ratio": 1.0},
         "l1-logistic": {"l1_ratio": 1.0, "loss": "logistic", "fit_intercept": False},
         "l1-squared_hinge": {"l1_ratio": 1.0, "loss": "squared_hinge", "fit_intercept": False},
@@ -105,22 +108,30 @@ def _arguments(cell: Cell, X: Any) -> dict[str, Any]:
     return {"C": cell.C, **known.get(cell.model, {"loss": cell.model})}
 
 
-def _our_solve(cell: Cell, X: Any, y: Any, model: dict[str, Any]) -> Callable[[], Any] | None:
-    options: dict[str, Any] = {}
-    if cell.contender == "collapsed-clarabel":
-        options = {"form": "primal", "solver": "clarabel"}
-    elif cell.part == "forms":
+def _group_lasso(w: Any, b: Any) -> Any:
+    groups = (w[start : start + _GROUP_SIZE] for start in range(0, w.size, _GROUP_SIZE))
+    return _GROUP_STRENGTH * sum(map(cp.norm, groups))
+
+
+def _solve(X: Any, y: Any, model: dict[str, Any]) -> svm_cvx.Solution:
+    return svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL)
+
+
+def _named_solver(cell: Cell, state: Callable[[], Any], timer: Timer) -> dict[str, Any]:
+    """Time one form on one solver with `svm_cvx.benchmark`, and add up all the steps."""
+    options: dict[str, Any] = {"forms": "primal", "solvers": "clarabel", "reduce": True}
+    if cell.part == "forms":
         form, solver = cell.contender.split("/")
-        options = {
-            "form": form,
-            "solver": solver,
-            "reduce": False,
-            "polish": False,
-            "time_limit": 5,
-        }
-    elif cell.contender != "svm_cvx":
-        return None
-    return lambda: svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL, **options)
+        options = {"forms": form, "solvers": solver, "time_limit": 5, "repeats": 1}
+    _, study = timer.once(partial(svm_cvx.benchmark, {cell.data: state()}, tol=TOL, **options))
+    row = study.table.loc[0]
+    steps = row[["build_seconds", "seconds", "certificate_seconds"]].sum()
+    return {
+        "seconds": timer.seconds(state) + steps,
+        "status": row["status"],
+        "solver_status": row["solver_status"],
+        "gap": row["relative_gap"],
+    }
 
 
 def _chore(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[], Any] | None:
@@ -147,4 +158,4 @@ def _fit_with_nothing_compiled() -> None:
 
 def _solve_in_threads(count: int, X: Any, y: Any, model: dict[str, Any]) -> None:
     with threadpool_limits(count):
-        svm_cvx.solve(svm_cvx.SVCProblem(X, y, **model), tol=TOL)
+        _solve(X, y, model)

@@ -34,7 +34,7 @@ def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float
     def fit(tol: float) -> Any:
         common = {"C": C, "tol": tol, "max_iter": _FOREVER}
         if name == "textbook":
-            return _textbook(X, y, C, l1=bool(l1_ratio))
+            return _textbook(X, y, C, l1=bool(l1_ratio), own_penalty=model.get("penalty"))
         if name == "skglm":
             from skglm import SparseLogisticRegression
 
@@ -80,11 +80,13 @@ def _rehline(X: Any, y: Any, common: dict[str, Any]) -> Any:
     return model
 
 
-def _textbook(X: Any, y: Any, C: float, *, l1: bool) -> Any:
+def _textbook(X: Any, y: Any, C: float, *, l1: bool, own_penalty: Any) -> Any:
     """The primal as a CVXPY user writes it, on Clarabel at its defaults."""
 
     w, b, slack = cp.Variable(X.shape[1]), cp.Variable(), cp.Variable(len(y))
     constraints = [cp.multiply(y, X @ w + b) >= 1 - slack, slack >= 0]
     penalty = cp.norm1(w) if l1 else cp.sum_squares(w) / 2
+    if own_penalty:
+        penalty += own_penalty(w, b)
     cp.Problem(cp.Minimize(penalty + C * cp.sum(slack)), constraints).solve("CLARABEL")
     return SimpleNamespace(coef_=w.value, intercept_=b.value)

@@ -105,20 +105,19 @@ def _child(cell: Any, pipe: Connection) -> None:
 
 
 def _setting(threads: int, cap: float) -> dict[str, str]:
+    from svm_cvx.studies.benchmarking.record import hardware
+
     installed = {
         d.name.lower().replace("svm-", "svm_"): d.version
         for d in importlib.metadata.distributions()
     }
     names = [*_PACKAGES, "scikit-learn-intelex", "skglm", "dask"]
     versions = ", ".join(f"{name} {installed[name]}" for name in names if name in installed)
-    processor, details = platform.processor(), Path("/proc/cpuinfo")
-    if details.exists():
-        lines = details.read_text().splitlines()
-        processor = next((s.split(": ")[1] for s in lines if s.startswith("model name")), processor)
-    hardware = f"{processor}, {os.cpu_count()} cores, {platform.system()}"
+    machine = hardware()
+    described = f"{machine['processor']}, {machine['cores']} cores, {machine['system']}"
     return {
         "versions": f"Python {platform.python_version()}, {versions}",
-        "hardware": f"{hardware}; threads {threads}, cap {cap:g} s",
+        "hardware": f"{described}; threads {threads}, cap {cap:g} s",
     }
 
 

@@ -32,6 +32,8 @@ if _TYPE_CHECKING:
     from svm_cvx.problems.svc import SVCProblem
     from svm_cvx.solvers.registry import list_solvers, register_solver
     from svm_cvx.studies.auditing import Audit, audit
+    from svm_cvx.studies.benchmarking.result import Benchmark
+    from svm_cvx.studies.benchmarking.run import benchmark
     from svm_cvx.studies.comparison import Comparison, compare
     from svm_cvx.studies.losses import LossComparison, compare_losses
     from svm_cvx.studies.path import RegularizationPath, regularization_path
@@ -39,12 +41,14 @@ if _TYPE_CHECKING:
     from svm_cvx.studies.plots.curves import plot_comparison, plot_losses, plot_path
     from svm_cvx.studies.plots.kkt import plot_kkt
     from svm_cvx.studies.plots.search import plot_search
+    from svm_cvx.studies.plots.solvers import plot_convergence, plot_profile
     from svm_cvx.tuning.search import CertifiedSearchCV
 
 __version__ = "0.2.0"
 
 __all__ = [
     "Audit",
+    "Benchmark",
     "Certificate",
     "CertifiedSVC",
     "CertifiedSearchCV",
@@ -64,6 +68,7 @@ __all__ = [
     "UncertifiedWarning",
     "UnsupportedError",
     "audit",
+    "benchmark",
     "certify",
     "compare",
     "compare_losses",
@@ -72,9 +77,11 @@ __all__ = [
     "load_model",
     "plot_boundary",
     "plot_comparison",
+    "plot_convergence",
     "plot_kkt",
     "plot_losses",
     "plot_path",
+    "plot_profile",
     "plot_search",
     "read_data",
     "register_solver",
@@ -89,6 +96,7 @@ _released_modules.register()
 # predicts without CVXPY.
 _HOMES = {
     "Audit": "studies.auditing",
+    "Benchmark": "studies.benchmarking.result",
     "Certificate": "certificate.report",
     "CertifiedSVC": "estimators.svc",
     "CertifiedSearchCV": "tuning.search",
@@ -108,6 +116,7 @@ _HOMES = {
     "UncertifiedWarning": "errors",
     "UnsupportedError": "errors",
     "audit": "studies.auditing",
+    "benchmark": "studies.benchmarking.run",
     "certify": "pipeline.certify",
     "compare": "studies.comparison",
     "compare_losses": "studies.losses",
@@ -116,9 +125,11 @@ _HOMES = {
     "load_model": "files.models",
     "plot_boundary": "studies.plots.boundary",
     "plot_comparison": "studies.plots.curves",
+    "plot_convergence": "studies.plots.solvers",
     "plot_kkt": "studies.plots.kkt",
     "plot_losses": "studies.plots.curves",
     "plot_path": "studies.plots.curves",
+    "plot_profile": "studies.plots.solvers",
     "plot_search": "studies.plots.search",
     "read_data": "files.read",
     "register_solver": "solvers.registry",

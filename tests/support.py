@@ -22,6 +22,7 @@ from svm_cvx.solvers.registry import SOLVERS
 
 LINE = np.array([[0.0], [1], [3], [5]])
 OVERLAP = np.array([[0.0], [3], [2], [2]])
+PEERS = ("libsvm", "liblinear")
 SIGNS = np.array([-1, -1, 1, 1])
 
 
@@ -48,9 +49,9 @@ def blobs(n=60, d=4, seed=0, distance=2.0):
 
 
 def pairs(problem):
-    """Every form and installed solver that is not refused up front."""
+    """Every form and installed solver that is not refused up front. The peers have own tests."""
     table = svm_cvx.list_solvers()
-    for row in table[table["installed"]].itertuples():
+    for row in table[table["installed"] & ~table["solver"].isin(PEERS)].itertuples():
         for form in row.forms.split(", "):
             try:
                 make_plans(problem._instance, form, row.solver, "auto")

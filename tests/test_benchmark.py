@@ -10,11 +10,11 @@ RUN = [sys.executable, Path(__file__).parent.parent / "benchmarks/run.py", "--qu
 def test_the_benchmark_writes_its_report_and_resumes(tmp_path):
     command = [*RUN, "--part", "collapse", "--output", tmp_path]
     subprocess.run(command, check=True, capture_output=True)
-    header, first, _ = (tmp_path / "results.csv").read_text().splitlines()
+    header, first, *_ = (tmp_path / "results.csv").read_text().splitlines()
     (tmp_path / "results.csv").write_text(f"{header}\n{first}\n")
     subprocess.run(command, check=True, capture_output=True)
     assert (tmp_path / "results.csv").read_text().splitlines()[1] == first
-    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["certified", "reached"]
+    assert list(pd.read_csv(tmp_path / "results.csv")["status"]) == ["certified", "reached"] * 2
     assert "textbook" in (tmp_path / "report.md").read_text()
 
 

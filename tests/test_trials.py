@@ -13,7 +13,7 @@ import pytest
 import svm_cvx
 from svm_cvx.certificate.infeasibility import separability
 from svm_cvx.certificate.verdict import conclude
-from tests.support import OVERLAP, SIGNS
+from tests.support import OVERLAP, SIGNS, blobs
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 
@@ -92,3 +92,13 @@ def test_the_field_trial_on_a_table_of_its_own(monkeypatch):
     monkeypatch.delitem(sys.modules, "field_trial", raising=False)
     row = importlib.import_module("field_trial").run_case("any/table:standardised:linear")
     assert (row["rows"], row["features"], row["certified"]) == (149, 4, True)
+
+
+def test_the_check_trial_judges_both_claims(monkeypatch):
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    trial = importlib.import_module("check_trial")
+    monkeypatch.setattr(trial, "SOLVERS", ("clarabel", "careless"))
+    monkeypatch.setattr(trial, "make_problem", lambda _: (svm_cvx.SVCProblem(*blobs()), "primal"))
+    svm_cvx.register_solver("careless", "SCS", options=lambda *_: {"eps": 0.1})
+    counts = trial.summary(pd.DataFrame([trial.run_case(0)]))
+    assert counts.values.tolist() == [[1, 0, 1, 0, 0], [1, 1, 0, 0, 0], [2, 1, 1, 0, 0]]

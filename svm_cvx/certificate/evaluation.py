@@ -1,7 +1,7 @@
 """From an answer to its certificate: a feasible dual point, bounds, residuals and a verdict."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -28,11 +28,16 @@ class Evaluation:
     penalty: float
     margin_error: float = 0.0
     feasible_scale: float = 1.0
+    unpolished: "Evaluation | None" = None  # the solver's own answer, if this is another
 
     @property
     def error(self) -> float:
         """The least tolerance at which the certificate would hold."""
         return certificate_error(self.certificate.relative_gap, self.certificate.kkt)
+
+    def polished_from(self, own: "Evaluation") -> "Evaluation":
+        """Return this evaluation, with a note of the solver's own answer if that was replaced."""
+        return self if self.answer is own.answer else replace(self, unpolished=own)
 
 
 def best_of(*evaluations: Evaluation) -> Evaluation:

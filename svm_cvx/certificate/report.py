@@ -24,6 +24,9 @@ class Certificate:
     ``dual_objective <= optimum <= primal_objective``, with rounding error allowed for in both.
     The upper bound is the objective at a feasible point, and is infinite if none was found.
 
+    For a solved `Declaration` it is only a check of the KKT conditions: the two objectives bound
+    nothing, and `holds` is false.
+
     Attributes
     ----------
     primal_objective, dual_objective : float
@@ -60,14 +63,11 @@ class Certificate:
     tol: float
     worst_rows: tuple[int, ...]
     _exact: bool = False
+    _check_passes: bool | None = None  # if it is a check, and no proof
 
     def __repr__(self) -> str:
-        verdict = "holds" if self.holds else "does not hold"
-        method = ", in ball arithmetic" if self._exact else ""
-        caveat = "" if self.independent else " (its lower bound comes from a solver)"
         lines = [
-            f"Certificate {verdict} at tol={self.tol:g}{method}{caveat}",
-            f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
+            *(self._proof() if self._check_passes is None else self._check()),
             f"  {'relative_gap':<29}{self.relative_gap:.1e}",
             *(f"  {name:<29}{residual:.1e}" for name, residual in self.kkt.items()),
         ]
@@ -75,7 +75,25 @@ class Certificate:
             lines.append(f"  rows most at fault: {', '.join(map(str, self.worst_rows))}")
         return "\n".join(lines)
 
+    def _proof(self) -> list[str]:
+        verdict = "holds" if self.holds else "does not hold"
+        method = ", in ball arithmetic" if self._exact else ""
+        caveat = "" if self.independent else " (its lower bound comes from a solver)"
+        return [
+            f"Certificate {verdict} at tol={self.tol:g}{method}{caveat}",
+            f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
+        ]
+
+    def _check(self) -> list[str]:
+        verdict = "passes" if self._check_passes else "fails"
+        return [
+            f"KKT check {verdict} at tol={self.tol:g} (a check is not a proof)",
+            f"  {'objective':<29}{self.primal_objective:.10g}",
+        ]
+
 
 def status_of(certificate: Certificate) -> str:
     """Return the word that tables and solutions use for a certificate's verdict."""
-    return "certified" if certificate.holds else "uncertified"
+    if certificate.holds:
+        return "certified"
+    return "checked" if certificate._check_passes else "uncertified"  # noqa: SLF001 (its own class)

@@ -10,7 +10,7 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 import svm_cvx
-from svm_cvx.cli import models, studies, tuning
+from svm_cvx.cli import benchmarking, models, studies, tuning
 from svm_cvx.cli.options import with_groups
 from svm_cvx.cli.output import say
 from svm_cvx.errors import SolverFailedError, SVMError
@@ -65,6 +65,7 @@ for _command in (
     models.predict,
     models.verify,
     studies.path,
+    benchmarking.benchmark,
     studies.solvers,
 ):
     app.command()(_plainly(with_groups(_command)))

@@ -42,7 +42,12 @@ def print_table(frame: "pd.DataFrame") -> None:
 
 
 def print_json(content: Any) -> None:
-    """Print strict JSON, in which a number that is not finite is null."""
+    """Print `as_json` of the content."""
+    print(as_json(content))
+
+
+def as_json(content: Any) -> str:
+    """Return strict JSON, in which a number that is not finite is null."""
 
     def plain(value: Any) -> Any:
         if hasattr(value, "to_dict"):
@@ -53,7 +58,7 @@ def print_json(content: Any) -> None:
             return [plain(item) for item in value]
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
-    print(json.dumps(plain(content), indent=2, allow_nan=False))
+    return json.dumps(plain(content), indent=2, allow_nan=False)
 
 
 def check_target(path: Path | None, *sources: Path | None, picture: bool = False) -> None:

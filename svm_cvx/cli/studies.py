@@ -27,6 +27,8 @@ _COMPARISON_COLUMNS = {
 _STATUS_WIDTH = 18  # which holds "optimal_inaccurate", and the start of an error
 _SECONDS_DIGITS = 3  # finer timings are noise
 
+Forms = Annotated[list[str] | None, Option(help="primal, hinge or dual; repeatable.")]
+Solvers = Annotated[list[str] | None, Option(help="Only this solver; repeatable.")]
 File = Annotated[
     Path | None,
     Argument(help="LIBSVM text, delimited text or Parquet. By default, a demonstration."),
@@ -37,8 +39,8 @@ def compare(
     file: File = None,
     *,
     C: shared.Cost = 1.0,
-    form: Annotated[list[str] | None, Option(help="primal, hinge or dual; repeatable.")] = None,
-    solver: Annotated[list[str] | None, Option(help="Only this solver; repeatable.")] = None,
+    form: Forms = None,
+    solver: Solvers = None,
     tol: shared.Tol = 1e-6,
     time_limit: Annotated[float, Option(help="Seconds for each row.")] = 10.0,
     n_jobs: shared.Jobs = None,
@@ -57,7 +59,7 @@ def compare(
         opened(file, shared.read_options(columns, layout), scheduler) as data,
         working("Comparing"),
     ):
-        problem = _problem(data, model, C)
+        problem = problem_of(data, model, C)
         result = svm_cvx.compare(
             problem, forms=form, solvers=solver, tol=tol, time_limit=time_limit, n_jobs=n_jobs
         )
@@ -107,7 +109,7 @@ def path(
     values = shared.grid("--Cs", Cs)
     with opened(file, shared.read_options(columns, layout), scheduler) as data:
         with working("Solving"):
-            problem = _problem(data, model, 1.0)
+            problem = problem_of(data, model, 1.0)
             result = svm_cvx.regularization_path(
                 problem, values, cv, n_jobs, scoring=scoring, random_state=seed, **vars(solving)
             )
@@ -135,7 +137,8 @@ def solvers(json: shared.Json = False) -> None:
         say(f"To add {row.solver}: {row.install}")
 
 
-def _problem(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> "svm_cvx.SVCProblem":
+def problem_of(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> "svm_cvx.SVCProblem":
+    """Return the problem that the options state on these rows."""
     from svm_cvx.cli.data import fit_scaler, rescale
 
     X = rescale(fit_scaler(data.X) if model.standardize else None, data.X)

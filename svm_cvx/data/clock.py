@@ -12,12 +12,19 @@ _lock = threading.Lock()
 _pauses = 0  # that are under way, in any thread
 _paused_at = 0.0
 _lost = 0.0  # seconds, in the pauses that are over
+_this_thread = threading.local()  # `forgotten` holds the seconds that it has taken back
 
 
 def now() -> float:
     """Return the seconds since some moment, without the pauses."""
+    forgotten: float = getattr(_this_thread, "forgotten", 0.0)
     with _lock:
-        return (_paused_at if _pauses else time.perf_counter()) - _lost
+        return (_paused_at if _pauses else time.perf_counter()) - _lost - forgotten
+
+
+def forget_since(moment: float) -> None:
+    """Set this thread's clock back. Unlike a pause, this lets the work have its own deadline."""
+    _this_thread.forgotten = getattr(_this_thread, "forgotten", 0.0) + now() - moment
 
 
 def work_until(deadline: float) -> float:

@@ -4,6 +4,7 @@ docs/model-files.md defines every key. Users have files with these keys, so the 
 change. What they are read into may.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -94,6 +95,7 @@ def _encoding(stored: Entry) -> Encoding:
 
 def _solution(stored: Entry) -> Solution:
     _require_one_model(stored)
+    credits = stored.get("credit", [{}] * len(stored["attempts"]))
     low, high = stored["b_interval"]
     return Solution(
         w=stored["w"],
@@ -103,11 +105,12 @@ def _solution(stored: Entry) -> Solution:
         form=stored["form"],
         solver=stored["solver"],
         solver_status=stored["solver_status"],
-        attempts=tuple(map(_attempt, stored["attempts"])),
+        attempts=tuple(map(_attempt, stored["attempts"], credits)),
         seconds=stored["seconds"],
         b_interval=(low, high),
         multipliers={},
         _record=Record(
+            rows=len(stored["margins"]),
             margins=stored["margins"],
             costs=stored["costs"],
             signs=stored.get("signs"),
@@ -148,7 +151,7 @@ def _certificate(stored: Entry) -> Certificate:
     )
 
 
-def _attempt(stored: Entry) -> Attempt:
+def _attempt(stored: Entry, credit: Entry) -> Attempt:
     return Attempt(
         form=stored["form"],
         solver=stored["solver"],
@@ -158,6 +161,9 @@ def _attempt(stored: Entry) -> Attempt:
         rows=stored["rows"],
         seconds=stored["seconds"],
         unit_scale=stored["unit_scale"],
+        solver_gap=credit.get("solver_gap", math.nan),
+        iterations=credit.get("iterations"),
+        polished=credit.get("polished", False),
     )
 
 

@@ -1,5 +1,6 @@
 """A fitted model as the content of a version 1 file. docs/model-files.md defines every key."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -89,23 +90,29 @@ def _encoding(encoding: Encoding) -> Entry:
 def _solution(solution: Solution) -> Entry:
     record = record_of(solution)
     labels = {} if record.signs is None else {"signs": record.signs.astype(np.int8)}
-    return labels | {
-        "w": solution.w,
-        "b": solution.b,
-        "alpha": solution.alpha,
-        "form": solution.form,
-        "solver": solution.solver,
-        "solver_status": solution.solver_status,
-        "seconds": solution.seconds,
-        "margins": solution.margins,
-        "costs": record.costs,
-        "kinked": record.piecewise_linear,
-        "reported": record.reported,
-        "b_interval": solution.b_interval,
-        "certificate": _certificate(solution.certificate),
-        "attempts": [_attempt(attempt) for attempt in solution.attempts],
-        "predictor": _predictor(record.predictor),
-    }
+    has_credit = any(not math.isnan(attempt.solver_gap) for attempt in solution.attempts)
+    credit = {"credit": list(map(_credit, solution.attempts))} if has_credit else {}
+    return (
+        labels
+        | credit
+        | {
+            "w": solution.w,
+            "b": solution.b,
+            "alpha": solution.alpha,
+            "form": solution.form,
+            "solver": solution.solver,
+            "solver_status": solution.solver_status,
+            "seconds": solution.seconds,
+            "margins": solution.margins,
+            "costs": record.costs,
+            "kinked": record.piecewise_linear,
+            "reported": record.reported,
+            "b_interval": solution.b_interval,
+            "certificate": _certificate(solution.certificate),
+            "attempts": [_attempt(attempt) for attempt in solution.attempts],
+            "predictor": _predictor(record.predictor),
+        }
+    )
 
 
 def _certificate(certificate: Certificate) -> Entry:
@@ -132,6 +139,15 @@ def _attempt(attempt: Attempt) -> Entry:
         "rows": attempt.rows,
         "seconds": attempt.seconds,
         "unit_scale": attempt.unit_scale,
+    }
+
+
+def _credit(attempt: Attempt) -> Entry:
+    """These stand apart, since release 0.1.0 refuses an attempt with a key that it lacks."""
+    return {
+        "solver_gap": attempt.solver_gap,
+        "iterations": attempt.iterations,
+        "polished": attempt.polished,
     }
 
 

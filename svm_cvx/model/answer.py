@@ -24,6 +24,7 @@ class Answer:
     multipliers: Multipliers = field(default_factory=dict)
     status: str = "optimal"  # as the solver put it
     reported: float = math.nan  # the objective that the solver claimed
+    borrowed_alpha: bool = False  # whether alpha is not the solver's, and serves only the bound
     bound: float = 0.0  # a mixed-integer solver's lower bound
 
     @property

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import replace
 from functools import cached_property
 
+import numpy as np
+
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.rows import MemoryRows, Rows
@@ -12,6 +14,8 @@ from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
 from svm_cvx.kernels.monomials import Monomials, monomials_of
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.terms import Block, Terms
+
+_LEAST_DIRECTION = 1e-7  # of a factor's longest; its square is K's own rounding
 
 
 class Features(ABC):
@@ -54,7 +58,7 @@ class Features(ABC):
         """Return an answer with a w for the explicit features."""
 
     @abstractmethod
-    def own_answer(self, answer: Answer) -> Answer:
+    def own_answer(self, answer: Answer, signs: Array) -> Answer:
         """Return an answer as it is stated for these features."""
 
     @abstractmethod
@@ -85,7 +89,7 @@ class LinearFeatures(Features):
     def explicit_answer(self, answer: Answer, signs: Array) -> Answer:
         return answer
 
-    def own_answer(self, answer: Answer) -> Answer:
+    def own_answer(self, answer: Answer, signs: Array) -> Answer:
         return answer
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
@@ -148,8 +152,12 @@ class KernelFeatures(Features):
     def explicit_answer(self, answer: Answer, signs: Array) -> Answer:
         return replace(answer, w=(answer.alpha * signs) @ self.K.factor)
 
-    def own_answer(self, answer: Answer) -> Answer:
-        return replace(answer, w=None)
+    def own_answer(self, answer: Answer, signs: Array) -> Answer:
+        alpha = answer.alpha
+        if answer.borrowed_alpha:  # here alpha is the model too, so it must give the solver's w
+            lack = answer.weights - (alpha * signs) @ self.K.factor
+            alpha = alpha + signs * np.linalg.lstsq(self.K.factor.T, lack, _LEAST_DIRECTION)[0]
+        return replace(answer, w=None, alpha=alpha)
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
         return answer

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cvxpy as cp
@@ -14,13 +15,15 @@ def run_program(
     solver: Any,
     options: Callable[[], dict[str, Any]],
     inspect: Callable[[Any], object] | None = None,
+    compiling: AbstractContextManager[None] | None = None,
 ) -> str:
     """Solve `program` from cold and return its status; the variables get values if there are any.
 
     `options` is called after compiling, so that a time limit can allow for that. `inspect` sees
-    the solver's raw result before CVXPY does.
+    the solver's raw result before CVXPY does. `compiling` is entered for that step alone.
     """
-    data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
+    with compiling or nullcontext():
+        data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
     raw = chain.solve_via_data(program, data, warm_start=False, solver_opts=options())
     if inspect:
         inspect(raw)

@@ -10,8 +10,9 @@ from svm_cvx.solvers.registry import SOLVERS
 
 
 def able_solvers(instance: Instance, forms: list[str]) -> list[Solver]:
-    """Return the installed solvers that can take the problem in one of these forms."""
-    return [entry for entry in capable(SOLVERS, instance, forms) if entry.installed]
+    """Return the installed solvers that can take the problem in one of these forms, but no peer."""
+    able = capable(SOLVERS, instance, forms)
+    return [entry for entry in able if entry.installed and not entry.is_peer]
 
 
 def require_able(entry: Solver, instance: Instance, forms: list[str]) -> None:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from svm_cvx.certificate.report import Certificate
-from svm_cvx.errors import UncertifiedWarning
+from svm_cvx.errors import SolverFailedError, UncertifiedWarning
 from svm_cvx.kernels.functions import Polynomial
-from svm_cvx.pipeline.solution import Solution, record_of
+from svm_cvx.pipeline.solution import Attempt, Solution, record_of
 
 if TYPE_CHECKING:  # importing these loads CVXPY, which prediction does without
     from svm_cvx.model.instance import Instance
@@ -29,16 +29,23 @@ _UNBOUNDED = (
 def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
     """Emit `UncertifiedWarning`, with what to try next."""
     certificate = solution.certificate
-    if not certificate.holds:
+    if solution.status == "uncertified":
+        said = repr(solution.solver_status) if solution.solver_status else "nothing"
         worst = max(certificate.kkt, key=certificate.kkt.__getitem__, default=None)
         residual = f", and {worst} is {certificate.kkt[worst]:.1e}" if worst else ""
         warnings.warn(
             f"The answer is not certified at tol={certificate.tol:g}: its relative gap is "
             f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said "
-            f"{solution.solver_status!r}). {record_of(solution).advice}",
+            f"{said}). {record_of(solution).advice}",
             UncertifiedWarning,
             stacklevel=stacklevel,
         )
+
+
+def no_point_error(attempts: list[Attempt], advice: str) -> SolverFailedError:
+    """Return the error for a solve in which every attempt failed."""
+    tried = "; ".join(f"{a.solver} on the {a.form}: {a.solver_status}" for a in attempts)
+    return SolverFailedError(f"No point came back ({tried}). {advice}")
 
 
 def advice_on(

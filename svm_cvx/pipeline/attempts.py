@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,20 +11,27 @@ from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.infeasibility.contradiction import require_consistent
 from svm_cvx.data import clock
 from svm_cvx.data.threads import one_blas_thread
+from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.advice import advice_on
 from svm_cvx.pipeline.effort import is_affordable
+from svm_cvx.pipeline.history import History
 from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
 from svm_cvx.pipeline.packaging import make_solution
+from svm_cvx.pipeline.plan import make_plans
 from svm_cvx.pipeline.routes import Route, route_of
-from svm_cvx.pipeline.solution import Attempt, Solution
+from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.stand_in import better_constant, better_estimate
 from svm_cvx.polish.intercept import Interval, is_pinned, optimal_intercepts
 from svm_cvx.problems.svc import SVCProblem, instance_of
 from svm_cvx.solvers.entry import NoPointError, Settings
+from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.run import Plan
 
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
+_TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
+_TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it
+_LEAST_SECONDS = 10.0  # for that solve, however short the time limit of the solver is
 
 
 def try_plans(
@@ -35,17 +43,19 @@ def try_plans(
     began: float,
     stand_in: bool = True,
     automatic: bool = False,
-) -> tuple[Solution | None, list[Attempt]]:
-    """Return the best solution, if any, and the record of attempts.
+    trace: bool = False,
+) -> tuple[Solution | None, list[Outcome]]:
+    """Return the best solution, if any, and what came of each attempt.
 
     With `stand_in`, the smoothed start competes with the solvers' answers when time runs out. If
     the choice of solver is `automatic`, so does the best constant, whenever no answer is certified.
     """
     instance = instance_of(problem)
+    history = History(began) if trace else None
     entries = instance.rows.n * instance.features.width(instance.rows)
     with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
         require_consistent(instance, settings.deadline)
-        outcomes = _try_in_turn(instance, plans, settings, polished)
+        outcomes = _try_in_turn(instance, plans, settings, polished, history)
 
     is_certified = outcomes[-1].attempt.status == "certified"
     if stand_in and settings.expired and not is_certified:
@@ -54,9 +64,8 @@ def try_plans(
     if automatic and not is_certified and (constant := better_constant(outcomes, settings)):
         outcomes.append(constant)
         candidates = [outcome for outcome in outcomes if outcome.objective <= constant.objective]
-    attempts = [outcome.attempt for outcome in outcomes]
     if not candidates:
-        return None, attempts
+        return None, outcomes
 
     chosen = min(candidates, key=rank)
     assert chosen.evaluation
@@ -66,18 +75,26 @@ def try_plans(
         best,
         b_interval=b_interval,
         chosen=chosen.attempt,
-        attempts=attempts,
+        attempts=[outcome.attempt for outcome in outcomes],
+        history=history.table(best.certificate) if history else None,
         seconds=clock.now() - began,
         advice=advice_on(instance, best.certificate, settings, automatic=automatic),
     )
-    return solution, attempts
+    return solution, outcomes
 
 
 def _try_in_turn(
-    instance: Instance, plans: Iterable[Plan], settings: Settings, polished: bool
+    instance: Instance,
+    plans: Iterable[Plan],
+    settings: Settings,
+    polished: bool,
+    history: History | None = None,
 ) -> list[Outcome]:
     routes: dict[bool, Route] = {}
     outcomes: list[Outcome] = []
+    find_multipliers = partial(
+        _optimal_multipliers, tol=settings.tol, seconds=settings.seconds_left
+    )
     for plan in plans:
         if plan.monomials not in routes:
             routes[plan.monomials] = route_of(instance.on_monomials if plan.monomials else instance)
@@ -85,7 +102,11 @@ def _try_in_turn(
         if outcomes and not is_affordable(plan, route, settings):
             continue
         lacks_start = plan.monomials and settings.start and settings.start.w is None
-        own = replace(settings, start=None) if lacks_start else settings
+        start = None if lacks_start else settings.start
+        own = replace(settings, start=start, ledger=Ledger(), find_multipliers=find_multipliers)
+        if history:
+            evaluate = partial(route.mend_and_evaluate, tol=settings.tol)
+            own = replace(own, listener=history.listener(plan.solver.name, own.ledger, evaluate))
         outcomes.append(_try(route, plan, own, polished))
         if outcomes[-1].attempt.status == "certified" or settings.expired:
             break
@@ -94,15 +115,41 @@ def _try_in_turn(
 
 def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> Outcome:
     began = clock.now()
-    evaluation = None
+    result: Evaluation | NoPointError
     try:
-        evaluation = route.solve(plan, settings, polished=polished)
+        result = route.solve(plan, settings, polished=polished)
     except NoPointError as error:
-        failure = str(error)
-    attempt = attempt_of(plan, evaluation, rows=route.rows_seen, seconds=clock.now() - began)
-    if evaluation is None:
-        attempt = replace(attempt, solver_status=failure)
-    return Outcome(plan=plan, route=route, attempt=attempt, evaluation=evaluation)
+        result = error
+    ledger = settings.ledger
+    return Outcome(
+        plan=plan,
+        route=route,
+        attempt=attempt_of(plan, result, ledger, rows=route.rows_seen, seconds=clock.now() - began),
+        evaluation=result if isinstance(result, Evaluation) else None,
+        ledger=ledger,
+        failure=result if isinstance(result, NoPointError) else None,
+    )
+
+
+def tighter(tol: float) -> float:
+    """Return the tolerance of a solve whose multipliers will judge another's answer."""
+    return max(_TIGHTER * tol, min(tol, _TIGHTEST))
+
+
+def _optimal_multipliers(instance: Instance, *, tol: float, seconds: float) -> Answer:
+    """Solve the problem ourselves, off the clock, for the alpha that gives the best lower bound."""
+    began = clock.now()
+    settings = Settings(tol=tighter(tol), deadline=began + max(seconds, _LEAST_SECONDS))
+    outcomes = _try_in_turn(instance, make_plans(instance, "auto", "auto", "auto"), settings, True)
+    found = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
+    alpha = instance.terms.zeros()
+    multipliers = instance.zero_multipliers()
+    if found:
+        best = max(found, key=lambda evaluation: evaluation.certificate.dual_objective)
+        alpha = best.answer.alpha
+        multipliers = dict(best.answer.multipliers)
+    clock.forget_since(began)
+    return Answer(w=None, b=0.0, alpha=alpha, multipliers=multipliers, borrowed_alpha=True)
 
 
 def _centre_intercept(

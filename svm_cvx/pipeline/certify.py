@@ -8,15 +8,13 @@ from svm_cvx.data import inputs
 from svm_cvx.errors import InfeasibleError
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.given_answer import checked_parts
+from svm_cvx.pipeline.attempts import tighter
 from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
 from svm_cvx.pipeline.routes import route_of
 from svm_cvx.pipeline.solution import answer_of
 from svm_cvx.pipeline.solve import solve_quietly
 from svm_cvx.polish.intercept import best_intercept
 from svm_cvx.problems.svc import SVCProblem, instance_of
-
-_TIGHTER = 0.1  # of tol, for our own solve, so that its gap hardly counts against the answer
-_TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it
 
 
 def certify(
@@ -86,9 +84,8 @@ def certify(
 
 def _optimum(problem: SVCProblem, tol: float) -> Answer:
     """Return our own answer, whose multipliers give a tight lower bound."""
-    tighter = max(_TIGHTER * tol, min(tol, _TIGHTEST))
     try:
-        solution = solve_quietly(problem, tol=tighter)
+        solution = solve_quietly(problem, tol=tighter(tol))
     except InfeasibleError:
         instance = instance_of(problem)
         zeros = instance.terms.zeros()

@@ -1,16 +1,20 @@
 """`declare`: one form of a problem, for the user to read, change or solve."""
 
+import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import require_form
-from svm_cvx.forms.declaration import Declaration
+from svm_cvx.forms.declaration import Declaration, Source
+from svm_cvx.forms.form import Form
+from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.routes import route_of
 from svm_cvx.problems.svc import SVCProblem, instance_of
 
 
 def declare(problem: SVCProblem, form: str) -> Declaration:
-    """Write one form of a problem in CVXPY, to read, change or solve yourself.
+    """Write one form of a problem in CVXPY, to read, to change with `replace`, and to `solve`.
 
     Parameters
     ----------
@@ -37,5 +41,14 @@ def declare(problem: SVCProblem, form: str) -> Declaration:
         program=declared.program,
         variables=declared.variables,
         constraints=declared.constraints | users,
+        margins=_margins(declared, instance) if "w" in declared.variables else None,
         _describe=describe,
+        _source=Source(problem=problem, instance=instance, form=form, variables=declared.variables),
     )
+
+
+def _margins(form: Form, instance: Instance) -> cp.Expression:
+    y = instance.signs
+    Y = sp.diags_array(y)
+    X = instance.with_explicit_features().X
+    return Y @ X @ form.variables["w"] + y * form.variables.get("b", cp.Constant(0.0))

@@ -2,11 +2,14 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.report import status_of
 from svm_cvx.pipeline.routes import Route
 from svm_cvx.pipeline.solution import Attempt
+from svm_cvx.solvers.entry import NoPointError
+from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.run import Plan
 
 
@@ -18,6 +21,8 @@ class Outcome:
     route: Route
     attempt: Attempt
     evaluation: Evaluation | None  # None if no point came back
+    ledger: Ledger
+    failure: NoPointError | None = None  # which says why, and has any exception as its cause
 
     @property
     def error(self) -> float:
@@ -33,15 +38,29 @@ def rank(outcome: Outcome) -> tuple[float, float]:
     return outcome.error, outcome.objective
 
 
-def attempt_of(plan: Plan, evaluation: Evaluation | None, *, rows: int, seconds: float) -> Attempt:
+def attempt_of(
+    plan: Plan, result: Evaluation | NoPointError, ledger: Ledger, *, rows: int, seconds: float
+) -> Attempt:
     """Return the record that users see."""
+    facts: dict[str, Any]
+    if isinstance(result, NoPointError):
+        facts = {"status": "failed", "solver_status": str(result), "relative_gap": math.nan}
+    else:
+        own = (result.unpolished or result).certificate
+        facts = {
+            "status": status_of(result.certificate),
+            "solver_status": result.answer.status,
+            "relative_gap": result.certificate.relative_gap,
+            "solver_gap": own.relative_gap,
+            "polished": result.unpolished is not None and not own.holds,
+        }
     return Attempt(
         form=plan.form,
         solver=plan.solver.name,
-        status=status_of(evaluation.certificate) if evaluation else "failed",
-        solver_status=evaluation.answer.status if evaluation else "",
-        relative_gap=evaluation.certificate.relative_gap if evaluation else math.nan,
         rows=rows,
         seconds=seconds,
         unit_scale=plan.unit_scale,
+        iterations=ledger.iterations,
+        extras=ledger.extras,
+        **facts,
     )

@@ -1,5 +1,7 @@
 """Turning the chosen answer into a `Solution` that can score new rows."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation
@@ -7,6 +9,9 @@ from svm_cvx.model.answer import Answer
 from svm_cvx.model.predictor import Predictor
 from svm_cvx.pipeline.solution import Attempt, Record, Solution
 from svm_cvx.problems.svc import SVCProblem, data_of, instance_of
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 def make_solution(
@@ -18,6 +23,7 @@ def make_solution(
     attempts: list[Attempt],
     seconds: float,
     advice: str,
+    history: "pd.DataFrame | None",
 ) -> Solution:
     """Package an answer. The result keeps no training rows but a kernel's support vectors."""
     instance = instance_of(problem)
@@ -31,6 +37,7 @@ def make_solution(
         predictor=predictor_of(problem, answer),
         reported=answer.reported,
         advice=advice,
+        rows=instance.rows.n,
     )
     return Solution(
         w=None if instance.features.kernel else answer.w,
@@ -44,6 +51,7 @@ def make_solution(
         seconds=seconds,
         b_interval=b_interval,
         multipliers={name: m for name, m in answer.multipliers.items() if name not in implied},
+        history=history,
         _record=record,
     )
 

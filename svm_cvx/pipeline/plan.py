@@ -33,6 +33,9 @@ def make_plans(
 
     The first is nearly always the last, so the others are worked out only when they are asked for.
     """
+    if solver != "auto" and reduce == "auto" and find_solver(solver).is_peer:
+        # Whoever names another library wants to see it at work on the problem as it is.
+        return _plans_as_stated(instance, form, solver, as_it_is(instance))
     if starts_on_monomials(instance, reduce):
         return _on_monomials(instance, form, solver, reduce)
     plans = _plans_as_stated(instance, form, solver, reduce)
@@ -98,12 +101,22 @@ def _plans_as_stated(
     return plans()
 
 
+def as_it_is(instance: Instance) -> Reduce:
+    """Return the `reduce` that leaves a problem whole, unless its rows are not in memory."""
+    return False if instance.rows.in_memory else "auto"
+
+
+def require_valid_reduce(reduce: Reduce) -> None:
+    """Check the `reduce` argument."""
+    if not isinstance(reduce, bool) and reduce != "auto":
+        raise InvalidProblemError(f'reduce must be True, False or "auto", not {reduce!r}.')
+
+
 def should_collapse(
     instance: Instance, reduce: Reduce, fewest_rows: int = _FEWEST_TO_COLLAPSE
 ) -> bool:
     """Resolve the `reduce` argument."""
-    if not isinstance(reduce, bool) and reduce != "auto":
-        raise InvalidProblemError(f'reduce must be True, False or "auto", not {reduce!r}.')
+    require_valid_reduce(reduce)
     rows = instance.rows
     obstacle = _obstacle_to_collapse(instance)
     if reduce is True and obstacle:

@@ -10,6 +10,7 @@ import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation, evaluate_given, kernel_rounding_is_at_fault
 from svm_cvx.certificate.infeasibility.separability import require_separable
+from svm_cvx.data import clock
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.display.describe import describe_form
@@ -25,6 +26,7 @@ from svm_cvx.polish.projection import project_and_evaluate
 from svm_cvx.reduction.columns import WorkingSet
 from svm_cvx.reduction.rounds import Reduction
 from svm_cvx.solvers.entry import NoPointError, Settings
+from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.run import Plan, run_solver
 from svm_cvx.zero_one.bounds import evaluate_count
 from svm_cvx.zero_one.form import describe_zero_one, tightened_form
@@ -93,11 +95,13 @@ class ConvexRoute(Route):
         self.rows_seen = instance.rows.n
         if plan.working_set:
             self._working_set = self._working_set or WorkingSet(instance, settings)
-            return self._working_set.solve(partial(self._solve_part, plan, polished=polished))
+            return self._working_set.solve(
+                partial(self._solve_part, plan, polished=polished), settings
+            )
         if plan.collapse:
             self._reduction = self._reduction or Reduction(instance, settings, polished=polished)
             try:
-                return self._reduction.solve(plan)
+                return self._reduction.solve(plan, settings)
             finally:
                 self.rows_seen = self._reduction.terms_seen
         if not self._may_be_separable:
@@ -105,10 +109,17 @@ class ConvexRoute(Route):
             self._may_be_separable = True
         if plan.solver.prepare:
             instance = self.instance = plan.solver.prepare(instance, settings)
-        evaluation = self.mend_and_evaluate(run_solver(instance, plan, settings), settings.tol)
-        if kernel_rounding_is_at_fault(evaluation) and not settings.expired:
-            evaluation = self._overcome_rounding(evaluation, settings.tol, polished=polished)
-        return polish(self.instance, evaluation, settings) if polished else evaluation
+        answer = run_solver(instance, plan, settings)
+
+        began = clock.now()
+        own = evaluation = self.mend_and_evaluate(answer, settings.tol)
+        if kernel_rounding_is_at_fault(own) and not settings.expired:
+            evaluation = self._overcome_rounding(own, settings.tol, polished=polished)
+        settings.ledger.certificate_seconds += clock.now() - began
+        if not polished:
+            return evaluation
+        own = evaluation if evaluation.answer is own.answer else own
+        return polish(self.instance, evaluation, settings).polished_from(own)
 
     def _solve_part(
         self, plan: Plan, part: Instance, settings: Settings, *, polished: bool
@@ -171,7 +182,9 @@ class ZeroOneRoute(Route):
         return form, partial(describe_zero_one, form, self.instance)
 
     def solve(self, plan: Plan, settings: Settings, *, polished: bool) -> Evaluation:
-        return solve_zero_one(self.instance, plan, settings)
+        # The heuristic's own solves are of other problems, and are neither traced nor counted.
+        unheard = replace(settings, listener=None, ledger=Ledger())
+        return solve_zero_one(self.instance, plan, unheard)
 
     def evaluate(self, answer: Answer, tol: float) -> Evaluation:
         return evaluate_count(self.instance, answer, tol)

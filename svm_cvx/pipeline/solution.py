@@ -1,7 +1,8 @@
 """The `Solution` that `solve` returns."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,14 @@ class Attempt:
     rows: int
     seconds: float
     unit_scale: bool = False
+    solver_gap: float = math.nan  # of the solver's own answer, before any polish
+    iterations: int | None = None
+    polished: bool = False  # whether that answer fell short, and the polish replaced it
+    extras: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """Open a pickle. One from release 0.1.0 has no extras."""
+        vars(self).update({"extras": {}} | state)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -50,6 +59,7 @@ class Record:
     predictor: Predictor
     reported: float  # the objective that the solver claimed
     advice: str = ""  # on what to try next, if the answer is not certified
+    rows: int = 0  # that a solver sees if there is no collapse
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,13 +85,20 @@ class Solution:
     objective : float
         The certificate's primal objective.
     status : "certified" or "uncertified"
+        For a `Declaration` it is "checked" or "uncertified".
     certificate : Certificate
     form, solver, solver_status : str
-        What gave this answer, and what the solver said of it. The solver is "stand-in" if the best
-        constant, or a first estimate, was better than every solver's answer.
+        What gave this answer, and what the solver said of it, if anything. The solver is "stand-in"
+        if the best constant, or a first estimate, was better than every solver's answer.
     attempts : tuple
         Every try, with its `form`, `solver`, `status`, `solver_status`, `relative_gap`, `rows`,
-        `seconds` and `unit_scale`.
+        `seconds` and `unit_scale`. `solver_gap` is the gap of the solver's own answer, and
+        `polished` says whether that fell short and the polish replaced it. `iterations` is None if
+        the solver counts none, and `extras` holds a registered function's keys of its own.
+    history : pandas.DataFrame or None
+        With ``trace=True``, the `iteration`, `seconds`, `primal_objective`, `dual_objective` and
+        `relative_gap` of each point. Its `stage` is the solver's name, or "result" for a last
+        point that the polish or a stand-in gave.
     seconds : float
     support : array
         The rows whose alpha exceeds 1e-6 of the smaller of their cost and the largest alpha.
@@ -112,6 +129,7 @@ class Solution:
     seconds: float
     b_interval: tuple[float, float]
     multipliers: Multipliers
+    history: "pd.DataFrame | None" = None
     _record: Record
     _proved: tuple[Any, ...] | None = None
 
@@ -218,8 +236,20 @@ class Solution:
         return (
             f"Solution({self.status}, objective={self.objective:.10g}, "
             f"relative_gap={self.certificate.relative_gap:.1e}, form={self.form!r}, "
-            f"solver={self.solver!r}, seconds={self.seconds:.3g})"
+            f"solver={self.solver!r}, seconds={self.seconds:.3g}{self._help()})"
         )
+
+    def _help(self) -> str:
+        """Say where the collapse or the polish did a part of the solver's work."""
+        own = [a for a in self.attempts if (a.form, a.solver) == (self.form, self.solver)]
+        answered = [attempt for attempt in own if attempt.status != "failed"]
+        notes = ""
+        for attempt in sorted(answered, key=lambda attempt: attempt.relative_gap)[:1]:
+            if attempt.rows < self._record.rows:
+                notes += f", collapsed to {attempt.rows:,} of {self._record.rows:,} rows"
+            if attempt.polished:
+                notes += f", polished from a gap of {attempt.solver_gap:.1e}"
+        return notes
 
 
 def record_of(solution: Solution) -> Record:

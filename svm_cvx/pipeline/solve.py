@@ -11,13 +11,15 @@ from svm_cvx.data import clock, inputs
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import (
     InvalidProblemError,
-    SolverFailedError,
     UnsupportedError,
 )
+from svm_cvx.forms.declaration import Declaration, source_of
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.advice import advice_without_point, warn_if_uncertified
+from svm_cvx.pipeline.advice import advice_without_point, no_point_error, warn_if_uncertified
 from svm_cvx.pipeline.attempts import try_plans
+from svm_cvx.pipeline.declared import solve_declared
+from svm_cvx.pipeline.declared_solvers import DeclaredSolvers, require_solvable
 from svm_cvx.pipeline.plan import Reduce, make_plans
 from svm_cvx.pipeline.routes import route_of
 from svm_cvx.pipeline.solution import Solution, answer_of, record_of
@@ -29,7 +31,7 @@ _AT_BOUND = 1 - 1e-6  # an alpha above this share of its cost is at it, but for 
 
 
 def solve(
-    problem: SVCProblem,
+    problem: SVCProblem | Declaration,
     *,
     form: str = "auto",
     solver: str = "auto",
@@ -39,12 +41,15 @@ def solve(
     polish: bool = True,
     start: Solution | None = None,
     solver_options: Mapping[str, Any] | None = None,
+    trace: bool = False,
 ) -> Solution:
     """Solve a problem and certify the answer, or warn that it is not certified.
 
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem or Declaration
+        A declaration goes to a CVXPY solver as it stands, with no collapse, polish or start, and
+        its variables get the answer's values. Its status is at best "checked", which is no proof.
     form : "auto", "primal", "hinge" or "dual"
     solver : "auto" or a name from `list_solvers`
         A named form or solver is the one that runs. "auto" picks by the problem's shape and,
@@ -63,15 +68,19 @@ def solve(
         A solution of a similar problem, as a hint for the collapse and the native solvers.
     solver_options : dict, optional
         Passed to the named solver.
+    trace : bool
+        Whether to certify the solver's iterates too, for `Solution.history`. That time counts in no
+        `seconds` or `time_limit`.
 
     Raises
     ------
     UnsupportedError
         If the form or solver cannot take this problem.
     InfeasibleError, NotSeparableError
-        If the problem has no solution.
+        If the problem is proved to have no feasible point.
     SolverFailedError
         If no attempt returned a point. With solver="auto", a feasible constant stands in instead.
+        If the solver raised an exception, that is this one's cause.
 
     Examples
     --------
@@ -90,13 +99,14 @@ def solve(
         polish=polish,
         start=start,
         solver_options=solver_options,
+        trace=trace,
     )
     warn_if_uncertified(solution, stacklevel=3)
     return solution
 
 
 def solve_quietly(
-    problem: SVCProblem,
+    problem: SVCProblem | Declaration,
     *,
     form: str = "auto",
     solver: str | Solver = "auto",
@@ -106,24 +116,46 @@ def solve_quietly(
     polish: bool = True,
     start: Solution | None = None,
     solver_options: Mapping[str, Any] | None = None,
+    trace: bool = False,
 ) -> Solution:
     """Do what `solve` does, for callers that report the status themselves."""
     began = clock.now()
-    instance = instance_of(problem)
-    plans = make_plans(instance, form, solver, reduce)
-    options = _options(solver_options, None if solver == "auto" else find_solver(solver))
+    instance = instance_behind(problem)
+    options = checked_options(solver_options, None if solver == "auto" else find_solver(solver))
     settings = make_settings(instance, tol, time_limit)
     if start is not None or options:
         settings = replace(settings, start=_hint(instance, start), options=options)
-    polished = inputs.as_flag("polish", polish)
-    solution, attempts = try_plans(
-        problem, plans, settings, polished=polished, began=began, automatic=solver == "auto"
+    polish = inputs.as_flag("polish", polish)
+    trace = inputs.as_flag("trace", trace)
+    if isinstance(problem, Declaration):
+        require_solvable(problem, [] if form == "auto" else [form], reduce)
+        registry = DeclaredSolvers(problem)
+        solvers = registry.automatic() if solver == "auto" else [registry.named(solver)]
+        return solve_declared(problem, solvers, settings, trace=trace)
+
+    plans = make_plans(instance, form, solver, reduce)
+    solution, outcomes = try_plans(
+        problem,
+        plans,
+        settings,
+        polished=polish,
+        began=began,
+        automatic=solver == "auto",
+        trace=trace,
     )
     if solution is None:
-        tried = "; ".join(f"{a.solver} on the {a.form}: {a.solver_status}" for a in attempts)
-        advice = advice_without_point(instance, settings, automatic=solver == "auto")
-        raise SolverFailedError(f"No point came back ({tried}). {advice}")
+        last = outcomes[-1]
+        advice = "The fault is in the registered function, or in what it returned."
+        if not last.plan.solver.is_function:
+            advice = advice_without_point(instance, settings, automatic=solver == "auto")
+        cause = last.failure.__cause__ if last.failure else None
+        raise no_point_error([outcome.attempt for outcome in outcomes], advice) from cause
     return solution
+
+
+def instance_behind(problem: SVCProblem | Declaration) -> Instance:
+    """Return a problem's instance, or that of the problem which a declaration came from."""
+    return instance_of(source_of(problem).problem if isinstance(problem, Declaration) else problem)
 
 
 def make_settings(instance: Instance, tol: float, time_limit: float | None) -> Settings:
@@ -139,7 +171,8 @@ def checked_time_limit(instance: Instance, time_limit: float | None) -> float:
     return math.inf if time_limit == math.inf else inputs.as_number("time_limit", time_limit, 0)
 
 
-def _options(given: Mapping[str, Any] | None, solver: Solver | None) -> dict[str, Any]:
+def checked_options(given: Mapping[str, Any] | None, solver: Solver | None) -> dict[str, Any]:
+    """Return the options for a solver, or for "auto" if it is None."""
     if given is None:
         return {}
     if not isinstance(given, Mapping):

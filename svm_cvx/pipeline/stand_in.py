@@ -18,6 +18,7 @@ from svm_cvx.model.terms import CLASS_TARGET, Block
 from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
 from svm_cvx.polish.intercept import best_intercept
 from svm_cvx.solvers.entry import TIME_LIMIT, Settings
+from svm_cvx.solvers.ledger import Ledger
 
 _STAND_IN = "stand-in"  # in place of a solver's name
 _CONSTANT = "constant"  # in place of its status
@@ -65,8 +66,9 @@ def _stand_in(outcomes: list[Outcome], z: Array, status: str, tol: float) -> Out
     instance = last.route.instance
     rivals = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
     evaluation = last.route.evaluate(_as_answer(instance, z, status, rivals), tol)
-    attempt = attempt_of(outcomes[0].plan, evaluation, rows=instance.rows.n, seconds=0.0)
-    return replace(last, attempt=replace(attempt, solver=_STAND_IN), evaluation=evaluation)
+    attempt = attempt_of(outcomes[0].plan, evaluation, Ledger(), rows=instance.rows.n, seconds=0.0)
+    attempt = replace(attempt, solver=_STAND_IN, solver_gap=math.nan)
+    return replace(last, attempt=attempt, evaluation=evaluation, ledger=Ledger(), failure=None)
 
 
 def _as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
@@ -82,7 +84,9 @@ def _as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluatio
             alpha = best.answer.alpha
             multipliers = dict(best.answer.multipliers)
     answer = Answer(w=z[:-1], b=z[-1], alpha=alpha, multipliers=multipliers, status=status)
-    return instance.features.own_answer(answer.uncentred(instance.rows.centre))
+    return instance.features.own_answer(
+        answer.uncentred(instance.rows.centre), instance.terms.signs
+    )
 
 
 def _best_constant(instance: Instance) -> _Constant | None:

@@ -43,7 +43,6 @@ class WorkingSet:
 
     def __init__(self, instance: Instance, settings: Settings) -> None:
         self.instance = instance
-        self.settings = settings
         self.start = smoothed_start(instance, settings, widest=_START_WIDTH)
         z = self.start.z
         loss = SmoothedHinge(self.start.width)
@@ -53,7 +52,9 @@ class WorkingSet:
         v = -gradient[:-1]
         self._columns = self._grown(np.flatnonzero(z[:-1]), z[:-1], v)
 
-    def solve(self, solve_part: Callable[[Instance, Settings], Evaluation]) -> Evaluation:
+    def solve(
+        self, solve_part: Callable[[Instance, Settings], Evaluation], settings: Settings
+    ) -> Evaluation:
         """Return the best answer on all columns, or raise `NoPointError`."""
         instance = self.instance
         z = self.start.z
@@ -65,24 +66,32 @@ class WorkingSet:
             part = instance.with_rows(
                 arrays.take_columns(instance.X, columns), costs=instance.costs
             )
-            start = replace(hint, w=hint.weights[columns])
+            narrowed = replace(settings, start=replace(hint, w=hint.weights[columns]))
             try:
-                on_part = solve_part(part, replace(self.settings, start=start))
+                on_part = solve_part(part, narrowed.reporting_through(self._widened))
             except NoPointError:
                 if not results:
                     raise
                 return results[0]
 
-            w = np.zeros(instance.rows.d)
-            w[columns] = on_part.answer.weights
-            hint = replace(on_part.answer, w=w)
-            results = [best_of(*results, project_and_evaluate(instance, hint, self.settings.tol))]
-            if results[0].certificate.holds or self.settings.expired or on_part.error > _FAR_SHORT:
+            hint = self._widened(on_part.answer)
+            on_all = project_and_evaluate(instance, hint, settings.tol)
+            if on_part.unpolished:
+                own = self._widened(on_part.unpolished.answer)
+                on_all = on_all.polished_from(project_and_evaluate(instance, own, settings.tol))
+            results = [best_of(*results, on_all)]
+            if results[0].certificate.holds or settings.expired or on_part.error > _FAR_SHORT:
                 return results[0]
             v = instance.v_of(hint)
             if not (np.abs(np.delete(v, columns)) > instance.penalty.l1).any():
                 return results[0]
-            self._columns = self._grown(columns, w, v)
+            self._columns = self._grown(columns, hint.weights, v)
+
+    def _widened(self, answer: Answer) -> Answer:
+        """Return an answer on the present columns as one on all."""
+        w = np.zeros(self.instance.rows.d)
+        w[self._columns] = answer.weights
+        return replace(answer, w=w)
 
     def _grown(self, columns: Array, w: Array, v: Array) -> Array:
         """Add the columns that are nearest to being needed, and at least one."""

@@ -42,21 +42,24 @@ class Reduction:
         self.start = smoothed_start(instance, settings)
         self.terms_seen = 0  # by the solver, in the last round
 
-    def solve(self, plan: Plan) -> Evaluation:
+    def solve(self, plan: Plan, settings: Settings) -> Evaluation:
         """Return the plan's best answer, or raise `NoPointError`."""
+        self.settings = settings
         split: Split | None = self._first_split()
         results: list[Evaluation] = []
         while split:
             reduced = self._collapse(split)
             start = None if results else self._small_start(reduced.small)
+            on_small = replace(settings, start=start).reporting_through(reduced.lift)
             try:
-                answer = run_solver(reduced.small, plan, replace(self.settings, start=start))
+                answer = run_solver(reduced.small, plan, on_small)
             except NoPointError:
                 if not results:
                     raise
                 break
-            outcome = self._lift(reduced, answer)
-            results = [best_of(*results, outcome.evaluation)]
+            own = project_and_evaluate(self.instance, reduced.lift(answer), settings.tol)
+            outcome = self._improve(reduced, answer, own)
+            results = [best_of(*results, outcome.evaluation.polished_from(own))]
             split = outcome.wider
         return results[0]
 
@@ -85,16 +88,15 @@ class Reduction:
             return None
         return Answer(w=self.start.z[:-1], b=self.start.z[-1], alpha=np.zeros(small.terms.n))
 
-    def _lift(self, reduced: Collapse, answer: Answer) -> _Round:
-        """Evaluate the small answer on all terms, and find out why if it is not certified."""
+    def _improve(self, reduced: Collapse, answer: Answer, on_whole: Evaluation) -> _Round:
+        """Find out why a small answer is not certified on all terms, if it is not."""
         whole = self.instance
         small = reduced.small
         tol = self.settings.tol
         if self.polished and _has_free_intercept(small, answer):
             # The objective hardly tells such answers apart, though their predictions differ.
             answer = polish(small, project_and_evaluate(small, answer, tol), self.settings).answer
-        lifted = reduced.lift(answer)
-        on_whole = project_and_evaluate(whole, lifted, tol)
+            on_whole = project_and_evaluate(whole, reduced.lift(answer), tol)
         if on_whole.certificate.holds or self.settings.expired:
             return _Round(evaluation=on_whole)
 
@@ -108,6 +110,7 @@ class Reduction:
         objective = np.nan_to_num(abs(on_whole.certificate.dual_objective), posinf=0.0)
         if isinstance(whole.loss, HardMargin):
             # That answer was rescaled until no term fell short, and hidden loss has no cost here.
+            lifted = answer.uncentred(whole.rows.centre)
             margins = whole.terms.margins(lifted.weights, lifted.b)
             objective = 1.0
         misplaced, hidden_loss = reduced.misplaced(margins)

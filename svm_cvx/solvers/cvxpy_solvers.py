@@ -22,6 +22,9 @@ from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 
 ALL_CONES = (SECOND_ORDER, EXPONENTIAL, POWER, SEMIDEFINITE)
 
+# It sees a solver's raw result, and returns the status where CVXPY's would not be the solver's.
+Inspect = Callable[[Any], str | None]
+
 _HIGHS_SECONDS = 60.0  # HiGHS can cycle for ever, so it always gets a limit
 _SHORTEST_LIMIT = 1e-3  # seconds; some solvers take zero for no limit
 _ECOS_INTERRUPTED = -4  # these three are its exit flags
@@ -35,9 +38,19 @@ class CvxpyRun:
 
     solver: Any
     options: Callable[[float, float | None], dict[str, Any]]  # from tol and the seconds left
-    inspect: Callable[[Any], None] | None = None
+    inspect: Inspect | None = None
 
     def __call__(self, instance: Instance, form: str, settings: Settings) -> Answer:
+        with settings.ledger.building():
+            declared = _declare(instance, form)
+        status = self.run(declared.program, settings)
+        claimed = declared.program.solution.opt_val
+        return replace(read_answer(declared, instance), status=status, reported=float(claimed))
+
+    def run(self, program: cp.Problem, settings: Settings) -> str:
+        """Give the program's variables values and return the status, or raise `NoPointError`."""
+        own_status = None
+
         def options() -> dict[str, Any]:
             seconds = (
                 max(settings.seconds_left, _SHORTEST_LIMIT)
@@ -46,9 +59,12 @@ class CvxpyRun:
             )
             return {**self.options(settings.tol, seconds), **settings.options}
 
-        declared = _declare(instance, form)
+        def inspect(raw: Any) -> None:
+            nonlocal own_status
+            own_status = self.inspect(raw) if self.inspect else None
+
         try:
-            status = run_program(declared.program, self.solver, options, self.inspect)
+            status = run_program(program, self.solver, options, inspect, settings.ledger.building())
         except Exception as error:
             if settings.options:
                 raise InvalidProblemError(
@@ -57,8 +73,8 @@ class CvxpyRun:
             raise
         if status not in cp.settings.SOLUTION_PRESENT:
             raise NoPointError(status)
-        claimed = declared.program.solution.opt_val
-        return replace(read_answer(declared, instance), status=status, reported=float(claimed))
+        settings.ledger.count(program.solution.attr.get(cp.settings.NUM_ITERS))
+        return own_status or status
 
 
 def _declare(instance: Instance, form: str) -> Form:
@@ -95,12 +111,14 @@ def _scs_interrupt(raw: Any) -> None:
         raise KeyboardInterrupt
 
 
-def _ecos_interrupt(raw: Any) -> None:
+def _ecos_interrupt(raw: Any) -> str | None:
     if raw["info"]["exitFlag"] == _ECOS_INTERRUPTED or _ecos_caught_signal():
         raise KeyboardInterrupt
     # ECOS's own "inaccurate" is switched off below, because it also hides an interrupt.
-    if raw["info"]["exitFlag"] in _ECOS_STALLED:
-        raw["info"]["exitFlag"] = _ECOS_INACCURATE
+    if raw["info"]["exitFlag"] not in _ECOS_STALLED:
+        return None
+    raw["info"]["exitFlag"] = _ECOS_INACCURATE  # or CVXPY would drop the point
+    return "numerical_problems"
 
 
 def _ecos_caught_signal() -> bool:
@@ -114,7 +132,7 @@ def _entry(
     *,
     options: _Options,
     cones: Iterable[str] = (),
-    inspect: Callable[[Any], None] | None = None,
+    inspect: Inspect | None = None,
     module: str | None = None,
 ) -> Solver:
     return Solver(
@@ -122,6 +140,7 @@ def _entry(
         run=CvxpyRun(solver=name.upper(), options=options, inspect=inspect),
         cones=frozenset(cones),
         scaled=True,
+        takes_declarations=True,
         option_names=None,
         module=module or name,
         install=f"pip install {module or name}",

@@ -4,7 +4,7 @@ import importlib.metadata
 import importlib.util
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from svm_cvx.data import clock
@@ -12,13 +12,18 @@ from svm_cvx.forms.catalogue import FORMS
 from svm_cvx.forms.form import Form
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import LOSSES
+from svm_cvx.model.losses import LOSSES, HardMargin
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
+from svm_cvx.solvers.ledger import Ledger
 
 OPTIMAL = "optimal"
 TIME_LIMIT = "time_limit"
 ITERATION_LIMIT = "iteration_limit"
 STALLED = "stalled"
+NO_STATUS = ""  # of a solver that said nothing
+
+# It gets a function that builds the present point, and whether that is the last of a run.
+Listener = Callable[[Callable[[], Answer], bool], None]
 
 # Looking for modules each time would be a tenth of a small solve. Missing ones are looked for
 # again, so that a solver installed from a running notebook is found.
@@ -38,6 +43,26 @@ class Settings:
     start: Answer | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     declare: Callable[[Instance], Form] | None = None  # for a form that is not one of the three
+    ledger: Ledger = field(default_factory=Ledger)
+    listener: Listener | None = None  # if the solve is traced
+    find_multipliers: Callable[[Instance], Answer] | None = None
+
+    def report(self, point: Callable[[], Answer], iterations: int = 1) -> None:
+        """Count iterations, and show any listener the point that they reached."""
+        self.ledger.count(iterations)
+        if self.listener:
+            self.listener(point, False)
+
+    def reporting_through(self, restore: Callable[[Answer], Answer]) -> "Settings":
+        """Return the settings for a changed problem, whose points `restore` brings back."""
+        if (listener := self.listener) is None:
+            return self
+        return replace(self, listener=lambda point, last: listener(lambda: restore(point()), last))
+
+    def optimal_multipliers(self, instance: Instance) -> Answer:
+        """Return an answer that lends its alpha to a solver that has none. It takes no time."""
+        assert self.find_multipliers
+        return self.find_multipliers(instance)
 
     @property
     def seconds_left(self) -> float:
@@ -75,12 +100,17 @@ class Solver:
     cones: frozenset[str] | None = None  # None: it needs no conic model of the problem
     takes_l1: bool = True
     takes_constraints: bool = True
+    takes_penalty: bool = True  # one of the user's own
+    takes_declarations: bool = False
+    is_function: bool = False  # that the user registered
+    is_peer: bool = False  # another library, which runs only where it is named
     explicit_features: bool = True  # whether a kernel reaches it as a factor of K
     scaled: bool = False  # whether the problem is centred and scaled for it
     streams: bool = False  # whether it takes Dask rows
     option_names: frozenset[str] | None = frozenset()  # None: the solver checks them itself
-    too_large: Callable[[Instance], str | None] | None = None
+    own_objection: Callable[[Instance], str | None] | None = None
     module: str = "svm_cvx"
+    distribution: str | None = None  # if it is not named after the module
     install: str = ""
 
     @property
@@ -92,7 +122,7 @@ class Solver:
     @property
     def version(self) -> str:
         try:
-            return importlib.metadata.version(self.module)
+            return importlib.metadata.version(self.distribution or self.module)
         except importlib.metadata.PackageNotFoundError:
             return ""
 
@@ -105,9 +135,9 @@ class Solver:
         """Name what this solver cannot take in the problem, if anything."""
         if reason := self._loss_objection(instance.loss):
             return reason
-        if instance.own_penalty is not None and not self.takes_constraints:
+        if instance.own_penalty is not None and not self.takes_penalty:
             return "a problem with a penalty of your own"
-        if instance.constraints and not self.takes_constraints:
+        if instance.constraints and instance.constraints.named and not self.takes_constraints:
             return "a problem with constraints"
         if instance.penalty.l1 and not self.takes_l1:
             return "a problem with l1_ratio"
@@ -120,11 +150,14 @@ class Solver:
         # Only the hinge collapses into something that fits in memory.
         if not (instance.rows.in_memory or instance.loss.piecewise_linear or self.streams):
             return f"the {instance.loss.name} loss on Dask data"
-        return self.too_large(instance) if self.too_large else None
+        return self.own_objection(instance) if self.own_objection else None
 
     def _loss_objection(self, loss: TermLoss) -> str | None:
         if not self.takes_loss(loss):
-            return f"the {loss.name} loss"
+            is_hard = isinstance(loss, HardMargin)
+            return (
+                "the hinge loss at C=inf (the hard margin)" if is_hard else f"the {loss.name} loss"
+            )
         if self.cones is not None and (missing := loss.cones - self.cones):
             return f"the {loss.name} loss, which needs the {min(missing)} cone"
         return None

@@ -8,7 +8,7 @@ from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import FORMS
-from svm_cvx.solvers import cvxpy_solvers, scip
+from svm_cvx.solvers import cvxpy_solvers, peers, scip, scope
 from svm_cvx.solvers.custom import FunctionRun, no_options
 from svm_cvx.solvers.cvxpy_solvers import ALL_CONES, CvxpyRun
 from svm_cvx.solvers.entry import Solver
@@ -17,7 +17,8 @@ from svm_cvx.solvers.native import cd, ipm, newton, smo
 if TYPE_CHECKING:
     import pandas as pd
 
-_BUILT_IN = [*cvxpy_solvers.ENTRIES, scip.ENTRY, ipm.ENTRY, newton.ENTRY, cd.ENTRY, smo.ENTRY]
+_RESERVED = [*cvxpy_solvers.ENTRIES, scip.ENTRY, ipm.ENTRY, newton.ENTRY, cd.ENTRY, smo.ENTRY]
+_BUILT_IN = [*_RESERVED, *peers.ENTRIES]
 
 SOLVERS = {entry.name: entry for entry in _BUILT_IN}
 
@@ -29,10 +30,14 @@ def register_solver(
     forms: Iterable[str] | None = None,
     cones: Iterable[str] = (),
     options: Callable[[float, float | None], dict[str, Any]] | None = None,
+    losses: Iterable[Any] | None = None,
+    penalties: Iterable[str] | None = None,
+    problems: Iterable[Any] | None = None,
 ) -> None:
     """Add a solver, for `solve`, `compare` and everything built on them.
 
-    Its answers are certified like any other's. Registering your own name again replaces it.
+    Its answers are certified like any other's. Registering your own name again replaces it, and so
+    does registering "libsvm" or "liblinear".
 
     Parameters
     ----------
@@ -40,15 +45,25 @@ def register_solver(
     solver : str, CVXPY solver or function, optional
         The name of an installed CVXPY solver (by default `name`), an instance of one, or
         ``function(problem, tol, time_limit, **solver_options)``. The function gets an
-        `SVCProblem` with the linear kernel, and returns a dict with ``"w"``, ``"alpha"`` and
-        ``"b"``, and optionally ``"slack"``, ``"multipliers"``, ``"status"`` and ``"objective"``.
+        `SVCProblem` with the linear kernel, and returns a dict with ``"w"`` and ``"b"``. It may add
+        ``"alpha"``, ``"slack"``, ``"multipliers"``, ``"status"``, ``"objective"``,
+        ``"iterations"`` and keys of its own. If it has a parameter ``callback``, a trace passes
+        it ``callback(w, b=0.0, alpha=None, *, iteration=None)``, to call with its iterates.
     forms : list of str, optional
         The forms that it solves: by default all for a CVXPY solver, and the primal for a function.
     cones : list of str
         What it can do beyond quadratic programs: "second-order", "exponential", "power",
-        "semidefinite".
+        "semidefinite". A function that declares `losses` or `penalties` needs none.
     options : function, optional
         For a CVXPY solver, maps ``(tol, time_limit)`` to a dict of its options.
+    losses : list, optional
+        Names of convex losses, "hard_margin", and subclasses of `Loss`. By default, all that its
+        cones allow.
+    penalties : list of str, optional
+        Among "l2", "l1", "elastic_net", "own" (the argument `penalty`) and "constraints". By
+        default all, but a function gets "own" only if it asks.
+    problems : list of classes, optional
+        `SVCProblem` and, for a CVXPY solver, `Declaration`. By default, all that it can take.
 
     Examples
     --------
@@ -59,7 +74,7 @@ def register_solver(
     >>> svm_cvx.solve(problem, solver="loose_scs").solver
     'loose_scs'
     """
-    if not isinstance(name, str) or name.lower() in ("", "auto", *(s.name for s in _BUILT_IN)):
+    if not isinstance(name, str) or name.lower() in ("", "auto", *(s.name for s in _RESERVED)):
         raise InvalidProblemError(f"{name!r} cannot name a new solver. Choose a name of your own.")
     solver = name if solver is None else solver
     run: CvxpyRun | FunctionRun
@@ -79,14 +94,24 @@ def register_solver(
             "solver must be a CVXPY solver, its name, or a function. A function gets tol and "
             "time_limit itself, and so takes no options."
         )
-    through_cvxpy = isinstance(run, CvxpyRun)
-    usual_forms = FORMS if through_cvxpy else ("primal",)
+    is_function = isinstance(run, FunctionRun)
+    declared = scope.checked_scope(losses, penalties, problems, is_function=is_function)
+    cones = frozenset(scope.among("cones", cones, ALL_CONES))
+    speaks_for_itself = is_function and not cones and (losses is not None or penalties is not None)
+    usual_forms = ("primal",) if is_function else FORMS
     SOLVERS[name.lower()] = Solver(
         name=name.lower(),
         run=run,
-        forms=_among("forms", forms, FORMS) if forms else usual_forms,
-        cones=frozenset(_among("cones", cones, ALL_CONES)),
-        scaled=through_cvxpy,
+        forms=scope.among("forms", forms, FORMS) if forms else usual_forms,
+        cones=None if speaks_for_itself else cones,
+        takes_loss=declared.takes_loss,
+        takes_l1=not {"l1", "elastic_net"}.isdisjoint(declared.penalties),
+        takes_constraints=scope.CONSTRAINTS in declared.penalties,
+        takes_penalty=scope.OWN_PENALTY in declared.penalties,
+        takes_declarations=scope.DECLARATION in declared.problems,
+        own_objection=declared.objection,
+        is_function=is_function,
+        scaled=not is_function,
         option_names=None,
     )
 
@@ -108,9 +133,10 @@ def list_solvers() -> "pd.DataFrame":
             "version": entry.version if entry in _BUILT_IN else "",
             "forms": ", ".join(entry.forms),
             "losses": ", ".join(entry.losses),
-            "kernels": entry is not scip.ENTRY,
+            "kernels": entry.name != "scip" and entry is not peers.LIBLINEAR,
             "l1": entry.takes_l1,
             "constraints": _constraints(entry),
+            "penalty": entry.takes_penalty,
             "install": "" if entry.installed else entry.install,
         }
         for entry in SOLVERS.values()
@@ -136,10 +162,3 @@ def _constraints(entry: Solver) -> str:
     if not entry.takes_constraints:
         return "none"
     return "convex" if entry.cones is None or entry.cones else "piecewise linear"
-
-
-def _among(name: str, given: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
-    chosen = (given,) if isinstance(given, str) else tuple(given)
-    if not set(chosen) <= set(known):
-        raise InvalidProblemError(f"{name} must be among {', '.join(known)}, not {given!r}.")
-    return chosen

@@ -83,6 +83,7 @@ ENTRY = Solver(
     cones=frozenset({INTEGER}),
     takes_l1=False,
     takes_constraints=False,
+    takes_penalty=False,
     option_names=None,
     module="pyscipopt",
     install='pip install pyscipopt (the extra "mip")',

@@ -1,40 +1,26 @@
 """`compare`: every form on every solver, and whether they agree."""
 
 import itertools
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from svm_cvx.data import clock, inputs
+from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.catalogue import forms_of, require_form
+from svm_cvx.forms.declaration import Declaration
 from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.abilities import able_solvers, require_able
-from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.jobs import run_jobs
-from svm_cvx.pipeline.plan import Reduce, make_plans, should_collapse
-from svm_cvx.pipeline.polynomials import starts_on_monomials
-from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
-from svm_cvx.pipeline.solve import make_settings
-from svm_cvx.problems.svc import SVCProblem, instance_of
-from svm_cvx.solvers.registry import find_solver
+from svm_cvx.pipeline.plan import Reduce
+from svm_cvx.pipeline.solution import Solution
+from svm_cvx.pipeline.solve import checked_options, instance_behind, make_settings
 from svm_cvx.solvers.run import Plan
-from svm_cvx.studies.distance import weight_distance
+from svm_cvx.studies.cells import Problem, distance_between, plan_cells, rows_of, run_cell
 from svm_cvx.studies.tables import Study
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_FEWEST_ROWS_TO_COLLAPSE = 2_000  # with fewer, every solver is quick enough on all of them
-_FIGURES = (
-    "reported",
-    "primal_objective",
-    "dual_objective",
-    "relative_gap",
-    "kkt_max",
-    "w_distance",
-)
+_CHECK_ERRORS = 8  # times tol: each of two checked objectives may be off by four residuals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -45,12 +31,14 @@ class Comparison(Study):
     ----------
     table : pandas.DataFrame
         One row per form and solver. `reported` is the objective that the solver claimed,
-        `w_distance` is to the row with the smallest gap, and `rows` is how many the solver saw.
+        `w_distance` is to the row with the smallest gap, `rows` is how many the solver saw, and
+        `solver_gap` is the gap before any polish.
     solutions : dict
         By (form, solver), for the rows where a point came back.
     agree : bool
         Whether every form has a certified row, no lower bound exceeds an upper bound, and every
-        two certified w lie within the sum of their distance bounds.
+        two certified w lie within the sum of their distance bounds. For a declaration, whether
+        some row is checked and all such rows' objectives are within 8 `tol` of each other.
 
     Examples
     --------
@@ -69,7 +57,7 @@ class Comparison(Study):
 
 
 def compare(
-    problem: SVCProblem,
+    problem: Problem,
     *,
     forms: Iterable[str] | None = None,
     solvers: Iterable[str] | None = None,
@@ -78,21 +66,25 @@ def compare(
     reduce: Reduce = "auto",
     polish: bool = False,
     n_jobs: int | None = None,
+    solver_options: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Comparison:
     """Solve each form on each solver and check that the answers agree.
 
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem or Declaration
     forms, solvers : list of str, optional
-        By default, all that are installed and can take the problem.
+        By default, all that are installed and can take the problem, but for "libsvm" and
+        "liblinear".
     tol, reduce, polish
-        As in `solve`. Polish is off, since it would make all rows agree whatever the solvers did,
-        and "auto" collapses only from 2,000 rows.
+        As in `solve`. Polish is off, since it would make all rows agree whatever the solvers did.
+        "auto" collapses only from 2,000 rows, and never for those two or a registered function.
     time_limit : float
         Seconds for each row. A solver that crashes or runs out of time is still a row.
     n_jobs : int, optional
         How many rows to run at once, through joblib.
+    solver_options : dict, optional
+        A dict of options for each solver that it names.
 
     Examples
     --------
@@ -102,102 +94,36 @@ def compare(
     """
     import pandas as pd
 
-    instance = instance_of(problem)
+    instance = instance_behind(problem)
     polish = inputs.as_flag("polish", polish)
     make_settings(instance, tol, time_limit)
-    plans = _plans(instance, forms, solvers, reduce)
-    tasks = [(problem, plan, tol, time_limit, polish) for plan in plans]
-    results = run_jobs(_run, tasks, n_jobs, len(tasks))
-    solutions = {(a.form, a.solver): solution for solution, a in results if solution}
-    best = min(solutions.values(), key=_rank, default=None)
-    table = pd.DataFrame(_row(instance, solution, attempt, best) for solution, attempt in results)
-    compared = list(dict.fromkeys(plan.form for plan in plans))
-    fault = _disagreement(instance, compared, list(solutions.values()))
-    return Comparison(
-        table=table,
-        solutions=solutions,
-        agree=fault is None,
-        _verdict=fault or _agreement(compared, table),
-    )
+    plans = plan_cells(problem, forms, solvers, reduce)
+    options = _options_by_solver(solver_options, plans)
+    tasks = [(problem, p, tol, time_limit, polish, options.get(p.solver.name)) for p in plans]
+    results = run_jobs(run_cell, tasks, n_jobs, len(tasks))
 
-
-def _plans(
-    instance: Instance, forms: Iterable[str] | None, solvers: Iterable[str] | None, reduce: Reduce
-) -> list[Plan]:
-    monomials = starts_on_monomials(instance, reduce)
-    instance = instance.on_monomials if monomials else instance
-    chosen = forms_of(instance) if forms is None else _names("forms", forms)
-    for form in chosen:
-        require_form(instance, form)
-    if solvers is None:
-        make_plans(instance, "auto", "auto", reduce)  # explains itself if no solver can
-        entries = able_solvers(instance, chosen)
+    solutions = {(r.attempt.form, r.attempt.solver): r.solution for r in results if r.solution}
+    table = pd.DataFrame(rows_of(problem, results))
+    if isinstance(problem, Declaration):
+        agree, verdict = _verdict_on_checks(table, tol)
     else:
-        by_name = {entry.name: entry for entry in map(find_solver, _names("solvers", solvers))}
-        entries = list(by_name.values())
-    for entry in entries:
-        require_able(entry, instance, chosen)
-    for form in chosen if forms is not None else ():
-        if not any(form in entry.forms for entry in entries):
-            require_able(entries[0] if entries else find_solver("clarabel"), instance, [form])
-    collapse = should_collapse(instance, reduce, _FEWEST_ROWS_TO_COLLAPSE)
-    return [
-        Plan(form=form, solver=entry, monomials=monomials, collapse=collapse)
-        for form in chosen
-        for entry in entries
-        if form in entry.forms
-    ]
+        compared = list(dict.fromkeys(plan.form for plan in plans))
+        fault = _disagreement(instance, compared, list(solutions.values()))
+        agree = fault is None
+        verdict = (fault or _agreement(compared, table)) + _collapses(table, instance.rows.n)
+    return Comparison(table=table, solutions=solutions, agree=agree, _verdict=verdict)
 
 
-def _names(argument: str, given: Iterable[str]) -> list[str]:
-    names = [given] if isinstance(given, str) else list(dict.fromkeys(given))
-    if not names:
-        raise InvalidProblemError(f"{argument} is empty. Name some, or leave it out for all.")
-    return names
-
-
-def _run(
-    problem: SVCProblem, plan: Plan, tol: float, time_limit: float | None, polish: bool
-) -> tuple[Solution | None, Attempt]:
-    settings = make_settings(instance_of(problem), tol, time_limit)
-    began = clock.now()
-    solution, attempts = try_plans(
-        problem, [plan], settings, polished=polish, began=began, stand_in=False
-    )
-    return solution, attempts[0]
-
-
-def _rank(solution: Solution) -> tuple[bool, float]:
-    return not solution.certificate.holds, abs(solution.certificate.relative_gap)
-
-
-def _row(
-    instance: Instance, solution: Solution | None, attempt: Attempt, best: Solution | None
-) -> dict[str, Any]:
-    figures = dict.fromkeys(_FIGURES, math.nan)
-    if solution and best:
-        proof = solution.certificate
-        figures.update(
-            reported=record_of(solution).reported,
-            primal_objective=proof.primal_objective,
-            dual_objective=proof.dual_objective,
-            relative_gap=proof.relative_gap,
-            kkt_max=max(proof.kkt.values(), default=math.nan),
-            w_distance=_distance(instance, solution, best),
+def _options_by_solver(given: Any, plans: list[Plan]) -> dict[str, dict[str, Any]]:
+    if given is None:
+        return {}
+    compared = {plan.solver.name: plan.solver for plan in plans}
+    if not isinstance(given, Mapping) or not all(str(name).lower() in compared for name in given):
+        raise InvalidProblemError(
+            "solver_options must be a dict of each solver's own options, under its name, not "
+            f"{given!r}. The solvers compared are {', '.join(compared)}."
         )
-    return {
-        "form": attempt.form,
-        "solver": attempt.solver,
-        "solver_status": attempt.solver_status,
-        "status": attempt.status,
-        **figures,
-        "rows": attempt.rows,
-        "seconds": attempt.seconds,
-    }
-
-
-def _distance(instance: Instance, first: Solution, second: Solution) -> float:
-    return weight_distance(instance.terms.signs, answer_of(first), first.margins, second)
+    return {name.lower(): checked_options(given[name], compared[name.lower()]) for name in given}
 
 
 def _disagreement(instance: Instance, forms: list[str], solutions: list[Solution]) -> str | None:
@@ -208,7 +134,7 @@ def _disagreement(instance: Instance, forms: list[str], solutions: list[Solution
         return "The rows disagree: one's lower bound exceeds another's upper bound."
     for first, second in itertools.combinations(certified, 2):
         allowed = first.certificate.w_distance_bound + second.certificate.w_distance_bound
-        if _distance(instance, first, second) > allowed:
+        if distance_between(instance, first, second) > allowed:
             return f"The rows disagree: w differs between {first.solver} and {second.solver}."
     return None
 
@@ -219,4 +145,29 @@ def _agreement(forms: list[str], table: "pd.DataFrame") -> str:
     return (
         f"{subject[len(forms)]} agree: the optimum is {certified['primal_objective'].min():.9g}, "
         f"and {len(certified)} of {len(table)} rows are certified."
+    )
+
+
+def _collapses(table: "pd.DataFrame", rows: int) -> str:
+    """Warn where some solvers saw a collapsed problem and others the whole one."""
+    collapsed = table[table["rows"] < rows]
+    whole = table[(table["rows"] == rows) & ~table["solver"].isin(collapsed["solver"])]
+    if collapsed.empty or whole.empty:
+        return ""
+    return (
+        f" {', '.join(whole['solver'].unique())} got all {rows:,} rows, but the other solvers got "
+        f"a collapsed problem of at most {collapsed['rows'].max():,}. For a fair race, pass "
+        "reduce=False."
+    )
+
+
+def _verdict_on_checks(table: "pd.DataFrame", tol: float) -> tuple[bool, str]:
+    objectives = table.loc[table["status"] == "checked", "primal_objective"]
+    if objectives.empty:
+        return False, "No agreement shown: no solver's point passed the check."
+    if objectives.max() - objectives.min() > _CHECK_ERRORS * tol * objectives.abs().max():
+        return False, "The rows disagree: the objectives of the checked rows differ."
+    return True, (
+        f"The checked rows agree on an objective of {objectives.median():.7g}, and "
+        f"{len(objectives)} of {len(table)} rows are checked. A check is not a proof."
     )

@@ -28,7 +28,7 @@ class Study:
 
     def to_csv(self, path: str | Path | None = None) -> str:
         """Return the table as CSV at full precision, and write it to `path` if given."""
-        return _deliver(spreadsheet_text(self.table), path)
+        return deliver(spreadsheet_text(self.table), path)
 
     def to_markdown(self, path: str | Path | None = None) -> str:
         """Return the table as Markdown, and write it to `path` if given."""
@@ -37,40 +37,44 @@ class Study:
             for row in cells(self.table)
         ]
         rows.insert(1, ["---"] * len(rows[0]))
-        return _deliver("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
+        return deliver("".join(f"| {' | '.join(row)} |\n" for row in rows), path)
 
     def to_latex(self, path: str | Path | None = None) -> str:
         """Return the table as a LaTeX tabular, and write it to `path` if given."""
-        header, *body = (
-            " & ".join(cell.translate(str.maketrans(_LATEX)) for cell in row) + r" \\"
-            for row in cells(self.table)
-        )
+        header, *body = (" & ".join(map(latex_text, row)) + r" \\" for row in cells(self.table))
         columns = "".join("r" if kind.kind in "iuf" else "l" for kind in self.table.dtypes)
         lines = [rf"\begin{{tabular}}{{{columns}}}", header, r"\hline", *body, r"\end{tabular}"]
-        return _deliver("\n".join(lines) + "\n", path)
+        return deliver("\n".join(lines) + "\n", path)
 
     def _summary(self) -> str:
         return ""
 
-    def _shown(self) -> "pd.DataFrame":
-        import pandas as pd
-
-        header, *body = cells(self.table)
-        return pd.DataFrame(body, columns=header)
-
     def __repr__(self) -> str:
-        return f"{self._shown().to_string(index=False)}\n{self._summary()}".rstrip()
+        return f"{as_shown(self.table).to_string(index=False)}\n{self._summary()}".rstrip()
 
     def _repr_html_(self) -> str:
         from html import escape
 
-        table = self._shown().to_html(index=False, classes="tex2jax_ignore mathjax_ignore")
+        table = as_shown(self.table).to_html(index=False, classes="tex2jax_ignore mathjax_ignore")
         return f'{table}<p class="tex2jax_ignore mathjax_ignore">{escape(self._summary())}</p>'
 
 
 def summary_of(study: Study) -> str:
     """Return the sentence that follows a study's table."""
     return study._summary()  # noqa: SLF001 (this module's own class)
+
+
+def as_shown(table: "pd.DataFrame") -> "pd.DataFrame":
+    """Return a table of text, with the digits that each column deserves."""
+    import pandas as pd
+
+    header, *body = cells(table)
+    return pd.DataFrame(body, columns=header)
+
+
+def latex_text(text: str) -> str:
+    """Escape text for a cell of a LaTeX table, on one line."""
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
 def cells(table: "pd.DataFrame") -> list[list[str]]:
@@ -86,6 +90,8 @@ def show(column: str, value: Any) -> str:
         return " ".join(str(value).split())
     if math.isnan(value):
         return "-"
+    if column == "iterations":  # which are floats where a solver counts none
+        return f"{value:.0f}"
     if column.endswith(("gap", "_max", "distance", "suboptimality", "residual")):
         return f"{value:.1e}"
     return f"{value:.10g}" if column.endswith(("objective", "reported")) else f"{value:.4g}"
@@ -102,7 +108,8 @@ def spreadsheet_text(table: "pd.DataFrame") -> str:
     return str(table.map(plain).rename(columns=plain).to_csv(index=False, lineterminator="\n"))
 
 
-def _deliver(text: str, path: str | Path | None) -> str:
+def deliver(text: str, path: str | Path | None) -> str:
+    """Return the text, after writing it to `path` if there is one."""
     if path is not None:
         Path(path).write_text(text, encoding="utf-8")
     return text

@@ -86,7 +86,7 @@ def describe_zero_one(form: Form, instance: Instance) -> Formula:
         sense="minimise",
         objective=objective,
         constraints=labelled(form, texts),
-        variables=variables_of(form),
+        variables=variables_of(form.variables),
         definitions=costs_of(instance) + definitions,
     )
 

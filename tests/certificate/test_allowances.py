@@ -165,7 +165,9 @@ def test_a_feasible_point_lies_within_the_radii(generators):
         a, h = rng.uniform(1, 2, 2)
         problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b, a=a, h=h: [a * w == h])
         for w in (h / a * (1 + 1e-12), 9.0):
-            point = feasible_point(problem._instance, Answer(w=np.array([w]), b=0.0, alpha=None), 1.0)
+            point = feasible_point(
+                problem._instance, Answer(w=np.array([w]), b=0.0, alpha=None), 1.0
+            )
             assert abs(Fraction(point.z[0]) - Fraction(h) / Fraction(a)) <= point.radii[0]
 
 

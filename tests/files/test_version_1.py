@@ -57,7 +57,10 @@ def test_a_file_says_what_it_said_when_it_was_written(name):
     X = read_data(FOLDER / expected["data"], like=model).X
     np.testing.assert_allclose(model.decision_function(X * 0.9), expected["scores"], atol=1e-9)
     assert model.predict(X).tolist() == expected["predictions"]
-    assert classifier.get_params() == expected["parameters"] | {"break_ties": False}
+    assert classifier.get_params() == expected["parameters"] | {
+        "break_ties": False,
+        "penalty": None,
+    }
     assert classifier.support_.tolist() == expected["support"]
     assert classifier.dual_coef_.tolist() == expected["dual_coef"]
     assert [solution.objective for solution in classifier.solutions_] == expected["objectives"]

@@ -33,7 +33,8 @@ def tried(problem, **options):
         instance, options.get("form", "auto"), "auto", options.get("reduce", "auto")
     )
     settings = make_settings(instance, 1e-6, None)
-    return try_plans(problem, plans, settings, polished=True, began=0)[1]
+    _, outcomes = try_plans(problem, plans, settings, polished=True, began=0)
+    return [outcome.attempt for outcome in outcomes]
 
 
 @pytest.mark.parametrize(

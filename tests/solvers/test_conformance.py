@@ -71,8 +71,11 @@ def test_a_time_limit_gives_an_honest_gap(solver):
 SHORT = set()
 
 
-def should_solve(loss, l1_ratio, form, solver):
+def should_solve(problem, form, solver):
     """What each solver takes, by its method and not by what the registry declares."""
+    loss, l1_ratio = problem.loss, problem.l1_ratio
+    in_liblinear = [("hinge", 0), *itertools.product(["squared_hinge", "logistic"], [0, 1])]
+    is_homogeneous = problem.kernel == "linear" and not problem.fit_intercept
     quadratic = loss in ("hinge", "squared_hinge")
     if form == "hinge" and not quadratic:
         return False
@@ -88,6 +91,8 @@ def should_solve(loss, l1_ratio, form, solver):
         "cd": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
         "smo": (loss, l1_ratio, form) == ("hinge", 0, "dual"),
         "newton": loss != "hinge" and form == "primal",
+        "libsvm": (loss, l1_ratio, form) == ("hinge", 0, "dual") and problem.fit_intercept,
+        "liblinear": (loss, l1_ratio) in in_liblinear and form == "primal" and is_homogeneous,
     }[solver]
 
 
@@ -121,7 +126,7 @@ def test_every_cell_is_certified_or_refused(model):
     for form, solver in itertools.product(
         ["primal", "hinge", "dual"], svm_cvx.list_solvers().query("installed")["solver"]
     ):
-        if not should_solve(model["loss"], problem.l1_ratio, form, solver):
+        if not should_solve(problem, form, solver):
             with pytest.raises(svm_cvx.UnsupportedError):
                 solve(problem, form=form, solver=solver)
         elif (

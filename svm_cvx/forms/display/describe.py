@@ -14,6 +14,8 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.term_loss import SlackLoss
 
+LETTERS = {"slack": "ξ", "margins": "m", "alpha": "α", "multipliers": "λ", "dropped": "z"}
+
 
 def describe_form(form: Form, instance: Instance) -> Formula:
     """Return the formula of a form of a problem with a convex loss."""
@@ -28,15 +30,14 @@ def margin_of_row(instance: Instance) -> str:
     return f"yᵢ({row}·w + b)" if instance.fit_intercept else f"yᵢ({row}·w)"
 
 
-def variables_of(form: Form) -> list[str]:
+def variables_of(variables: dict[str, cp.Variable]) -> list[str]:
     """Write each variable with the set that it lies in."""
-    letters = {"slack": "ξ", "margins": "m", "alpha": "α", "multipliers": "λ", "dropped": "z"}
     texts = []
-    for name, variable in form.variables.items():
+    for name, variable in variables.items():
         values = space(variable.shape)
         if variable.attributes["boolean"]:
             values = values.replace("ℝ", "{0, 1}")
-        texts.append(f"{letters.get(name, name)} ∈ {values}")
+        texts.append(f"{LETTERS.get(name, name)} ∈ {values}")
     return texts
 
 
@@ -77,7 +78,7 @@ def _minimisation(form: Form, instance: Instance) -> Formula:
         sense="minimise",
         objective=objective,
         constraints=constraints,
-        variables=variables_of(form),
+        variables=variables_of(form.variables),
         definitions=costs_of(instance) + _kernel("φ(x)·φ(z)", instance) + notation.constants,
     )
 
@@ -86,7 +87,7 @@ def _dual(form: Form, instance: Instance) -> Formula:
     notation = Notation()
     loss = instance.convex_loss
     penalty = instance.penalty
-    variables = variables_of(form)
+    variables = variables_of(form.variables)
     definitions = costs_of(instance) + _kernel("k(x, z)", instance)
     ceiling = "cᵢ" if loss.dual_limit == 1 else f"{number(loss.dual_limit)} cᵢ"
     texts = {

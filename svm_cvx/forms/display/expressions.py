@@ -21,6 +21,8 @@ from cvxpy.constraints import PSD, Equality, Inequality, NonNeg, NonPos, Zero
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.display.formula import Line, number, space, subscript, superscript
 
+CONSTANT = "constant"  # the label of a line that defines a letter
+
 _WRITTEN_OUT = 4  # entries of a constant vector; a longer one gets a letter
 _RELATIONS_TO_ZERO = {Zero: "=", NonNeg: "≥", NonPos: "≤", PSD: "⪰"}
 _SETTINGS = ("p", "k", "M", "alpha", "axis")  # what a function may have besides its arguments
@@ -47,10 +49,16 @@ class _Piece:
 class Notation:
     """Writes expressions. `constants` defines the letters that it gave to large constants."""
 
-    def __init__(self) -> None:
+    def __init__(self, letters_taken: int = 0) -> None:
+        self._letters_taken = letters_taken
         self.constants: list[Line] = []
         self._letters: dict[bytes, str] = {}
         self._written: dict[int, tuple[Any, _Piece]] = {}  # by id; keeping the node keeps its id
+
+    def call(self, expression: cp.Expression, text: str) -> None:
+        """Write this expression as this text from now on."""
+        binding = _Binding.PRODUCT if " " in text else _Binding.ATOM
+        self._written[id(expression)] = expression, _Piece(text, binding)
 
     def expression(self, expression: cp.Expression) -> str:
         """Write an expression that stands alone, or in a sum."""
@@ -197,9 +205,10 @@ class Notation:
         """Name a constant. Equal constants share their letter."""
         content = np.append(shape, entries).tobytes()
         if content not in self._letters:
-            letter = ("a" if len(shape) == 1 else "A") + subscript(len(self._letters) + 1)
+            position = self._letters_taken + len(self._letters) + 1
+            letter = ("a" if len(shape) == 1 else "A") + subscript(position)
             self._letters[content] = letter
-            self.constants.append(Line(mathematics=f"{letter} ∈ {space(shape)}", label="constant"))
+            self.constants.append(Line(mathematics=f"{letter} ∈ {space(shape)}", label=CONSTANT))
         return _Piece(self._letters[content])
 
 

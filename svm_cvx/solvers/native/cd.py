@@ -5,6 +5,7 @@ penalty on the imbalance, with b as its multiplier. So b itself is never penalis
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +44,9 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     def intercept() -> float:
         return float(state["b"] + balance_weight * state["imbalance"])
 
+    def answer() -> Answer:
+        return Answer(w=w, b=intercept(), alpha=alpha).uncentred(centre)
+
     passes = settings.options.get("max_passes", _MAX_PASSES * max(1, _FEW_TERMS // n))
     budget = math.ceil(inputs.as_number("max_passes", passes, 0) * n)
     order = np.arange(n)
@@ -56,6 +60,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
             *problem, alpha, w, state, order, active, accuracy, min(_VISITS, budget)
         )
         budget -= visits
+        settings.report(answer, math.ceil(visits / n))  # an iteration is a pass's worth of visits
         if settings.expired:
             status = TIME_LIMIT
             break
@@ -71,8 +76,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         if converged:  # the gap falls about in step with the accuracy, so aim at tol / 4
             accuracy *= float(np.clip(settings.tol / 4 / error, *_TIGHTENING))
             order, active = _revive(block, alpha, margins, accuracy)
-    answer = Answer(w=w, b=intercept(), alpha=alpha, status=status, reported=objective)
-    return answer.uncentred(centre)
+    return replace(answer(), status=status, reported=objective)
 
 
 def _pack(block: Block) -> Array:
@@ -132,5 +136,6 @@ ENTRY = Solver(
     takes_loss=hinge_only,
     takes_l1=False,
     takes_constraints=False,
+    takes_penalty=False,
     option_names=frozenset({"max_passes"}),
 )

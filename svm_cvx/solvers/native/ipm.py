@@ -3,6 +3,7 @@
 This file chooses the coordinates. ipm_iteration.py takes the steps, and ipm_system.py solves them.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +34,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         X = arrays.dense(X)
     X, centre = fully_centred(instance, X)
     block = instance.terms.as_block(X)
+    settings = settings.reporting_through(lambda answer: answer.uncentred(centre))
 
     if d <= n or instance.penalty.l1:  # no rotation of w would keep its L1 norm
         start = settings.start.point(centre) if settings.start else None
@@ -42,12 +44,13 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     elif isinstance(X, np.ndarray) and n * n * d / _QR_SPEED <= clock.work_until(settings.deadline):
         # QR keeps the digits that X X' would lose, but takes five times as long and cannot stop.
         basis, coordinates = np.linalg.qr(X.T)
-        answer = iterate(instance, replace(block, X=coordinates.T), None, settings)
-        answer = replace(answer, w=basis @ answer.weights)
+        in_span = replace(block, X=coordinates.T)
+        answer = _in_coordinates(instance, in_span, None, settings, lambda a: basis @ a.weights)
     else:
-        coordinates = factorise(arrays.dense(X @ X.T))
-        answer = iterate(instance, replace(block, X=coordinates), None, settings)
-        answer = replace(answer, w=block.combine(answer.alpha)[:-1])
+        in_span = replace(block, X=factorise(arrays.dense(X @ X.T)))
+        answer = _in_coordinates(
+            instance, in_span, None, settings, lambda a: block.combine(a.alpha)[:-1]
+        )
     return answer.uncentred(centre)
 
 
@@ -61,8 +64,23 @@ def _on_columns(
         return iterate(instance, block, start, settings)
     if start is not None:
         start = np.append(reflect(start[:-1]), start[-1])
-    answer = iterate(instance, replace(block, X=reflect(block.X)), start, settings)
-    return replace(answer, w=reflect(answer.weights))
+    reflected = replace(block, X=reflect(block.X))
+    return _in_coordinates(instance, reflected, start, settings, lambda a: reflect(a.weights))
+
+
+def _in_coordinates(
+    instance: Instance,
+    block: Block,
+    start: Array | None,
+    settings: Settings,
+    weights_of: Callable[[Answer], Array],
+) -> Answer:
+    """Iterate on rows in other coordinates. `weights_of` gives an answer's w in the first ones."""
+
+    def restore(answer: Answer) -> Answer:
+        return replace(answer, w=weights_of(answer))
+
+    return restore(iterate(instance, block, start, settings.reporting_through(restore)))
 
 
 def _too_large(instance: Instance) -> str | None:
@@ -77,5 +95,6 @@ ENTRY = Solver(
     forms=("primal",),
     takes_loss=hinge_only,
     takes_constraints=False,
-    too_large=_too_large,
+    takes_penalty=False,
+    own_objection=_too_large,
 )

@@ -5,7 +5,8 @@ slack - target and mu = cost - alpha. The hard margin has only the first.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -41,6 +42,9 @@ class _Point:
             primal=self.primal + step * direction.primal,
             dual=self.dual + step * direction.dual,
         )
+
+    def answer(self, terms: int) -> Answer:
+        return Answer(w=self.z[:-1], b=self.z[-1], alpha=self.dual[:terms])
 
     def longest_step(self, direction: "_Point") -> float:
         """Return the step at which the first variable would reach zero."""
@@ -105,13 +109,9 @@ def iterate(instance: Instance, block: Block, start: Array | None, settings: Set
             status = TIME_LIMIT if settings.expired else STALLED
             break
         point = _step(_NewtonSystem(hinges, point, margins, v), products)
-    return Answer(
-        w=best.z[:-1],
-        b=best.z[-1],
-        alpha=best.dual[: hinges.n],
-        status=OPTIMAL if least_error <= settings.tol / _TOL_DIVISOR else status,
-        reported=best_objective,
-    )
+        settings.report(partial(point.answer, hinges.n))
+    status = OPTIMAL if least_error <= settings.tol / _TOL_DIVISOR else status
+    return replace(best.answer(hinges.n), status=status, reported=best_objective)
 
 
 def _step(system: _NewtonSystem, products: Array) -> _Point:

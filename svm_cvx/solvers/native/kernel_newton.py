@@ -4,6 +4,8 @@ It minimises beta' K beta / 2 + the sum of cost * loss, over beta = alpha s and 
 each alpha is -cost * slope, and a step solves that condition to first order, as in Chapelle.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from svm_cvx.data.arrays import TINY, Array
@@ -41,16 +43,16 @@ def descend(instance: Instance, settings: Settings) -> Answer:
             status = STALLED
             break
         move = descent.step(_GAP_LEFT * min(gap, descent.objective))
+        settings.report(descent.answer)
         if settings.expired:
             status = TIME_LIMIT
             break
         if not np.isfinite(move):
             status = STALLED
             break
-    alpha = descent.beta * instance.signs
-    if status == OPTIMAL:  # otherwise clipping could spoil the scores
-        alpha = descent.feasible_alpha()
-    return Answer(w=None, b=descent.b, alpha=alpha, status=status, reported=descent.objective)
+    answer = replace(descent.answer(), status=status, reported=descent.objective)
+    # Short of the optimum, clipping could spoil the scores.
+    return replace(answer, alpha=descent.feasible_alpha()) if status == OPTIMAL else answer
 
 
 class _KernelDescent:
@@ -72,6 +74,9 @@ class _KernelDescent:
     @property
     def margins(self) -> Array:
         return np.asarray(self._block.signs * (self.scores + self.b))
+
+    def answer(self) -> Answer:
+        return Answer(w=None, b=self.b, alpha=self.beta * self._block.signs)
 
     def feasible_alpha(self) -> Array:
         return self._loss.clip(self._block, self.beta * self._block.signs)

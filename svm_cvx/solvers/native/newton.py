@@ -1,10 +1,11 @@
 """`newton`: Newton's method for the smooth losses, with or without L1 and constraints."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.features import MonomialFeatures
 from svm_cvx.model.instance import Instance
@@ -48,7 +49,8 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         return kernel_newton.descend(instance, settings)
     if not _has_few_rows(instance):
         return _in_weights(instance, settings)
-    answer = instance.features.from_dual(kernel_newton.descend(instance, settings), instance.terms)
+    with_w = partial(instance.features.from_dual, terms=instance.terms)
+    answer = with_w(kernel_newton.descend(instance, settings.reporting_through(with_w)))
     if answer.status in (OPTIMAL, TIME_LIMIT):
         return answer
     # Dot products of rows can lose digits that the rows themselves still have.
@@ -64,19 +66,26 @@ def _has_few_rows(instance: Instance) -> bool:
 def _in_weights(instance: Instance, settings: Settings) -> Answer:
     """Descend from the start, or from the solution on a sample of the terms."""
     terms = instance.terms
-    loss = instance.convex_loss
     z = np.zeros(terms.d + 1)
     spacing = terms.n // max(_TERMS_PER_COLUMN * terms.d, _FEWEST_SAMPLED)
     if settings.start:
         z = settings.start.point(terms.centre)
     elif spacing >= _WORTH_THINNING:
-        rough, _, _ = _descend(instance, thinned(terms, spacing), z, replace(settings, tol=1.0))
+        roughly = replace(settings, tol=1.0, listener=None)
+        rough, _, _ = _descend(instance, thinned(terms, spacing), z, roughly)
         z = rough.z
     descent, objective, status = _descend(instance, terms, z, settings)
     if isinstance(instance.features, MonomialFeatures) and status == OPTIMAL:
         # People rebuild a kernel's scores from alpha, which is only as accurate as the gradient.
         tighter = replace(settings, tol=settings.tol**3)
         descent, objective, _ = _descend(instance, terms, descent.z, tighter)
+    return replace(_answer(descent), status=status, reported=objective + descent.own_penalty)
+
+
+def _answer(descent: Descent) -> Answer:
+    """Return the present point, with the alpha that its margins call for."""
+    terms = descent.terms
+    loss = descent.instance.convex_loss
 
     def alpha_of(block: Block, margins: Array) -> Array:
         return -block.weigh(loss.slopes(margins, block.targets))
@@ -86,8 +95,6 @@ def _in_weights(instance: Instance, settings: Settings) -> Answer:
         b=descent.z[-1],
         alpha=terms.map(alpha_of, descent.margins, read_X=False),
         multipliers=descent.multipliers,
-        status=status,
-        reported=objective + descent.own_penalty,
     )
     return answer.uncentred(terms.centre)
 
@@ -120,20 +127,16 @@ def _descend(
         length, change = descent.step(
             loss, gradient, hessian, settings, exact=True, look_ahead=length == 1
         )
+        settings.report(partial(_answer, descent))
         if settings.expired:
             status = TIME_LIMIT
             break
         previous_move = move
-        move = max(terms.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, read_X=False))
-        if instance.penalty.l1:  # weights can then trade places without moving any margin
-            move = max(move, _relative_change(z[:-1], descent.z[:-1]))
+        move = _size_of_step(descent, z, change)
         if not knows_gap and move <= max(settings.tol / _TOL_DIVISOR, _SMALLEST_GOAL):
             status = OPTIMAL
             break
-        # Only Clarabel's accuracy limits a step that no active set refines.
-        is_unseen = bool(instance.beyond_rows) and -descent.last_slope < _UNSEEN * objective
-        is_noise = previous_move <= move and (move < _NOISE or is_unseen)
-        if not length or not move > _NO_MOVE or is_noise:
+        if not length or _is_noise(descent, move, previous_move, objective):
             status = STALLED
             break
 
@@ -159,8 +162,20 @@ def _with_secant(hessian: Array, step: Array, rise: Array) -> Array:
     return np.asarray(hessian + learned - np.outer(expected, expected) / (step @ expected))
 
 
-def _relative_change(before: Array, after: Array) -> float:
-    return float(np.abs(after - before).sum() / (np.abs(after).sum() or 1.0))
+def _size_of_step(descent: Descent, before: Array, change: RowVector) -> float:
+    """Return the largest change in a margin or, with L1, the relative change in w if more."""
+    move = max(descent.terms.scan(lambda _, dm: np.abs(dm).max(initial=0.0), change, read_X=False))
+    if not descent.instance.penalty.l1:
+        return float(move)
+    # Weights can then trade places without moving any margin.
+    w = descent.z[:-1]
+    return float(max(move, np.abs(w - before[:-1]).sum() / (np.abs(w).sum() or 1.0)))
+
+
+def _is_noise(descent: Descent, move: float, previous_move: float, objective: float) -> bool:
+    """Say whether the steps have become rounding error, or Clarabel's if nothing refines them."""
+    is_unseen = bool(descent.instance.beyond_rows) and -descent.last_slope < _UNSEEN * objective
+    return not move > _NO_MOVE or (previous_move <= move and (move < _NOISE or is_unseen))
 
 
 def _is_solved(instance: Instance, z: Array, gradient: Array, objective: float, tol: float) -> bool:
@@ -206,5 +221,5 @@ ENTRY = Solver(
     takes_loss=smooth_only,
     explicit_features=False,
     streams=True,
-    too_large=_too_large,
+    own_objection=_too_large,
 )

@@ -4,6 +4,9 @@ It maximises (s t).beta - beta' K beta / 2 over beta = alpha s. This file sets t
 decides when it is solved; smo_search.py does the work.
 """
 
+from dataclasses import replace
+from functools import partial
+
 import numpy as np
 
 from svm_cvx.data import arrays
@@ -23,6 +26,7 @@ _FIRST_ACCURACY = 100  # times tol; only the few free terms add their violation 
 _ROUGHEST = 0.1  # in margins, whatever the tolerance is
 _FINEST = 1e-13  # below this, a violation is rounding error in the gradient
 _MOST_TIGHTENING = 1e-3  # in one go, since the gap is only roughly in step with the accuracy
+_TRACED = 0.5 ** np.arange(40)  # the accuracies at which a trace gets a point
 _DUST = 1e-10  # of the largest alpha; an interior-point method leaves this where zero belongs
 
 _NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
@@ -43,14 +47,24 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         gradient=signed_targets - gram.product(beta) if settings.start else signed_targets.copy(),
     )
     search = Search(instance, settings)
+
+    def answer(b: float) -> Answer:
+        found = Answer(w=None, b=b, alpha=np.abs(box.beta))
+        return instance.features.from_dual(found, instance.terms)
+
     if single := in_single_precision(gram, arrays.largest(block.costs)):
         search.improve(single, box, SINGLE_ACCURACY)
         _remove_noise(search, gram, box, signed_targets)
 
     accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
+    if settings.listener:  # the compiled steps cannot report, so they stop on the way
+        for rougher in _TRACED[accuracy < _TRACED]:
+            search.improve(gram, box, rougher, finish=False)
+            settings.report(partial(answer, search.violations(box)[0]), 0)
     while True:
         search.improve(gram, box, accuracy)
         b, worst, violations = search.violations(box)
+        settings.report(partial(answer, b), 0)  # the blocks have counted their steps
         violations = np.maximum(violations, 0.0)
         dual = box.beta @ (signed_targets + box.gradient) / 2
         gap = _gap(instance, box, b, violations, dual)
@@ -62,8 +76,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
             break
         factor = max(settings.tol * dual / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
         accuracy = min(accuracy, worst) * factor
-    answer = Answer(w=None, b=b, alpha=np.abs(box.beta), status=status, reported=float(dual))
-    return instance.features.from_dual(answer, instance.terms)
+    return replace(answer(b), status=status, reported=float(dual))
 
 
 def _gap(instance: Instance, box: Box, b: float, violations: Array, dual: float) -> float:
@@ -105,6 +118,7 @@ ENTRY = Solver(
     takes_loss=hinge_only,
     takes_l1=False,
     takes_constraints=False,
+    takes_penalty=False,
     explicit_features=False,
     option_names=frozenset({"cache_size", "max_steps"}),
 )

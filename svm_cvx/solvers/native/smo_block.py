@@ -117,6 +117,7 @@ class BlockSolver:
         limit = int(min(max(work, _NEWTON_CALL), _WORK) / len(K)) + 1
         steps = self._take_steps(K, *box.vectors, accuracy, limit)
         self._steps_left -= steps
+        self._settings.ledger.count(steps)
         return steps < limit
 
     def _newton_step(self, K: Array, box: Box, free: Array) -> int:

@@ -46,16 +46,16 @@ class Search:
         """Return b, the worst violation, and each term's; negative where a bound holds it."""
         return self._loops.violations_of(*box.vectors, self.blocks.paired)
 
-    def improve(self, gram: Gram, box: Box, accuracy: float) -> None:
-        """Work on these terms until none violates by more than `accuracy`."""
+    def improve(self, gram: Gram, box: Box, accuracy: float, *, finish: bool = True) -> None:
+        """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
         if len(box.beta) > self._cached_terms:
             self._improve_large(gram, box, accuracy)
         elif len(box.beta) > _ONE_BLOCK:
-            self._improve_cached(gram.cached(), box, accuracy)
+            self._improve_cached(gram.cached(), box, accuracy, finish=finish)
         else:
-            self.blocks.solve(gram.whole(), box, accuracy, finish=True)
+            self.blocks.solve(gram.whole(), box, accuracy, finish=finish)
 
-    def _improve_cached(self, gram: Gram, box: Box, accuracy: float) -> None:
+    def _improve_cached(self, gram: Gram, box: Box, accuracy: float, *, finish: bool) -> None:
         block = box.free()
         while not self.blocks.stopped:
             b, worst, violations = self.violations(box)
@@ -65,7 +65,8 @@ class Search:
             newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.beta))
             block = self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy)
-            self._improve_block(gram, box, block, goal, finish=goal < _BLOCK_GAIN * accuracy)
+            is_last = finish and goal < _BLOCK_GAIN * accuracy
+            self._improve_block(gram, box, block, goal, finish=is_last)
 
     def _improve_large(self, gram: Gram, box: Box, accuracy: float) -> None:
         size = min(BLOCK, self._cached_terms)

@@ -19,6 +19,7 @@ ORANGE = "#e69f00"
 RED = "#d7191c"
 
 VISIBLE = 1e-3  # a slack or a violation below this would not show, and may be a solver's trace
+GAPS = (1e-16, 10)  # a gap outside this range, such as 0 or infinity, is drawn at its end
 
 _CURVE_POINTS = 501  # about one for each pixel
 _JUST_BELOW = 1e-9  # so that a jump at the margin is drawn upright

@@ -6,16 +6,16 @@ import numpy as np
 
 from svm_cvx.model.losses import LOSSES
 from svm_cvx.pipeline.solution import record_of
+from svm_cvx.studies.cells import PASSED
 from svm_cvx.studies.comparison import Comparison
 from svm_cvx.studies.path import RegularizationPath
-from svm_cvx.studies.plots.canvas import BLUE, ORANGE, axes_or_new, finish, margin_grid
+from svm_cvx.studies.plots.canvas import BLUE, GAPS, ORANGE, axes_or_new, finish, margin_grid
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARGINS = (-2, 3)  # from clearly wrong to clearly right
 _LOSSES = (-0.1, 4)  # high enough to tell all five apart
-_GAPS = (1e-16, 10)  # a gap outside this range, such as 0 or infinity, is drawn at its end
 
 
 def plot_losses(ax: "Axes | None" = None) -> "Axes":
@@ -61,7 +61,7 @@ def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
-    """Draw each row's gap against its time. Hollow marks are not certified; failures are left out.
+    """Draw each row's gap against its time. Hollow marks fell short; failures are left out.
 
     Examples
     --------
@@ -75,8 +75,8 @@ def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
     markers = {"primal": "o", "hinge": "^", "dual": "s"}
     for row in table.itertuples():
         colour = colours[row.solver]
-        gap = np.clip(row.relative_gap, *_GAPS)
-        fill = colour if row.status == "certified" else "none"
+        gap = np.clip(row.relative_gap, *GAPS)
+        fill = colour if row.status in PASSED else "none"
         ax.loglog(row.seconds, gap, markers[row.form], color=colour, mfc=fill, ms=7)
     for solver, colour in colours.items():
         ax.plot([], [], color=colour, lw=6, label=f" {solver}")

@@ -1,0 +1,164 @@
+"""LIBSVM and LIBLINEAR, through scikit-learn, wherever they solve the same problem."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.data import arrays, clock, inputs
+from svm_cvx.data.arrays import Matrix
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.kernels.functions import Gaussian, Polynomial
+from svm_cvx.model.answer import Answer
+from svm_cvx.model.instance import Instance
+from svm_cvx.model.losses import Hinge, Logistic, SquaredHinge
+from svm_cvx.model.term_loss import TermLoss
+from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver
+
+_TOL_DIVISOR = 10  # both measure a gradient, which is looser than the true gap
+_LIBSVM_STEPS = 10_000_000  # its own limit, which scikit-learn lifts
+_LIBLINEAR_EPOCHS = 100_000  # scikit-learn's 1,000 are too few for a gap of 1e-6
+_NO_LIMIT = 2**31 - 1  # the most that both can count
+_EPOCH_WORK = 10  # multiplications for each entry of X, in one of LIBLINEAR's iterations
+_GROWTH = (2.0, 100.0)  # the range of factors by which a limit on iterations is raised
+
+
+def _run_libsvm(instance: Instance, form: str, settings: Settings) -> Answer:
+    with clock.paused():
+        from sklearn.svm import SVC
+
+    X, kernel = _libsvm_kernel(instance)
+    model = SVC(tol=settings.tol / _TOL_DIVISOR, max_iter=_LIBSVM_STEPS, **kernel)
+    status = _fit(model, X, instance, settings, work=arrays.stored(X))
+    alpha = np.zeros(instance.rows.n)
+    alpha[model.support_] = np.abs(arrays.dense(model.dual_coef_)[0])
+    w = None if instance.features.kernel else arrays.dense(model.coef_)[0]
+    return Answer(w=w, b=float(model.intercept_[0]), alpha=alpha, status=status)
+
+
+def _libsvm_kernel(instance: Instance) -> tuple[Matrix, dict[str, Any]]:
+    """Return the rows and LIBSVM's own kernel, or the Gram matrix of one that it lacks."""
+    match instance.features.kernel:
+        case None:
+            return instance.X, {"kernel": "linear"}
+        case Gaussian(gamma=gamma):
+            return instance.X, {"kernel": "rbf", "gamma": gamma}
+        case Polynomial(gamma=gamma, degree=degree, coef0=coef0):
+            return instance.X, {"kernel": "poly", "gamma": gamma, "degree": degree, "coef0": coef0}
+    return instance.features.gram(instance.rows).matrix, {"kernel": "precomputed"}
+
+
+def _run_liblinear(instance: Instance, form: str, settings: Settings) -> Answer:
+    with clock.paused():
+        from sklearn.linear_model import LogisticRegression
+        from sklearn.svm import LinearSVC
+
+    l1_ratio = instance.penalty.l1
+    if isinstance(instance.loss, Logistic):
+        model = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio)
+    else:
+        model = LinearSVC("l1" if l1_ratio else "l2", instance.loss.name)
+    tol = settings.tol / _TOL_DIVISOR
+    model.set_params(tol=tol, max_iter=_LIBLINEAR_EPOCHS, fit_intercept=False, random_state=0)
+    work = _EPOCH_WORK * arrays.stored(instance.X)
+    status = _fit(model, instance.X, instance, settings, work=work)
+    return replace(settings.optimal_multipliers(instance), w=model.coef_[0], status=status)
+
+
+def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings, *, work: int) -> str:
+    """Fit, and return the status. `work` is at most what one iteration costs.
+
+    Neither library can watch the clock. So a fit gets the iterations that surely fit in the time
+    left, and starts again with more while time remains. Only the last fit's time counts.
+    """
+    from sklearn.exceptions import ConvergenceWarning
+
+    if sp.issparse(X):  # this gives it the 32-bit indices that both need
+        X = sp.csr_matrix((X.data, X.indices, X.indptr), X.shape)
+    most = model.set_params(**settings.options).max_iter
+    most = inputs.as_number("max_iter", _NO_LIMIT if most == -1 else most, 0)
+    limit = int(min(most, 1 + clock.work_until(settings.deadline) / max(work, 1)))
+    while True:
+        began = clock.now()
+        allowed = settings.seconds_left
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            _fit_once(model.set_params(max_iter=limit), X, instance, settings)
+        iterations = int(np.max(model.n_iter_))
+        if iterations < limit or limit >= int(most) or settings.expired:
+            break
+        limit = int(min(most, limit * np.clip(allowed / (clock.now() - began), *_GROWTH)))
+        clock.forget_since(began)
+
+    settings.ledger.count(iterations)
+    if iterations < limit:
+        return OPTIMAL
+    return TIME_LIMIT if settings.expired else ITERATION_LIMIT
+
+
+def _fit_once(model: Any, X: Matrix, instance: Instance, settings: Settings) -> None:
+    try:
+        model.fit(X, instance.signs, sample_weight=instance.costs)
+    except ValueError as error:
+        if not settings.options:
+            raise
+        raise InvalidProblemError(
+            f"scikit-learn did not accept solver_options={dict(settings.options)}: {error}"
+        ) from error
+
+
+def _soft_hinge(loss: TermLoss) -> bool:
+    return type(loss) is Hinge
+
+
+def _liblinear_loss(loss: TermLoss) -> bool:
+    return type(loss) in (Hinge, SquaredHinge, Logistic)
+
+
+def _libsvm_objection(instance: Instance) -> str | None:
+    if not instance.fit_intercept:
+        return "a problem with fit_intercept=False"
+    has_kernel = isinstance(instance.features.kernel, Gaussian | Polynomial)
+    return None if has_kernel else instance.features.explicit_objection()
+
+
+def _liblinear_objection(instance: Instance) -> str | None:
+    if instance.features.kernel:
+        return "a problem with a kernel"
+    if instance.fit_intercept:
+        return "a problem with a free intercept, which it would penalise; use fit_intercept=False"
+    if 0 < instance.penalty.l1 < 1:
+        return "the elastic net"
+    return "the hinge loss with L1" if instance.penalty.l1 and _soft_hinge(instance.loss) else None
+
+
+_PEER: dict[str, Any] = {
+    "takes_constraints": False,
+    "takes_penalty": False,
+    "explicit_features": False,
+    "is_peer": True,
+    "module": "sklearn",
+    "distribution": "scikit-learn",
+}
+
+LIBSVM = Solver(
+    name="libsvm",
+    run=_run_libsvm,
+    forms=("dual",),
+    takes_loss=_soft_hinge,
+    takes_l1=False,
+    own_objection=_libsvm_objection,
+    option_names=frozenset({"tol", "max_iter", "shrinking", "cache_size"}),
+    **_PEER,
+)
+LIBLINEAR = Solver(
+    name="liblinear",
+    run=_run_liblinear,
+    forms=("primal",),
+    takes_loss=_liblinear_loss,
+    own_objection=_liblinear_objection,
+    option_names=frozenset({"tol", "max_iter", "dual", "random_state"}),
+    **_PEER,
+)
+ENTRIES = [LIBSVM, LIBLINEAR]

@@ -1,0 +1,1 @@
+"""`benchmark`: solvers timed over many problems, with the tables and the record of a paper."""

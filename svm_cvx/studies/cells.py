@@ -1,0 +1,172 @@
+"""One cell of a comparison or a benchmark: a form on a solver, with no fallback, and its row."""
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+from svm_cvx.data import clock
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.forms.catalogue import forms_of, require_form
+from svm_cvx.forms.declaration import Declaration, source_of
+from svm_cvx.model.instance import Instance
+from svm_cvx.pipeline.abilities import able_solvers, require_able
+from svm_cvx.pipeline.attempts import try_plans
+from svm_cvx.pipeline.declared import package, try_declared
+from svm_cvx.pipeline.declared_solvers import DeclaredSolvers, require_solvable
+from svm_cvx.pipeline.plan import Reduce, as_it_is, make_plans, should_collapse
+from svm_cvx.pipeline.polynomials import starts_on_monomials
+from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
+from svm_cvx.pipeline.solve import instance_behind, make_settings
+from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.solvers.entry import Solver
+from svm_cvx.solvers.ledger import Ledger
+from svm_cvx.solvers.registry import find_solver
+from svm_cvx.solvers.run import Plan
+from svm_cvx.studies.distance import weight_distance
+
+Problem = SVCProblem | Declaration
+
+PASSED = ("certified", "checked")  # the best status of a problem, and of a declaration
+
+_FEWEST_ROWS_TO_COLLAPSE = 2_000  # with fewer, every solver is quick enough on all of them
+_FIGURES = (
+    "reported",
+    "primal_objective",
+    "dual_objective",
+    "relative_gap",
+    "kkt_max",
+    "w_distance",
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    """What came of a cell. There is no solution if no point came back."""
+
+    solution: Solution | None
+    attempt: Attempt
+    ledger: Ledger
+
+
+def plan_cells(
+    problem: Problem, forms: Iterable[str] | None, solvers: Iterable[str] | None, reduce: Reduce
+) -> list[Plan]:
+    """Return a plan for each form and solver. A named one that cannot take part is refused."""
+    chosen = None if forms is None else names_of("forms", forms)
+    named = None if solvers is None else named_solvers(solvers)
+    if isinstance(problem, Declaration):
+        require_solvable(problem, chosen or [], reduce)
+        registry = DeclaredSolvers(problem)
+        entries = list(map(registry.named, named)) if named else registry.able()
+        return [Plan(form=source_of(problem).form, solver=entry) for entry in entries]
+    return _plans(instance_of(problem), chosen, named, reduce)
+
+
+def names_of(argument: str, given: Iterable[str]) -> list[str]:
+    """Return the distinct names in an argument that is one name or several."""
+    names = [given] if isinstance(given, str) else list(dict.fromkeys(given))
+    if not names:
+        raise InvalidProblemError(f"{argument} is empty. Name some, or leave it out for all.")
+    return names
+
+
+def named_solvers(names: Iterable[str]) -> list[Solver]:
+    """Return the distinct solvers of these names."""
+    by_name = {entry.name: entry for entry in map(find_solver, names_of("solvers", names))}
+    return list(by_name.values())
+
+
+def run_cell(
+    problem: Problem,
+    plan: Plan,
+    tol: float,
+    time_limit: float | None,
+    polish: bool = False,
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Run one plan, with these options for its solver."""
+    settings = make_settings(instance_behind(problem), tol, time_limit)
+    settings = replace(settings, options=options or {})
+    began = clock.now()
+    if isinstance(problem, Declaration):
+        tried = try_declared(problem, plan.solver, settings)
+        solution = package(problem, tried, [tried], began=began) if tried.evaluation else None
+        return Result(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
+    solution, outcomes = try_plans(
+        problem, [plan], settings, polished=polish, began=began, stand_in=False
+    )
+    return Result(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
+
+
+def rows_of(problem: Problem, results: list[Result]) -> list[dict[str, Any]]:
+    """Return the row of each result. Distances are to the one with the smallest gap."""
+    solutions = [result.solution for result in results if result.solution]
+    best = min(solutions, key=_rank, default=None)
+    return [_row(instance_behind(problem), result, best) for result in results]
+
+
+def distance_between(instance: Instance, first: Solution, second: Solution) -> float:
+    """Return the distance between two solutions' w."""
+    return weight_distance(instance.terms.signs, answer_of(first), first.margins, second)
+
+
+def _plans(
+    instance: Instance, forms: list[str] | None, named: list[Solver] | None, reduce: Reduce
+) -> list[Plan]:
+    monomials = starts_on_monomials(instance, reduce)
+    solved = instance.on_monomials if monomials else instance
+    chosen = forms or forms_of(solved)
+    for form in chosen:
+        require_form(solved, form)
+    if named is None:
+        make_plans(solved, "auto", "auto", reduce)  # explains itself if no solver can
+    entries = named or able_solvers(solved, chosen)
+
+    def keeps_kernel(entry: Solver) -> bool:
+        return entry.is_peer and reduce is not True
+
+    def plan_for(form: str, entry: Solver) -> Plan:
+        # Someone else's code is compared on the problem as it is, unless the user says otherwise.
+        is_whole = reduce == "auto" and (entry.is_function or entry.is_peer)
+        own_reduce = as_it_is(solved) if is_whole else reduce
+        collapse = should_collapse(solved, own_reduce, _FEWEST_ROWS_TO_COLLAPSE)
+        on_monomials = monomials and not keeps_kernel(entry)
+        return Plan(form=form, solver=entry, monomials=on_monomials, collapse=collapse)
+
+    for entry in entries:
+        require_able(entry, instance if keeps_kernel(entry) else solved, chosen)
+    for form in forms or ():
+        if not any(form in entry.forms for entry in entries):
+            require_able(entries[0] if entries else find_solver("clarabel"), solved, [form])
+    return [plan_for(form, entry) for form in chosen for entry in entries if form in entry.forms]
+
+
+def _rank(solution: Solution) -> tuple[bool, float]:
+    return solution.status not in PASSED, abs(solution.certificate.relative_gap)
+
+
+def _row(instance: Instance, result: Result, best: Solution | None) -> dict[str, Any]:
+    attempt = result.attempt
+    figures = dict.fromkeys(_FIGURES, math.nan)
+    if result.solution and best:
+        proof = result.solution.certificate
+        figures.update(
+            reported=record_of(result.solution).reported,
+            primal_objective=proof.primal_objective,
+            dual_objective=proof.dual_objective,
+            relative_gap=proof.relative_gap,
+            kkt_max=max(proof.kkt.values(), default=math.nan),
+            w_distance=distance_between(instance, result.solution, best),
+        )
+    return {
+        "form": attempt.form,
+        "solver": attempt.solver,
+        "solver_status": attempt.solver_status,
+        "status": attempt.status,
+        **figures,
+        "rows": attempt.rows,
+        "seconds": attempt.seconds,
+        "iterations": math.nan if attempt.iterations is None else attempt.iterations,
+        "solver_gap": attempt.solver_gap,
+    }
