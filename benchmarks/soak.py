@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 import pandas as pd
 from resumable import parser_for, run_cases
@@ -95,6 +96,8 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
         faults = [fault for proof in proofs for fault in _outside(proof, optimum, optimum)]
     elif case.reference:
         faults = list(_against_plain_cvxpy(case.reference, case.factor, proofs))
+    elif case.plain_penalty:
+        faults = list(_against_known_points(problem, case.plain_penalty, answers, proofs))
     else:
         faults = list(_against_exact_check(problem, answers, proofs))
     return solution.status, faults
@@ -154,6 +157,24 @@ def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -
     size = abs(objective)  # a penalty may make it negative
     for proof in proofs:
         yield from _outside(proof, objective - _SOLVED * size, objective + _EVALUATED * size)
+
+
+def _against_known_points(
+    problem: SVCProblem, penalty: Any, answers: list[dict[str, Any]], proofs: list[Certificate]
+) -> Iterator[str]:
+    """Evaluate each answer by the exact check and the plain penalty. No lower bound may be more."""
+    bare = problem.replace(penalty=None, constraints=None)
+    objectives = []
+    for answer in answers:
+        point = {name: answer[name] for name in ("w", "b", "alpha")}
+        rest = svm_cvx.certify(bare, **point, exact=True).primal_objective
+        own = penalty(cp.Constant(answer["w"]), cp.Constant(answer["b"])).value
+        objectives.append(np.nan_to_num(rest + own, nan=np.inf, posinf=np.inf))
+    least = min(objectives)
+    for proof, objective in zip(proofs, objectives, strict=True):
+        yield from _outside(proof, -np.inf, least + _EVALUATED * abs(least))
+        if proof.holds and objective - proof.primal_objective > proof.tol * abs(objective):
+            yield f"the answer's own objective is {objective!r}, not {proof.primal_objective!r}"
 
 
 def _has_feasible_point(problem: SVCProblem) -> bool:

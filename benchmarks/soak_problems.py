@@ -29,6 +29,7 @@ class Case:
     # For plain CVXPY: the same problem in units of 1, and the factor between their objectives.
     reference: "Case | None" = None
     factor: float = 1.0
+    plain_penalty: Callable[..., Any] | None = None  # with no auxiliary variable, to evaluate
 
 
 class HuberHinge(svm_cvx.Loss):
@@ -306,6 +307,19 @@ def _own_penalty(rng: Generator) -> Case:
     return Case(X=X / R, y=y, model=scaled, reference=reference, factor=R**2)
 
 
+def _hostile_penalty(rng: Generator) -> Case:
+    """No other solver can be trusted on such rows, so only the penalty's value is independent."""
+    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4)))
+    model = _model(rng, len(y), 3, l1_ratio=_pick(rng, 0.0, 0.0, 0.5, 1.0))
+    strength = 10 ** rng.uniform(-3, 3)
+    plain, lifted = _pick(rng, *_penalties(rng, X.shape[1], 1.0))
+    stated = lifted or (lambda w, b: (plain(w, b), []))
+    model["penalty"] = lambda w, b: strength * stated(w, b)[0]
+    model["constraints"] = lambda w, b: stated(w, b)[1]
+    X = _hostile(rng, X)
+    return Case(X=X, y=y, model=model, plain_penalty=lambda w, b: strength * plain(w, b))
+
+
 def _custom(rng: Generator) -> Case:
     """A loss or a kernel of the user's own. Plain CVXPY gets such a kernel's features."""
     X, y = _blobs(rng, *_small(rng))
@@ -367,7 +381,8 @@ FAMILIES: dict[str, tuple[Callable[[Generator], Case], int]] = {
     "hard margin": (_hard, 11),
     "affine constraints": (_affine, 10),
     "nonlinear constraints": (_nonlinear, 7),
-    "own penalty": (_own_penalty, 8),
+    "own penalty": (_own_penalty, 5),
+    "penalty on hostile rows": (_hostile_penalty, 3),
     "own loss or kernel": (_custom, 4),
     "0/1 loss": (_zero_one, 5),
     "collapse": (_collapse, 8),

@@ -101,7 +101,7 @@ def _methods(cls: type) -> list[str]:
 
 
 def _draw_figures() -> None:
-    for page in ("tutorial.md", "worked-example.md", "tuning.md"):
+    for page in ("tutorial.md", "worked-example.md", "tuning.md", "own-solver.md"):
         text = (DOCS / page).read_text(encoding="utf-8")
         names: dict[str, Any] = {}
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

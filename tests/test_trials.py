@@ -64,6 +64,15 @@ def test_it_catches_a_false_bound(soak, family, error, bound, monkeypatch):
     assert f"{bound} bound" in soak.run_case(next(seeds_of(soak, family)))["fault"]
 
 
+def test_it_catches_a_false_lower_bound_on_hostile_rows_with_a_penalty(soak, monkeypatch):
+    def false(**parts):
+        proof = conclude(**parts)
+        return replace(proof, dual_objective=proof.primal_objective + 1)
+
+    monkeypatch.setattr("svm_cvx.certificate.evaluation.conclude", false)
+    assert "lower bound" in soak.run_case(next(seeds_of(soak, "penalty on hostile rows")))["fault"]
+
+
 def test_it_catches_a_false_witness(soak, monkeypatch):
     def careless(X, signs):
         return np.array([1.0, 1.0] + [0.0] * (len(signs) - 2))

@@ -11,6 +11,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms import changes
 from svm_cvx.forms.display.changed import describe_change
 from svm_cvx.forms.display.formula import Formula
+from svm_cvx.model.identifiers import IdentifierGuard
 from svm_cvx.model.instance import Instance
 from svm_cvx.problems.svc import SVCProblem
 
@@ -23,6 +24,7 @@ class Source:
     instance: Instance  # on the rows that have a cost
     form: str
     variables: dict[str, cp.Variable]  # which keep their names, even if a change drops one
+    guard: IdentifierGuard = field(default_factory=IdentifierGuard)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

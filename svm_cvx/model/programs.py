@@ -7,6 +7,9 @@ from typing import Any
 
 import cvxpy as cp
 
+# It sees what the solver was given, and its raw result before CVXPY does.
+Inspect = Callable[[dict[str, Any], Any], object]
+
 _SHORTEST_LIMIT = 0.05  # seconds, in which a small program ends anyway
 
 
@@ -14,19 +17,19 @@ def run_program(
     program: cp.Problem,
     solver: Any,
     options: Callable[[], dict[str, Any]],
-    inspect: Callable[[Any], object] | None = None,
+    inspect: Inspect | None = None,
     compiling: AbstractContextManager[None] | None = None,
 ) -> str:
     """Solve `program` from cold and return its status; the variables get values if there are any.
 
-    `options` is called after compiling, so that a time limit can allow for that. `inspect` sees
-    the solver's raw result before CVXPY does. `compiling` is entered for that step alone.
+    `options` is called after compiling, so that a time limit can allow for that. `compiling` is
+    entered for that step alone.
     """
     with compiling or nullcontext():
         data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
     raw = chain.solve_via_data(program, data, warm_start=False, solver_opts=options())
     if inspect:
-        inspect(raw)
+        inspect(data, raw)
     solution = chain.invert(raw, inverse)
     if solution.status in cp.settings.SOLUTION_PRESENT:
         program.unpack(solution)
@@ -38,7 +41,7 @@ def run_small(
     tol: float = 1e-10,
     *,
     seconds: float = math.inf,
-    inspect: Callable[[Any], object] | None = None,
+    inspect: Inspect | None = None,
 ) -> str:
     """Solve a helper program, which holds no rows of X."""
     options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}

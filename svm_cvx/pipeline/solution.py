@@ -275,5 +275,5 @@ def is_support(solution: Solution) -> RowVector:
 
 def _same(first: Any, second: Any) -> bool:
     if isinstance(first, np.ndarray | float):
-        return np.array_equal(first, second)
+        return np.array_equal(first, second, equal_nan=True)
     return first is second

@@ -209,4 +209,5 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
     # A row at its bound is likely to stay there.
     stays = (hint.alpha >= _AT_BOUND * record_of(start).costs) & np.isfinite(instance.costs)
     at_bound = np.where(hint.alpha > 0, instance.costs, 0.0)
-    return replace(hint, alpha=np.where(stays, at_bound, hint.alpha))
+    known = np.where(np.isnan(hint.alpha), 0.0, hint.alpha)  # a declaration may have no alpha
+    return replace(hint, alpha=np.where(stays, at_bound, known))

@@ -10,7 +10,7 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.pipeline.abilities import capable, who_can
 from svm_cvx.pipeline.polynomials import has_few_monomials
 from svm_cvx.solvers.entry import Solver
-from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
+from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 
 _GENERAL = ("clarabel", "piqp", "ecos")  # the interior-point solvers, which reach small gaps
@@ -35,12 +35,13 @@ def solvers_by_shape(
 ) -> Iterator[Solver]:
     """Yield the installed solvers to try. If there are none, raise."""
     chosen = []
-    for entry in capable([*_hinge_solvers(instance, reduce), "newton", "scip"], instance, forms):
+    first = [*_hinge_solvers(instance, reduce), *_before_newton(instance), "newton", "scip"]
+    for entry in capable(first, instance, forms):
         chosen.append(entry)
         if entry.installed:
             yield entry
     if not chosen or _entries(instance, collapse) <= _GENERAL_ENTRIES:
-        general = list(capable(_GENERAL, instance, forms))
+        general = [entry for entry in capable(_GENERAL, instance, forms) if entry not in chosen]
         chosen += general
         yield from (entry for entry in general if entry.installed)
     if not chosen:
@@ -66,6 +67,12 @@ def _hinge_solvers(instance: Instance, reduce: bool | str) -> list[str]:
     if _suits_pair_steps(instance):
         return ["smo", "ipm"]
     return ["cd", "ipm"] if is_huge or _few_epochs_will_do(instance) else ["ipm"]
+
+
+def _before_newton(instance: Instance) -> list[str]:
+    """Each of its steps is then a CVXPY problem with a Hessian that is larger than X."""
+    is_wide = instance.rows.d > max(instance.rows.n, SMALL_HESSIAN)
+    return ["clarabel"] if is_wide and instance.beyond_rows else []
 
 
 def _entries(instance: Instance, collapse: bool) -> int:

@@ -23,7 +23,7 @@ from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 ALL_CONES = (SECOND_ORDER, EXPONENTIAL, POWER, SEMIDEFINITE)
 
 # It sees a solver's raw result, and returns the status where CVXPY's would not be the solver's.
-Inspect = Callable[[Any], str | None]
+Inspection = Callable[[Any], str | None]
 
 _HIGHS_SECONDS = 60.0  # HiGHS can cycle for ever, so it always gets a limit
 _SHORTEST_LIMIT = 1e-3  # seconds; some solvers take zero for no limit
@@ -38,7 +38,7 @@ class CvxpyRun:
 
     solver: Any
     options: Callable[[float, float | None], dict[str, Any]]  # from tol and the seconds left
-    inspect: Inspect | None = None
+    inspect: Inspection | None = None
 
     def __call__(self, instance: Instance, form: str, settings: Settings) -> Answer:
         with settings.ledger.building():
@@ -59,7 +59,7 @@ class CvxpyRun:
             )
             return {**self.options(settings.tol, seconds), **settings.options}
 
-        def inspect(raw: Any) -> None:
+        def inspect(_: Any, raw: Any) -> None:
             nonlocal own_status
             own_status = self.inspect(raw) if self.inspect else None
 
@@ -132,7 +132,7 @@ def _entry(
     *,
     options: _Options,
     cones: Iterable[str] = (),
-    inspect: Inspect | None = None,
+    inspect: Inspection | None = None,
     module: str | None = None,
 ) -> Solver:
     return Solver(

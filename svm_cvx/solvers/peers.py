@@ -17,11 +17,11 @@ from svm_cvx.model.losses import Hinge, Logistic, SquaredHinge
 from svm_cvx.model.term_loss import TermLoss
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver
 
-_TOL_DIVISOR = 10  # both measure a gradient, which is looser than the true gap
+_TOL_FACTOR = 10  # both stop on a gradient; on public tables, asking for more certified no more
 _LIBSVM_STEPS = 10_000_000  # its own limit, which scikit-learn lifts
 _LIBLINEAR_EPOCHS = 100_000  # scikit-learn's 1,000 are too few for a gap of 1e-6
 _NO_LIMIT = 2**31 - 1  # the most that both can count
-_EPOCH_WORK = 10  # multiplications for each entry of X, in one of LIBLINEAR's iterations
+_ITERATION_WORK = 20  # multiplications for each entry of X, which one iteration of either may take
 _GROWTH = (2.0, 100.0)  # the range of factors by which a limit on iterations is raised
 
 
@@ -30,8 +30,8 @@ def _run_libsvm(instance: Instance, form: str, settings: Settings) -> Answer:
         from sklearn.svm import SVC
 
     X, kernel = _libsvm_kernel(instance)
-    model = SVC(tol=settings.tol / _TOL_DIVISOR, max_iter=_LIBSVM_STEPS, **kernel)
-    status = _fit(model, X, instance, settings, work=arrays.stored(X))
+    model = SVC(tol=_TOL_FACTOR * settings.tol, max_iter=_LIBSVM_STEPS, **kernel)
+    status = _fit(model, X, instance, settings)
     alpha = np.zeros(instance.rows.n)
     alpha[model.support_] = np.abs(arrays.dense(model.dual_coef_)[0])
     w = None if instance.features.kernel else arrays.dense(model.coef_)[0]
@@ -60,17 +60,16 @@ def _run_liblinear(instance: Instance, form: str, settings: Settings) -> Answer:
         model = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio)
     else:
         model = LinearSVC("l1" if l1_ratio else "l2", instance.loss.name)
-    tol = settings.tol / _TOL_DIVISOR
+    tol = _TOL_FACTOR * settings.tol
     model.set_params(tol=tol, max_iter=_LIBLINEAR_EPOCHS, fit_intercept=False, random_state=0)
-    work = _EPOCH_WORK * arrays.stored(instance.X)
-    status = _fit(model, instance.X, instance, settings, work=work)
+    status = _fit(model, instance.X, instance, settings)
     return replace(settings.optimal_multipliers(instance), w=model.coef_[0], status=status)
 
 
-def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings, *, work: int) -> str:
-    """Fit, and return the status. `work` is at most what one iteration costs.
+def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings) -> str:
+    """Fit, and return the status.
 
-    Neither library can watch the clock. So a fit gets the iterations that surely fit in the time
+    Neither library can watch the clock. So a fit gets the iterations that should fit in the time
     left, and starts again with more while time remains. Only the last fit's time counts.
     """
     from sklearn.exceptions import ConvergenceWarning
@@ -79,7 +78,8 @@ def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings, *, work:
         X = sp.csr_matrix((X.data, X.indices, X.indptr), X.shape)
     most = model.set_params(**settings.options).max_iter
     most = inputs.as_number("max_iter", _NO_LIMIT if most == -1 else most, 0)
-    limit = int(min(most, 1 + clock.work_until(settings.deadline) / max(work, 1)))
+    work = _ITERATION_WORK * max(arrays.stored(X), 1)
+    limit = int(min(most, 1 + clock.work_until(settings.deadline) / work))
     while True:
         began = clock.now()
         allowed = settings.seconds_left

@@ -49,7 +49,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         }
         return {"scip_params": limits | _PARAMETERS | dict(settings.options)}
 
-    status = run_program(declared.program, cp.SCIP, options, results.append)
+    status = run_program(declared.program, cp.SCIP, options, lambda _, raw: results.append(raw))
     model = results[0]["model"]
     if model.getStatus() == "userinterrupt":
         raise KeyboardInterrupt

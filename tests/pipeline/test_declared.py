@@ -6,11 +6,12 @@ import pickle
 import cvxpy as cp
 import numpy as np
 import pytest
+from cvxpy.lin_ops import lin_utils
 from cvxpy.reductions.solvers.conic_solvers.scs_conif import SCS
 
 import svm_cvx
 from svm_cvx import SVCProblem, UnsupportedError, declare, solve
-from tests.support import LINE, OVERLAP, SIGNS, blobs
+from tests.support import LINE, OVERLAP, SIGNS, blobs, solved_at_once
 
 X, Y = blobs(60, 4)
 NEW_ROWS, _ = blobs(20, 4, seed=1)
@@ -177,3 +178,19 @@ def test_the_verdict_of_a_comparison_claims_no_optimum():
     assert "not a proof" in repr(comparison)
     loose = {"scs": {"eps_abs": 0.1, "eps_rel": 0.1}}
     assert not svm_cvx.compare(robust(), solvers=["scs"], solver_options=loose).agree
+
+
+def test_a_solution_with_no_alpha_pickles_and_can_be_a_start():
+    hinge = declare(PROBLEM, "hinge")
+    objective = cp.sum_squares(hinge.variables["w"]) / 2 + cp.sum(cp.pos(1 - hinge.margins))
+    solution = pickle.loads(pickle.dumps(solve(hinge.replace(objective, {"margins": None}))))
+    assert np.isnan(solution.alpha).all()
+    assert solved_at_once(PROBLEM, start=solution).objective == pytest.approx(solution.objective)
+
+
+def test_a_process_that_unpickles_one_gives_none_of_its_numbers_again(monkeypatch):
+    declaration = robust()
+    stored = pickle.dumps(declaration)
+    monkeypatch.setattr(lin_utils.ID_COUNTER, "count", declaration.variables["w"].id)
+    loaded = pickle.loads(stored)
+    assert cp.Variable().id > max(constraint.id for constraint in loaded.constraints.values())

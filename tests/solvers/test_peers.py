@@ -73,7 +73,7 @@ def test_a_time_limit_stops_libsvm():
 def test_a_first_limit_that_was_too_cautious_is_raised(monkeypatch):
     monkeypatch.setattr(clock, "work_until", lambda deadline: 1.0)
     solution = solve(SVCProblem(X, Y), solver="libsvm", time_limit=60)
-    assert solution.attempts[0].iterations == SVC(kernel="linear", tol=1e-7).fit(X, Y).n_iter_[0]
+    assert solution.attempts[0].iterations == SVC(kernel="linear", tol=1e-5).fit(X, Y).n_iter_[0]
 
 
 def test_a_bad_option_is_named():

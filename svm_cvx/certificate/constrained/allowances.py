@@ -59,6 +59,11 @@ def solver_gap(value: float, tol: float) -> float:
     return _GAP_UNDERSTATED * tol * (1 + abs(value))
 
 
+def residual_effect(residual: Array, x: Array) -> float:
+    """Estimate how much a solver's residual of stationarity hides, among unknowns of size 1."""
+    return float(np.abs(residual) @ (np.abs(x) + 1))
+
+
 def slope_effect(penalty: Penalty, v_error: Array, w: Array, size: float) -> float:
     """Bound how much a maximum of v.w - R(w) that is taken at w can rise when v is off."""
     if penalty.l2:

@@ -21,7 +21,7 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
 
 _TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest that Clarabel reaches is used
-_SMALL_ALLOWANCE = 1e-7  # of the objective; a larger one is worth a second try in other units
+_SMALL_ALLOWANCE = 1e-7  # of the objective; a larger one is worth another try in other units
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +31,14 @@ class _Maximum:
     value: float
     allowance: float
     w: Array
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Inaccuracy:
+    """How far Clarabel's value may be off, and the slope that it may have overlooked."""
+
+    value: float
+    slope: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +61,11 @@ class Conjugate:
             return math.inf, w
         known = self.slopes @ np.append(w, b) - instance.penalty.value(w) - near.own_penalty
         best = _Maximum(value=math.inf, allowance=math.inf, w=w)
-        for w_unit in (usual_weight(instance, w, near.size), longest_weight(instance, near.size)):
+        # The maximum may lie far from the answer, so the second unit is that of the first result.
+        for is_last_resort in (False, False, True):
+            w_unit = usual_weight(instance, best.w, near.size)
+            if is_last_resort:
+                w_unit = longest_weight(instance, near.size)
             # A maximum that a known point beats is the solver's mistake.
             found = next((found for found in self._maxima(w_unit) if found.value >= known), best)
             best = found if found.allowance < best.allowance else best
@@ -95,18 +107,15 @@ class Conjugate:
             objective -= penalty.l1 * w_unit / unit * cp.norm1(scaled_w)
 
         program = cp.Problem(cp.Maximize(objective), self._region(w, b, u))
-        results: list[Any] = []
         for tol in _TOLERANCES:
-            if run_small(program, tol, inspect=results.append) == cp.OPTIMAL:
-                value = program.solution.opt_val
-                unseen = np.full(len(v), tol * steepest)  # a slope that passes for zero at this tol
-                # Clarabel's tolerance is relative to its own objective, which has no constant.
-                largest = max(abs(value), abs(results[-1].obj_val))
-                allowance = allowances.solver_gap(largest, tol) * unit
-                allowance += allowances.slope_effect(penalty, unseen, np.zeros(len(v)), size)
-                allowance += allowances.slope_effect(penalty, self.v_error, w.value, size)
-                allowance += self.imbalance_error * max(abs(b.value), b_unit)
-                yield _Maximum(value=value * unit + allowance, allowance=allowance, w=w.value)
+            if (inaccuracy := _solve(program, tol)) is None:
+                continue
+            unseen = np.full(len(v), inaccuracy.slope * unit / w_unit)
+            allowance = inaccuracy.value * unit
+            allowance += allowances.slope_effect(penalty, self.v_error + unseen, w.value, size)
+            allowance += self.imbalance_error * max(abs(b.value), b_unit)
+            value = program.solution.opt_val * unit + allowance
+            yield _Maximum(value=value, allowance=allowance, w=w.value)
 
     def _auxiliary(self, w_unit: float, u_near: Auxiliary) -> list[cp.Expression]:
         natural = auxiliary_units(self._constraints, w_unit, self.near.size)
@@ -130,3 +139,21 @@ class Conjugate:
                 level += cp.pos(cp.max(on_w @ w + on_b * b + constants))
             region.append(level <= self.near.objective + self.near.size)
         return [rescaled(constraint)[0] for constraint in region]
+
+
+def _solve(program: cp.Problem, tol: float) -> _Inaccuracy | None:
+    """Solve, and measure the result. Clarabel's own tests grow lax where its unknowns are large."""
+    seen: list[Any] = []
+    if run_small(program, tol, inspect=lambda *given: seen.extend(given)) != cp.OPTIMAL:
+        return None
+    data, result = seen
+    x = np.array(result.x)
+    residual = data["c"] + np.array(result.z) @ data["A"]
+    if "P" in data:
+        residual += data["P"] @ x
+    # Its tolerance is relative to its own objective, which leaves out any constant.
+    largest = max(abs(program.solution.opt_val), abs(result.obj_val))
+    return _Inaccuracy(
+        value=allowances.solver_gap(largest, tol) + allowances.residual_effect(residual, x),
+        slope=float(np.abs(residual).sum()),
+    )

@@ -20,6 +20,7 @@ from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings
 from svm_cvx.solvers.scaling import fully_centred
 
 _VISITS = 500_000  # terms visited between checks of the clock and of Ctrl-C
+_TRACE_DIVISOR = 10  # a trace gets a point each time the visits have grown by one in this many
 _BALANCE_WEIGHT = 0.05  # of the penalty on the imbalance, beside a row's squared length
 _FIRST_ACCURACY = 0.1  # in margins; LIBLINEAR stops there
 _TIGHTENING = (0.03, 0.5)  # the range of factors by which the accuracy falls in one go
@@ -54,13 +55,23 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     accuracy = _FIRST_ACCURACY
     objective = np.inf
     status = ITERATION_LIMIT
-    while budget > 0:
+    spent = 0  # visits
+    while spent < budget:
+        stretch = max(n, spent // _TRACE_DIVISOR) if settings.listener else _VISITS
         problem = (X.data, X.indices, X.indptr, terms, balance_weight)
         active, visits, converged = epochs(
-            *problem, alpha, w, state, order, active, accuracy, min(_VISITS, budget)
+            *problem,
+            alpha,
+            w,
+            state,
+            order,
+            active,
+            accuracy,
+            min(stretch, _VISITS, budget - spent),
         )
-        budget -= visits
-        settings.report(answer, math.ceil(visits / n))  # an iteration is a pass's worth of visits
+        # An iteration is as many visits as there are terms.
+        settings.report(answer, math.ceil((spent + visits) / n) - math.ceil(spent / n))
+        spent += visits
         if settings.expired:
             status = TIME_LIMIT
             break

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import FORMS
 from svm_cvx.forms.declaration import Declaration
 from svm_cvx.pipeline.jobs import run_jobs
@@ -140,10 +140,15 @@ def _plan(
 
 def _unsupported(solver: Any, forms: list[str] | None, reason: str) -> _Timed:
     (entry,) = cells.named_solvers(solver)
+    form = next((form for form in forms or () if form in entry.forms), entry.forms[0])
+    return _not_run(Plan(form=form, solver=entry), "unsupported", reason)
+
+
+def _not_run(plan: Plan, status: str, reason: str) -> _Timed:
     attempt = Attempt(
-        form=next((form for form in forms or () if form in entry.forms), entry.forms[0]),
-        solver=entry.name,
-        status="unsupported",
+        form=plan.form,
+        solver=plan.solver.name,
+        status=status,
         solver_status=reason,
         relative_gap=math.nan,
         rows=0,
@@ -170,7 +175,10 @@ def _time_cell(
     plan = replace(plan, solver=watched(plan.solver, limit))
     runs: list[Result] = []
     for _ in range(1 + repeats):
-        run = cells.run_cell(problem, plan, tol, time_limit)
+        try:
+            run = cells.run_cell(problem, plan, tol, time_limit)
+        except InfeasibleError as error:  # which must not cost the other problems their rows
+            return _not_run(plan, "failed", str(error))
         timed_out = run.attempt.seconds - run.ledger.certificate_seconds >= limit
         if timed_out or run.solution is None:
             runs = [run]

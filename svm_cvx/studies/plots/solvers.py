@@ -59,6 +59,8 @@ def plot_convergence(
             ax.plot(own[x], own["dual_objective"], ".--", color=colour)
         if len(last):
             ax.plot(last[x], last[column], "*", color=colour, ms=10)
+    if x == "seconds":  # solvers can be many powers of ten apart
+        ax.set_xscale("log")
     if y == "bounds":
         return finish(ax, x, "upper and lower bound")
     ax.axhline(traced[0][1].certificate.tol, c="k", ls=":", label="tolerance")

@@ -128,3 +128,9 @@ def test_a_model_with_a_penalty_pickles_and_is_refused_as_a_model_file(tmp_path)
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(model)).coef_, model.coef_)
     with pytest.raises(InvalidProblemError, match="penalty is a Python callable"):
         svm_cvx.save_model(model, tmp_path / "model.svm")
+
+
+@pytest.mark.parametrize(("columns", "first"), [(20, "newton"), (250, "clarabel")])
+def test_a_smooth_loss_on_wide_rows_goes_to_clarabel_whole(columns, first):
+    problem = SVCProblem(*blobs(30, columns), loss="logistic", penalty=groups)
+    assert [attempt.solver for attempt in solve(problem).attempts] == [first]

@@ -88,6 +88,13 @@ def test_a_crash_and_a_timeout_are_rows_that_count_as_unsolved():
     assert len(svm_cvx.plot_profile(study).get_lines()) == 2
 
 
+def test_a_problem_with_no_solution_is_a_row():
+    problems = {"hard": SVCProblem(X, Y, math.inf)} | LINE_ONLY
+    table = benchmark(problems, solvers="ipm").table
+    assert list(table["status"]) == ["failed", "certified"]
+    assert "cannot be separated" in table["solver_status"][0]
+
+
 @pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="it needs a timer signal")
 def test_a_function_that_never_returns_is_stopped(monkeypatch):
     def endless(*_):
