@@ -88,7 +88,10 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
     answers = [_parts(solution), _disturbed(_parts(solution), problem.fit_intercept, rng)]
     if problem.loss == "zero_one":
         answers[1] = {"w": answers[1]["w"], "b": answers[1]["b"]}
-    proofs = [solution.certificate, svm_cvx.certify(problem, **answers[1])]
+    if (case.reference or case.plain_penalty) and (problem.penalty or problem.constraints):
+        # A solver's lower bound takes its units from the answer, and zero suggests none.
+        answers.append(answers[0] | {"w": np.zeros_like(solution.w), "b": 0.0})
+    proofs = [solution.certificate, *(svm_cvx.certify(problem, **other) for other in answers[1:])]
     if case.feasible is False:
         faults = ["it is infeasible" for proof in proofs if proof.primal_objective < np.inf]
     elif problem.loss == "zero_one":

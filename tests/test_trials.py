@@ -73,6 +73,12 @@ def test_it_catches_a_false_lower_bound_on_hostile_rows_with_a_penalty(soak, mon
     assert "lower bound" in soak.run_case(next(seeds_of(soak, "penalty on hostile rows")))["fault"]
 
 
+@pytest.mark.parametrize("seed", [690, 871, 899])
+def test_the_bounds_at_zero_are_true_where_b_has_a_penalty_and_w_a_tiny_unit(soak, seed):
+    case = importlib.import_module("soak_problems")._hostile_penalty(np.random.default_rng(seed))
+    assert soak._judge(case, np.random.default_rng(0)) == ("certified", [])
+
+
 def test_it_catches_a_false_witness(soak, monkeypatch):
     def careless(X, signs):
         return np.array([1.0, 1.0] + [0.0] * (len(signs) - 2))

@@ -64,6 +64,14 @@ def residual_effect(residual: Array, x: Array) -> float:
     return float(np.abs(residual) @ (np.abs(x) + 1))
 
 
+def far_effect(penalty: Penalty, error: float, unit: float, w: Array, size: float) -> float:
+    """Bound the error of a maximum that is right to within `error` only within `unit` of w."""
+    slope = 2 * error / unit
+    if penalty.l2:
+        return error + 2 * slope**2 / penalty.l2
+    return error + slope * 2 * max(size, float(np.abs(w).sum()))
+
+
 def slope_effect(penalty: Penalty, v_error: Array, w: Array, size: float) -> float:
     """Bound how much a maximum of v.w - R(w) that is taken at w can rise when v is off."""
     if penalty.l2:

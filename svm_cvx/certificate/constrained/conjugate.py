@@ -20,7 +20,7 @@ from svm_cvx.model.constraints.system import Auxiliary, Constraints
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.programs import run_small
 
-_TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest that Clarabel reaches is used
+_TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest at which Clarabel gives a result is used
 _SMALL_ALLOWANCE = 1e-7  # of the objective; a larger one is worth another try in other units
 
 
@@ -31,14 +31,6 @@ class _Maximum:
     value: float
     allowance: float
     w: Array
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Inaccuracy:
-    """How far Clarabel's value may be off, and the slope that it may have overlooked."""
-
-    value: float
-    slope: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +72,7 @@ class Conjugate:
         return constraints
 
     def _maxima(self, w_unit: float) -> Iterator[_Maximum]:
-        """Yield the maximum at each tolerance that Clarabel reaches."""
+        """Yield the maximum at each tolerance for which Clarabel gives a result."""
         penalty = self.instance.penalty
         size = self.near.size
         v = self.slopes[:-1]
@@ -110,9 +102,8 @@ class Conjugate:
         for tol in _TOLERANCES:
             if (inaccuracy := _solve(program, tol)) is None:
                 continue
-            unseen = np.full(len(v), inaccuracy.slope * unit / w_unit)
-            allowance = inaccuracy.value * unit
-            allowance += allowances.slope_effect(penalty, self.v_error + unseen, w.value, size)
+            allowance = allowances.far_effect(penalty, inaccuracy * unit, w_unit, w.value, size)
+            allowance += allowances.slope_effect(penalty, self.v_error, w.value, size)
             allowance += self.imbalance_error * max(abs(b.value), b_unit)
             value = program.solution.opt_val * unit + allowance
             yield _Maximum(value=value, allowance=allowance, w=w.value)
@@ -141,10 +132,15 @@ class Conjugate:
         return [rescaled(constraint)[0] for constraint in region]
 
 
-def _solve(program: cp.Problem, tol: float) -> _Inaccuracy | None:
-    """Solve, and measure the result. Clarabel's own tests grow lax where its unknowns are large."""
+def _solve(program: cp.Problem, tol: float) -> float | None:
+    """Solve, and estimate how far the value may be off among points within a unit of the result.
+
+    The gap and the residual are measured, since Clarabel's own tests grow lax where its unknowns
+    are large. So a result that it calls inaccurate can be used too.
+    """
     seen: list[Any] = []
-    if run_small(program, tol, inspect=lambda *given: seen.extend(given)) != cp.OPTIMAL:
+    status = run_small(program, tol, inspect=lambda *given: seen.extend(given))
+    if status not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         return None
     data, result = seen
     x = np.array(result.x)
@@ -153,7 +149,5 @@ def _solve(program: cp.Problem, tol: float) -> _Inaccuracy | None:
         residual += data["P"] @ x
     # Its tolerance is relative to its own objective, which leaves out any constant.
     largest = max(abs(program.solution.opt_val), abs(result.obj_val))
-    return _Inaccuracy(
-        value=allowances.solver_gap(largest, tol) + allowances.residual_effect(residual, x),
-        slope=float(np.abs(residual).sum()),
-    )
+    gap = abs(result.obj_val - result.obj_val_dual) + allowances.solver_gap(largest, tol)
+    return float(gap + allowances.residual_effect(residual, x))

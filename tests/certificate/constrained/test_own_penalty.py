@@ -104,6 +104,14 @@ def test_the_unit_of_an_auxiliary_variable_changes_nothing(unit):
     assert_brackets(certify(problem, w=stuck.w, b=stuck.b, alpha=stuck.alpha), optimum)
 
 
+def test_a_maximum_far_beyond_the_unit_of_w_is_not_missed():
+    rows, labels = blobs(12, 2)
+    problem = SVCProblem(rows * [1e8, 1e-3], labels, C=1e-3, penalty=lambda w, b: cp.norm(w))
+    solution = solve(problem)
+    at_zero = certify(problem, w=np.zeros(2), b=0.0, alpha=solution.alpha)
+    assert at_zero.dual_objective <= solution.objective
+
+
 def test_the_upper_bound_is_the_objective_of_the_answer_with_its_best_auxiliary_values():
     w = np.array([1.0, 1, 1, 1])
     loss = np.maximum(1 - Y * (X @ w), 0).sum()
