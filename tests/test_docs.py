@@ -8,6 +8,7 @@ import runpy
 import shlex
 from pathlib import Path
 
+import cvxpy as cp
 import numpy as np
 import pytest
 from matplotlib import pyplot
@@ -58,6 +59,27 @@ def test_page_examples(page, capsys):
             result = CliRunner().invoke(app, shlex.split(command))
             assert result.exit_code == 0, result.output
             assert_prints(shown, result.stderr + result.stdout)  # notes come before results
+
+
+def test_the_four_models_of_the_page_match_plain_cvxpy():
+    names = {}
+    for _, code, _ in EXAMPLE.findall((ROOT / "docs/own-model.md").read_text()):
+        exec(code, names)
+    X, signs = names["X"], 2.0 * names["y"] - 1
+    w, b = cp.Variable(30), cp.Variable()
+    margins = cp.multiply(signs, X @ w + b)
+    hinge = cp.sum(cp.pos(1 - margins))
+    first, second = np.nonzero(np.triu(names["links"], 1))
+    by_hand = {
+        "lasso": hinge + 30 * sum(cp.norm(w[[j, j + 10, j + 20]]) for j in range(10)),
+        "smooth": cp.sum(cp.logistic(-margins)) + 5 * cp.sum_squares(w[first] - w[second]),
+        "fair": hinge + 100 * cp.abs(names["covariance"] @ w),
+        "robust": cp.sum(cp.pos(1 - margins + 0.2 * cp.norm(w))),
+    }
+    for name, rest in by_hand.items():
+        optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + rest)).solve("CLARABEL")
+        assert names[name].objective == pytest.approx(optimum, rel=1e-6), name
+        assert names[name].w == pytest.approx(w.value, abs=1e-3), name
 
 
 @pytest.mark.parametrize(
