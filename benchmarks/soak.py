@@ -19,6 +19,9 @@ from soak_problems import FAMILIES, Case, make_case
 
 import svm_cvx
 from svm_cvx import Certificate, Solution, SVCProblem
+from svm_cvx.certificate.constrained.feasible_point import feasible_point
+from svm_cvx.data.centring import shift_intercept
+from svm_cvx.model.answer import Answer
 from svm_cvx.problems.svc import instance_of
 
 _TIME_LIMIT = 10.0
@@ -140,8 +143,8 @@ def _against_exact_check(
     problem: SVCProblem, answers: list[dict[str, Any]], proofs: list[Certificate]
 ) -> Iterator[str]:
     exacts = [svm_cvx.certify(problem, **answer, exact=True) for answer in answers]
-    for proof, exact in zip(proofs, exacts, strict=True):
-        if proof.holds and not exact.holds:
+    for answer, proof, exact in zip(answers, proofs, exacts, strict=True):
+        if proof.holds and not (exact.holds or _holds_at_its_own_point(problem, answer, proof)):
             yield f"the exact gap is {exact.relative_gap:.1e}"
         # Both evaluate the same points, so each allowance must cover its own rounding. Under
         # constraints each finds its own feasible point, and only the optimum links them.
@@ -149,6 +152,24 @@ def _against_exact_check(
         if problem.constraints:
             at_least = max(other.dual_objective for other in exacts)
         yield from _outside(proof, at_least, exact.dual_objective)
+
+
+def _holds_at_its_own_point(
+    problem: SVCProblem, answer: dict[str, Any], proof: Certificate
+) -> bool:
+    """Repeat the exact check at the feasible point that the certificate took P from.
+
+    The two repair an infeasible answer differently, and the exact check's point may be the worse.
+    """
+    instance = instance_of(problem)
+    if not instance.constraints:
+        return False
+    point = feasible_point(instance, Answer(**answer), proof.primal_objective)
+    if point is None:
+        return False
+    w = point.z[:-1]
+    b = shift_intercept(point.z[-1], w, -instance.rows.centre)
+    return svm_cvx.certify(problem, **answer | {"w": w, "b": b}, exact=True).holds
 
 
 def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -> Iterator[str]:

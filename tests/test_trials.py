@@ -79,6 +79,18 @@ def test_the_bounds_at_zero_are_true_where_b_has_a_penalty_and_w_a_tiny_unit(soa
     assert soak._judge(case, np.random.default_rng(0)) == ("certified", [])
 
 
+@pytest.mark.parametrize(("excess", "is_false"), [(0.9e-6, False), (1.1e-6, True)])
+def test_it_catches_a_constrained_certificate_that_should_not_hold(soak, excess, is_false):
+    """The optimum is 1/4 at w = (1/2, 1/2), and a step of t along the constraint adds t squared."""
+    rows = [[9, 9], [-9, -9]]
+    problem = svm_cvx.SVCProblem(rows, [1, -1], constraints=lambda w, b: [w[0] + w[1] == 1])
+    best = svm_cvx.solve(problem, tol=1e-9)
+    answer = soak._parts(best) | {"w": 0.5 + np.array([1, -1]) * np.sqrt(excess / 4)}
+    claim = replace(svm_cvx.certify(problem, **answer), holds=True)
+    assert soak._holds_at_its_own_point(problem, answer, claim) != is_false
+    assert any(soak._against_exact_check(problem, [answer], [claim])) == is_false
+
+
 def test_it_catches_a_false_witness(soak, monkeypatch):
     def careless(X, signs):
         return np.array([1.0, 1.0] + [0.0] * (len(signs) - 2))
