@@ -64,19 +64,24 @@ def residual_effect(residual: Array, x: Array) -> float:
     return float(np.abs(residual) @ (np.abs(x) + 1))
 
 
+def search_length(w: Array, size: float) -> float:
+    """Estimate how far from w, in the 1-norm, a maximum may lie where the penalty is pure L1."""
+    return 2 * max(size, float(np.abs(w).sum()))
+
+
 def far_effect(penalty: Penalty, error: float, unit: float, w: Array, size: float) -> float:
-    """Bound the error of a maximum that is right to within `error` only within `unit` of w."""
+    """Estimate the error of a maximum that is right to `error` only within `unit` of w."""
     slope = 2 * error / unit
     if penalty.l2:
         return error + 2 * slope**2 / penalty.l2
-    return error + slope * 2 * max(size, float(np.abs(w).sum()))
+    return error + slope * search_length(w, size)
 
 
 def slope_effect(penalty: Penalty, v_error: Array, w: Array, size: float) -> float:
     """Bound how much a maximum of v.w - R(w) that is taken at w can rise when v is off."""
     if penalty.l2:
         return float(v_error @ np.abs(w) + v_error @ v_error / (2 * penalty.l2))
-    return float(2 * max(size, np.abs(w).sum()) * v_error.max())
+    return float(search_length(w, size) * v_error.max())
 
 
 def ray_errors(sizes: Any) -> Any:
