@@ -10,7 +10,7 @@ import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.constraints.auxiliary import flattened, typical
+from svm_cvx.model.constraints.auxiliary import TYPICAL_B, flattened, typical
 from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside, variable_near
 from svm_cvx.model.constraints.rows import AffineRows
 from svm_cvx.model.constraints.system import Constraints
@@ -38,7 +38,7 @@ def usual_weight(instance: Instance, w: Array, size: float) -> float:
 def auxiliary_units(constraints: Constraints, weight: float, size: float) -> list[float]:
     """Return the size of each auxiliary variable, where the weights have this one."""
     w = weight * typical(constraints.w.shape, np.random.default_rng(0))
-    return constraints.auxiliary_units(w, 1.0, size)
+    return constraints.auxiliary_units(w, TYPICAL_B, size)
 
 
 def best_auxiliary(instance: Instance, z: Array, size: float) -> tuple[Array, Array] | None:

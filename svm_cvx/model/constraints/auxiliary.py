@@ -21,6 +21,7 @@ _REFUSED = {
     **dict.fromkeys(("diag", "sparsity"), "so build the matrix from a vector of its entries"),
 }
 _UNEQUAL = (0.5, 1.5)  # the range of typical entries, whose differences must not look like zero
+TYPICAL_B = 1.0731  # near 1, but no number that a user would subtract from b, which would cancel it
 _WIDEST_EXPONENT = 200  # of a unit, so that its square is still a float
 
 

@@ -144,7 +144,7 @@ class Constraints:
         w = cp.Variable(self.w.shape)
         b = cp.Variable()
         w.value = weight * auxiliary.typical(w.shape, np.random.default_rng(0))
-        b.value = 1.0
+        b.value = auxiliary.TYPICAL_B
         units = self.auxiliary_units(w.value, b.value, size)
         scaled_u = auxiliary.fresh_copies(self.u)
         u = [unit * variable for unit, variable in zip(units, scaled_u, strict=True)]

@@ -87,6 +87,21 @@ def test_a_penalty_on_b_decides_b():
     assert certify(problem, w=solution.w).holds
 
 
+@pytest.mark.parametrize(
+    "model",
+    [
+        {"penalty": lambda w, b: cp.square(b - 1)},
+        {"penalty": lambda w, b: cp.abs(b - 1)},
+        {"constraints": lambda w, b: [cp.square(b - 1) <= 0.25]},
+        {"penalty": lambda w, b: cp.huber(b - 1)},
+    ],
+)
+@pytest.mark.parametrize("residue", [1e-16, 1e-15, 1e-12])
+def test_b_may_be_drawn_towards_one_on_rows_whose_mean_is_nearly_zero(model, residue):
+    problem = SVCProblem(X - X.mean(axis=0) + residue, Y, **model)
+    assert_brackets(solved_at_once(problem).certificate, textbook_optimum(problem))
+
+
 def test_the_hard_margin_pays_its_penalty_after_any_rescaling():
     problem = SVCProblem(LINE, SIGNS, C=math.inf, penalty=lambda w, b: cp.exp(5 * w[0]))
     assert solved_at_once(problem).objective == pytest.approx(0.5 + math.exp(5), rel=1e-6)
