@@ -22,7 +22,7 @@ from svm_cvx import Certificate, Solution, SVCProblem
 from svm_cvx.certificate.constrained.feasible_point import feasible_point
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.model.answer import Answer
-from svm_cvx.problems.svc import instance_of
+from svm_cvx.problems.base import instance_of
 
 _TIME_LIMIT = 10.0
 _EVALUATED = 1e-11  # the rounding in an objective that plain CVXPY evaluates

@@ -15,7 +15,7 @@ import svm_cvx
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import forms_of
 from svm_cvx.model.losses import LOSSES
-from svm_cvx.problems.svc import instance_of
+from svm_cvx.problems.base import instance_of
 from svm_cvx.solvers.registry import SOLVERS
 
 DOCS = Path(__file__).resolve().parent

@@ -19,7 +19,10 @@ if _TYPE_CHECKING:
         UncertifiedWarning,
         UnsupportedError,
     )
+    from svm_cvx.estimators.nu_svc import CertifiedNuSVC
+    from svm_cvx.estimators.one_class import CertifiedOneClassSVM
     from svm_cvx.estimators.svc import CertifiedSVC
+    from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
     from svm_cvx.files.dataset import Dataset
     from svm_cvx.files.models import load_model, save_model
     from svm_cvx.files.read import read_data
@@ -29,7 +32,9 @@ if _TYPE_CHECKING:
     from svm_cvx.pipeline.declare import declare
     from svm_cvx.pipeline.solution import Solution
     from svm_cvx.pipeline.solve import solve
+    from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem
     from svm_cvx.problems.svc import SVCProblem
+    from svm_cvx.problems.svr import NuSVRProblem, SVRProblem
     from svm_cvx.solvers.registry import list_solvers, register_solver
     from svm_cvx.studies.auditing import Audit, audit
     from svm_cvx.studies.benchmarking.result import Benchmark
@@ -50,7 +55,11 @@ __all__ = [
     "Audit",
     "Benchmark",
     "Certificate",
+    "CertifiedNuSVC",
+    "CertifiedNuSVR",
+    "CertifiedOneClassSVM",
     "CertifiedSVC",
+    "CertifiedSVR",
     "CertifiedSearchCV",
     "Comparison",
     "Dataset",
@@ -60,9 +69,13 @@ __all__ = [
     "Loss",
     "LossComparison",
     "NotSeparableError",
+    "NuSVCProblem",
+    "NuSVRProblem",
+    "OneClassProblem",
     "RegularizationPath",
     "SVCProblem",
     "SVMError",
+    "SVRProblem",
     "Solution",
     "SolverFailedError",
     "UncertifiedWarning",
@@ -98,7 +111,11 @@ _HOMES = {
     "Audit": "studies.auditing",
     "Benchmark": "studies.benchmarking.result",
     "Certificate": "certificate.report",
+    "CertifiedNuSVC": "estimators.nu_svc",
+    "CertifiedNuSVR": "estimators.svr",
+    "CertifiedOneClassSVM": "estimators.one_class",
     "CertifiedSVC": "estimators.svc",
+    "CertifiedSVR": "estimators.svr",
     "CertifiedSearchCV": "tuning.search",
     "Comparison": "studies.comparison",
     "Dataset": "files.dataset",
@@ -108,9 +125,13 @@ _HOMES = {
     "Loss": "model.loss_interface",
     "LossComparison": "studies.losses",
     "NotSeparableError": "errors",
+    "NuSVCProblem": "problems.nu",
+    "NuSVRProblem": "problems.svr",
+    "OneClassProblem": "problems.nu",
     "RegularizationPath": "studies.path",
     "SVCProblem": "problems.svc",
     "SVMError": "errors",
+    "SVRProblem": "problems.svr",
     "Solution": "pipeline.solution",
     "SolverFailedError": "errors",
     "UncertifiedWarning": "errors",

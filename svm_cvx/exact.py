@@ -36,6 +36,10 @@ class Problem:
     """Minimise (1 - l1)/2 |w|^2 + l1 |w|_1 + sum of cost * loss(margin) under G (w, b) <= h.
 
     The rows of G where `equality` is true hold with equality. Infinite costs mean the hard margin.
+
+    Row i has the margin signs[i] * (x.w + b), which should reach 1. Regression lists each row once
+    for either sign, and its margins should reach signs[i] * y[i] - epsilon. With `nu`, a variable
+    level is added to that, or takes the place of the 1, and P loses level * nu * the rows' cost.
     """
 
     X: Any
@@ -51,6 +55,9 @@ class Problem:
     G: Any
     h: Any
     equality: Any
+    y: Any = None
+    epsilon: float = 0.0
+    nu: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,6 +71,7 @@ class Point:
     b: float
     alpha: Any
     multipliers: Any  # one for each row of G
+    level: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,8 +113,10 @@ def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) 
             primal, moved = _linear_primal(problem, point, track)
         else:
             dual, primal, moved = _kernel_objectives(problem, point, alpha, track)
-        lower = max(-_rounded_up(-dual), 0.0)  # no objective here is negative
-        upper = _rounded_up(primal)
+        lower = -_rounded_up(-dual)
+        if not _has_rho(problem):  # no other objective here can be negative
+            lower = max(lower, 0.0)
+        upper = _rounded_up(primal - _alpha_total(problem) * _level(problem, point))
         distance = math.inf
         if problem.l1 < 1 and upper < math.inf:
             # P is strongly convex in w, with modulus 1 - l1.
@@ -139,6 +149,8 @@ def _feasible_multipliers(problem: Problem, point: Point) -> tuple[list[fmpq], l
     ceilings = problem.costs if problem.loss in _CAPPED else np.where(problem.costs, np.inf, 0)
     alpha = _rationals(np.clip(point.alpha, 0, ceilings))
     floors = np.where(problem.equality, -np.inf, 0)
+    if _has_rho(problem):
+        return _with_totals(problem, alpha), []
     both = alpha + _rationals(np.maximum(point.multipliers, floors))
     if problem.fit_intercept:
         on_b = np.append(problem.signs, -problem.G[:, [-1]].toarray())
@@ -148,17 +160,67 @@ def _feasible_multipliers(problem: Problem, point: Point) -> tuple[list[fmpq], l
         for i, term in enumerate(signed):
             if term * (up - down) > 0:
                 both[i] *= min(up, down) / max(up, down)
+    if problem.nu is not None and (excess := sum(both) / _alpha_total(problem)) > 1:
+        both = [value / excess for value in both]
     return both[: len(alpha)], both[len(alpha) :]
 
 
+def _has_rho(problem: Problem) -> bool:
+    """Say whether this is nu-SVC or one class, where alpha must reach its total."""
+    return problem.nu is not None and problem.y is None
+
+
+def _level(problem: Problem, point: Point) -> fmpq:
+    """Return rho, or minus the epsilon of nu-SVR, which may not be negative."""
+    if problem.nu is None:
+        return fmpq(0)
+    return _rational(point.level if _has_rho(problem) else min(point.level, 0.0))
+
+
+def _alpha_total(problem: Problem) -> fmpq:
+    """Return nu times the rows' cost. A nu just beyond what a class can supply means that much."""
+    if problem.nu is None:
+        return fmpq(0)
+    costs = [sum(_rationals(problem.costs[problem.signs == s]), fmpq(0)) for s in (-1, 1)]
+    total = _rational(problem.nu) * (sum(costs) if problem.y is None else costs[1])
+    return min(total, 2 * min(costs)) if problem.fit_intercept else total
+
+
+def _with_totals(problem: Problem, alpha: list[fmpq]) -> list[fmpq]:
+    """Bring each sign's alpha to its total: shrink it, or raise it towards the costs."""
+    costs = _rationals(problem.costs)
+    signs = np.unique(problem.signs)
+    total = _alpha_total(problem) / len(signs)
+    for sign in signs:
+        members = np.flatnonzero(problem.signs == sign).tolist()
+        present = sum(alpha[i] for i in members)
+        support = [i for i in members if alpha[i]]
+        rising = support if sum(costs[i] for i in support) >= total else members
+        room = sum(costs[i] for i in rising) - present
+        for i in rising:
+            if present > total:
+                alpha[i] *= total / present
+            elif present < total:
+                alpha[i] += (costs[i] - alpha[i]) * (total - present) / room
+    return alpha
+
+
+def _target(problem: Problem, i: int) -> fmpq:
+    """Return what row i's margin should reach, apart from any level."""
+    if problem.y is None:
+        return fmpq(int(problem.nu is None))
+    return int(problem.signs[i]) * _rational(float(problem.y[i])) - _rational(problem.epsilon)
+
+
 def _dual_terms(problem: Problem, alpha: list[fmpq]) -> arb:
-    """Return the sum of cost * dual term(alpha / cost)."""
+    """Return the sum of cost * dual term(alpha / cost). The table is for a target of 1."""
     total = arb(0)
-    for value, cost in zip(alpha, problem.costs.tolist(), strict=True):
+    for i, (value, cost) in enumerate(zip(alpha, problem.costs.tolist(), strict=True)):
         if cost == math.inf:
             total += value
         elif value:
             total += cost * _DUAL_TERMS[problem.loss](value / _rational(cost))
+            total += (_target(problem, i) - 1) * value
     return total
 
 
@@ -198,14 +260,15 @@ def _linear_primal(problem: Problem, point: Point, track: Track) -> tuple[arb, a
     w = [factor * entry for entry in w]
     penalty = (1 - arb(problem.l1)) / 2 * _square(w) + problem.l1 * sum(map(abs, w), arb(0))
     moved = _square([new - old for new, old in zip(w, given[:-1], strict=True)])
-    return penalty + _total_loss(problem, scores), moved.nonnegative_part().sqrt()
+    return penalty + _total_loss(problem, point, scores), moved.nonnegative_part().sqrt()
 
 
 def _kernel_objectives(
     problem: Problem, point: Point, alpha: list[fmpq], track: Track
 ) -> tuple[arb, arb, arb]:
     """Return D at the feasible alpha, P at the given one, and how far the hard margin moved w."""
-    support = dict(_rows(problem.X, np.flatnonzero(point.alpha)))
+    is_used = (point.alpha != 0) | np.array([value != 0 for value in alpha])
+    support = dict(_rows(problem.X, np.flatnonzero(is_used)))
     given = {j: arb(float(point.alpha[j] * problem.signs[j])) for j in support}
     feasible = {j: arb(alpha[j]) * float(problem.signs[j]) for j in support}
     w_squared = v_squared = arb(0)
@@ -221,7 +284,7 @@ def _kernel_objectives(
             v_squared += feasible[i] * sum(feasible[j] * value for j, value in values.items())
     factor = _hard_margin_factor(problem, scores)
     dual = _dual_terms(problem, alpha) - v_squared / 2
-    primal = factor * factor * w_squared / 2 + _total_loss(problem, scores)
+    primal = factor * factor * w_squared / 2 + _total_loss(problem, point, scores)
     return dual, primal, (factor - 1) * w_squared.nonnegative_part().sqrt()
 
 
@@ -235,11 +298,14 @@ def _kernel(problem: Problem, x: dict[int, arb], z: Row) -> arb:
     return (-problem.gamma * distance).exp()
 
 
-def _total_loss(problem: Problem, scores: dict[int, arb]) -> arb:
+def _total_loss(problem: Problem, point: Point, scores: dict[int, arb]) -> arb:
+    """Add up the losses. Each margin is first moved, so that it should reach 1."""
+    level = _level(problem, point)
     total = arb(0)
     for i, score in scores.items():
         if problem.costs[i] < math.inf:
-            total += float(problem.costs[i]) * _LOSSES[problem.loss](score * int(problem.signs[i]))
+            margin = score * int(problem.signs[i]) + (1 - _target(problem, i) - level)
+            total += float(problem.costs[i]) * _LOSSES[problem.loss](margin)
     return total
 
 

@@ -36,6 +36,11 @@ def test_nothing_released_is_gone(part, today):
 @pytest.mark.parametrize("name", RELEASED["signatures"])
 def test_a_signature_gains_only_keyword_arguments_with_defaults(name, today):
     released, current = RELEASED["signatures"][name], today["signatures"][name]
+    # A call that had to pass an argument still works once that argument has a default.
+    required = {
+        tuple(parameter[:2]): parameter for parameter in released if "_empty" in parameter[2]
+    }
+    current = [required.get(tuple(parameter[:2]), parameter) for parameter in current]
     assert [parameter for parameter in current if parameter in released] == released
     for parameter in current:
         if parameter not in released and not parameter[0].startswith("_"):

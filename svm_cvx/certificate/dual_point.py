@@ -15,6 +15,7 @@ from svm_cvx.model.term_loss import ConvexLoss
 from svm_cvx.model.terms import Block
 
 _BALANCED = 1e-7  # an imbalance below this share of alpha is a solver's noise, and is shrunk away
+_MET = 1e-14  # a total that is missed by less than this share is left to the allowance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +33,27 @@ class DualPoint:
         float  # what is left of it, which only a penalty or a general constraint on b absorbs
     )
     sum_error: float
+    mass_to_move: float = 0.0  # where totals are prescribed, an exactly feasible alpha is this near
 
     def alpha(self, block: Block, given: Array) -> Array:
         """Return the feasible alpha of these terms."""
         return scale_by_sign(block.signs, self.loss.clip(block, given), self.shrink)
 
 
+@dataclass(frozen=True, kw_only=True)
+class _WithTotals(DualPoint):
+    """An alpha that meets its prescribed totals, but for `mass_to_move`."""
+
+    repaired: Array
+
+    def alpha(self, block: Block, given: Array) -> Array:
+        return self.repaired[block.start : block.start + len(given)]
+
+
 def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     """Clip alpha to its range, then shrink the heavier sign until the sum of alpha s is zero."""
+    if instance.total_is_prescribed:
+        return _with_prescribed_totals(instance, answer)
     loss = instance.convex_loss
     constraints = instance.constraints
     block_totals = instance.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
@@ -65,6 +79,9 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
             shrink[heavier] = totals[1 - heavier] / totals[heavier]
             if not shrink[heavier] >= TINY:  # it has lost its digits, and only zero surely balances
                 shrink[:] = 0.0
+    if instance.alpha_total is not None and totals.min() > instance.total_by_sign:
+        shrink *= instance.total_by_sign / totals.min()
+        shrink *= shrink.min() >= TINY
     if constraints:
         multipliers = np.where(on_b == 0, 1.0, shrink.take(on_b > 0)) * multipliers
     return DualPoint(
@@ -74,6 +91,39 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
         imbalance=imbalance,
         sum_error=rounding.sum_error(instance.rows.longest_sum, len(multipliers)),
     )
+
+
+def _with_prescribed_totals(instance: Instance, answer: Answer) -> DualPoint:
+    """Bring each sign's clipped alpha to its total, which shrinking alone cannot do."""
+    assert instance.alpha_total
+    total = instance.total_by_sign
+    alpha = instance.convex_loss.clip(instance.terms.as_block(), answer.alpha)
+    missed = 0.0
+    for group in instance.sign_groups:
+        alpha[group] = _with_total(alpha[group], instance.costs[group], total)
+        missed += abs(float(alpha[group].sum(dtype=np.longdouble) - total))
+    return _WithTotals(
+        loss=instance.convex_loss,
+        repaired=alpha,
+        mass_to_move=rounding.mass_to_move(missed, instance.alpha_total, len(alpha)),
+        shrink=np.ones(2),
+        multipliers=np.zeros(0),
+        imbalance=0.0,
+        sum_error=rounding.sum_error(instance.rows.longest_sum, 0),
+    )
+
+
+def _with_total(alpha: Array, costs: Array, total: float) -> Array:
+    """Shrink alpha, or raise it towards the costs: only the support vectors, if they suffice."""
+    lack = total - alpha.sum()
+    if not abs(lack) > _MET * total:
+        return alpha
+    if lack < 0:
+        return np.asarray(alpha * (total / alpha.sum()))
+    room = costs - alpha
+    if room @ (alpha > 0) >= lack:
+        room *= alpha > 0
+    return np.asarray(np.minimum(alpha + room * (lack / max(room.sum(), lack)), costs))
 
 
 def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> Array:

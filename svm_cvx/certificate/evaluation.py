@@ -13,6 +13,7 @@ from svm_cvx.certificate.linear import linear_bounds
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.certificate.residuals import diagnose, observe_block
 from svm_cvx.certificate.verdict import certificate_error, conclude, w_distance_bound
+from svm_cvx.certificate.zero import attains_zero
 from svm_cvx.data.arrays import RowVector
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -70,6 +71,7 @@ def evaluate(
     With `precise`, a kernel is evaluated with the least rounding, at any cost in time.
     """
     instance = instance.as_answered(answer)
+    answer = instance.task.as_it_will_be_stated(answer)
     dual = feasible_dual_point(instance, answer)
     bounds_of = linear_bounds
     if instance.features.kernel:
@@ -79,6 +81,8 @@ def evaluate(
     bounds = bounds_of(instance, answer, dual, tol, partial(observe_block, dual.loss))
     # An overflow leaves NaN, which proves nothing.
     upper = math.inf if math.isnan(bounds.upper) else bounds.upper
+    if is_zero := attains_zero(instance, answer):
+        upper = 0.0
     least_objective = instance.least_objective
     lower = float(bounds.lower) if bounds.lower > least_objective else least_objective
     distance = w_distance_bound(lower, upper, instance.penalty.l2)
@@ -93,6 +97,7 @@ def evaluate(
         worst_rows=diagnosis.worst_rows,
         tol=tol,
         least_objective=least_objective,
+        zero_is_exact=is_zero,
     )
     return Evaluation(
         answer=answer,

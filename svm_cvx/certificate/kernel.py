@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.certificate.bounds import Bounds, Observer, evaluate_terms, upper_bound
+from svm_cvx.certificate.bounds import (
+    Bounds,
+    Observer,
+    evaluate_terms,
+    level_gain,
+    shifts_of,
+    upper_bound,
+)
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -36,7 +43,8 @@ def kernel_bounds(
 
     precision: Any = np.float64
     score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
-    if precise or score_errors[0].sum() > _ROUNDING_SHARE * tol * len(alpha):
+    allowed_error = _ROUNDING_SHARE * tol * instance.task.unit_at(answer)
+    if precise or score_errors[0].sum() > allowed_error * len(alpha):
         gram = gram.precise(instance.X)
         precision = np.longdouble
         score_errors = rounding.kernel_score_errors(
@@ -55,15 +63,21 @@ def kernel_bounds(
         )
         for k in range(2)
     )
+    if dual.mass_to_move:
+        counted = block.costs > 0
+        largest_score = (np.abs(scores[1]) + score_errors[1])[counted].max()
+        largest_size = gram.sizes[counted].max()
+        v_squared += rounding.moved_mass_effect(dual.mass_to_move, largest_score, largest_size)
     margins = block.signs * (scores[0] + answer.b)
     errors = rounding.kernel_margin_errors(score_errors[0], margins)
-    values, sums = evaluate_terms(dual.loss, block, margins, errors, alpha)
+    shifts = shifts_of(instance, answer)
+    values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
     return Bounds(
         lower=sums.dual - dual.sum_error * sums.dual_size - v_squared / 2,
-        upper=upper_bound(w_squared / 2, sums, dual.sum_error),
+        upper=upper_bound(w_squared / 2, sums, dual.sum_error, level_gain(instance, answer)),
         moved=(sums.feasible_scale - 1) * math.sqrt(abs(w_squared)),
         penalty=w_squared / 2,
         feasible_scale=sums.feasible_scale,
-        margins=margins,
+        margins=values.margins,
         observations=[observe(block, values, answer.alpha, answer.slack)],
     )

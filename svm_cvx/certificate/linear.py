@@ -9,10 +9,19 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.certificate.bounds import Bounds, Observer, TermSums, evaluate_terms, upper_bound
+from svm_cvx.certificate.bounds import (
+    Bounds,
+    Observer,
+    Shifts,
+    TermSums,
+    evaluate_terms,
+    level_gain,
+    shifts_of,
+    upper_bound,
+)
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.data.arrays import EPS, Array, Matrix, RowVector
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
@@ -48,16 +57,21 @@ def linear_bounds(
         offsets = found.alpha_sum * np.abs(instance.rows.centre)
         from_entries = rounding.entry_errors(found.v_size, offsets, entry_error)
 
+    if dual.mass_to_move:
+        from_entries = from_entries + dual.mass_to_move * instance.terms.column_maxima
+        dual_terms -= dual.mass_to_move * float(np.abs(instance.terms.targets).max())
     largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
     lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
     allowance = lower_bound(instance.penalty, dual_terms, np.abs(found.v)) - lower
-    if allowance > _ROUNDING_SHARE * tol * abs(dual_terms):  # the terms of v cancel
+    if allowance > _ROUNDING_SHARE * tol * _size(
+        instance, dual_terms, lower
+    ):  # the terms of v cancel
         largest_v = _largest_extended_v(instance, answer, dual, found)
         lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
 
     return Bounds(
         lower=lower,
-        upper=upper_bound(penalty, found.sums, dual.sum_error),
+        upper=upper_bound(penalty, found.sums, dual.sum_error, level_gain(instance, answer)),
         moved=float((found.sums.feasible_scale - 1) * np.linalg.norm(w)),
         penalty=penalty,
         feasible_scale=found.sums.feasible_scale,
@@ -85,7 +99,7 @@ def linear_pass(
     margin_errors = partial(
         _margin_errors, w, b, instance.rows.centre, instance.features.entry_error
     )
-    work = partial(_pass_block, w, b, margin_errors, dual, observe)
+    work = partial(_pass_block, w, b, margin_errors, shifts_of(instance, answer), dual, observe)
     margins, summaries = instance.terms.map_blocks(work, answer.alpha, answer.slack)
     sums, v, v_size, alpha_sums, observations = zip(*summaries, strict=True)
     return LinearPass(
@@ -96,6 +110,11 @@ def linear_pass(
         alpha_sum=sum(alpha_sums),
         observations=list(observations),
     )
+
+
+def _size(instance: Instance, dual_terms: float, lower: float) -> float:
+    """Return about the size of the optimum. Only a classifier's dual terms are sure to show it."""
+    return abs(dual_terms if instance.is_classifier else lower)
 
 
 def _margin_errors(
@@ -112,6 +131,7 @@ def _pass_block(
     w: Array,
     b: float,
     margin_errors: Callable[[Matrix], Array],
+    shifts: Shifts | None,
     dual: DualPoint,
     observe: Observer,
     block: Block,
@@ -122,10 +142,11 @@ def _pass_block(
     margins = block.margins(w, b)
     errors = margin_errors(magnitudes)
     alpha = dual.alpha(block, given_alpha)
-    values, sums = evaluate_terms(dual.loss, block, margins, errors, alpha)
+    values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
     v = arrays.weighted_sum(block.X, alpha * block.signs)
     v_size = arrays.weighted_sum(magnitudes, alpha)
-    return margins, (sums, v, v_size, alpha.sum(), observe(block, values, given_alpha, slack))
+    observation = observe(block, values, given_alpha, slack)
+    return values.margins, (sums, v, v_size, alpha.sum(), observation)
 
 
 def _largest_extended_v(
@@ -135,11 +156,17 @@ def _largest_extended_v(
 
     def v_and_imbalance(block: Block, given_alpha: Array) -> Array:
         weights = (dual.alpha(block, given_alpha) * block.signs).astype(np.longdouble)
-        return np.append(weights @ block.X, weights.sum())
+        return np.append(weights @ block.X, [np.abs(weights).sum(), weights.sum()])
 
-    sums = instance.terms.total(v_and_imbalance, answer.alpha).astype(float)
+    sums = instance.terms.total(v_and_imbalance, answer.alpha)
+    v, (alpha_sum, imbalance) = sums[:-2].astype(float), sums[-2:]
     longest_sum = instance.rows.longest_sum
+    missed = abs(float(imbalance))
+    if instance.total_is_prescribed:  # then `mass_to_move` covers it
+        missed = 0.0
+    elif instance.alpha_total is not None:
+        missed += max(float(alpha_sum - instance.alpha_total), 0.0) + EPS * found.alpha_sum
     balance = 0.0
     if instance.fit_intercept:
-        balance = rounding.balance_error(sums[-1], found.alpha_sum, longest_sum)
-    return rounding.largest_extended_v(sums[:-1], found.v_size, balance, longest_sum)
+        balance = rounding.balance_error(missed, found.alpha_sum, longest_sum)
+    return rounding.largest_extended_v(v, found.v_size, balance, longest_sum)

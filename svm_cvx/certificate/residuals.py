@@ -71,23 +71,30 @@ def diagnose(
     constraints = instance.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
     usual_size = bounds.upper if bounds.upper < math.inf else bounds.penalty
+    if instance.total_is_prescribed:  # the objective then passes through zero on its way down
+        usual_size = max(abs(usual_size), bounds.penalty)
+    unit = instance.task.unit_at(answer)
     objective = np.float64(bounds.size or usual_size)
 
     w_error = _stationarity_w(instance, answer, bounds, on_alpha, multipliers)
     b_is_free = instance.fit_intercept and not dual.imbalance
+    off_margin = sum(part.complementarity_margin for part in on_margins)
+    off_slack = sum(part.complementarity_slack for part in on_margins)
     kkt = {
         "stationarity_w": _ratio(w_error, np.sqrt(2 * objective)),
         "stationarity_b": _imbalance(constraints, on_alpha, multipliers) if b_is_free else 0.0,
-        "primal_feasibility": _largest(part.infeasibility for part in on_margins),
+        "primal_feasibility": _largest(part.infeasibility for part in on_margins) / unit,
         "dual_feasibility": _dual_infeasibility(constraints, on_alpha, multipliers),
-        "complementarity_margin": sum(p.complementarity_margin for p in on_margins) / objective,
-        "complementarity_slack": sum(p.complementarity_slack for p in on_margins) / objective,
+        "complementarity_margin": _ratio(off_margin, objective),
+        "complementarity_slack": _ratio(off_slack, objective),
     }
+    if instance.alpha_total is not None:
+        kkt[f"stationarity_{instance.task.level_name}"] = _missed_total(instance, on_alpha)
     if centred := instance.centred_constraints:
         z = answer.point(instance.rows.centre)
         kkt["constraint_feasibility"] = max(centred.worst_violation(z), bounds.displacement)
         slackness = np.abs(multipliers) @ np.abs(centred.G @ z - centred.h)
-        kkt["complementarity_constraints"] = slackness / objective
+        kkt["complementarity_constraints"] = _ratio(slackness, objective)
 
     faults = sorted((fault for part in on_margins for fault in part.faults), reverse=True)
     fair_share = tol * objective / instance.terms.n
@@ -181,6 +188,13 @@ def _imbalance(
         imbalance -= on_b.sum()
         size += np.abs(on_b).sum()
     return _ratio(abs(imbalance), size)
+
+
+def _missed_total(instance: Instance, on_alpha: Sequence[_AlphaResiduals]) -> float:
+    """Return the share by which alpha misses its total or, if that is only a limit, exceeds it."""
+    assert instance.alpha_total
+    excess = sum(part.absolute_sum for part in on_alpha) / instance.alpha_total - 1
+    return abs(excess) if instance.total_is_prescribed else float(np.maximum(excess, 0.0))
 
 
 def _dual_infeasibility(

@@ -44,6 +44,29 @@ def margin_errors(magnitudes: Matrix, w: Array, b: float) -> Array:
     return np.asarray(roundings * EPS * (magnitudes @ np.abs(w) + abs(b)))
 
 
+def target_errors(targets: Array, epsilon: float) -> Array:
+    """Bound the error of each target s (y - offset) - epsilon of a regression."""
+    return np.asarray(2 * EPS * (np.abs(targets) + epsilon))
+
+
+def offset_errors(net_margins: Array, shifted_b: float) -> Array:
+    """Bound what subtracting the level from a margin, and the targets' offset from b, can add."""
+    return np.asarray(2 * EPS * (np.abs(net_margins) + abs(shifted_b)))
+
+
+def mass_to_move(missed: float, alpha_total: float, n: int) -> float:
+    """Bound how much alpha must still move, in all, to meet its prescribed totals exactly.
+
+    `missed` is by how much it misses the computed totals, summed in extended precision.
+    """
+    return 2 * (missed + (n * _EXTENDED_EPS + _SINGLE_OPERATIONS * EPS) * alpha_total)
+
+
+def moved_mass_effect(mass: float, largest_score: float, largest_size: float) -> float:
+    """Bound what moving that much alpha adds to the squared length of v, with a kernel."""
+    return 2 * mass * largest_score + (mass * largest_size) ** 2
+
+
 def entry_errors(centred_sizes: Array, offset_sizes: Any, entry_error: float) -> Array:
     """Bound what rounded entries change in a sum of products with them.
 

@@ -9,6 +9,8 @@ from svm_cvx.conic.check import Check
 # The answer itself must be feasible, and not merely lie near a point that is.
 _FEASIBILITY = (
     "stationarity_b",
+    "stationarity_rho",
+    "stationarity_epsilon",
     "primal_feasibility",
     "dual_feasibility",
     "constraint_feasibility",
@@ -27,11 +29,15 @@ def conclude(
     worst_rows: tuple[int, ...],
     tol: float,
     least_objective: float = 0.0,
+    zero_is_exact: bool = False,
 ) -> Certificate:
-    """Return the certificate. This is the only place that decides whether one holds."""
+    """Return the certificate. This is the only place that decides whether one holds.
+
+    An upper bound of 0 closes the gap only with `zero_is_exact`, since it may be an underflow.
+    """
     if not independent and lower > upper:  # a known point beats the solver's bound
         lower = least_objective
-    gap = relative_gap(lower, upper)
+    gap = 0.0 if zero_is_exact and lower == upper == 0 else relative_gap(lower, upper)
     return Certificate(
         primal_objective=upper,
         dual_objective=lower,

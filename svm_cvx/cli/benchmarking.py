@@ -11,7 +11,8 @@ from svm_cvx.cli import options as shared
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions
 from svm_cvx.cli.output import as_json, check_target, draw, print_json, print_table, say
 from svm_cvx.cli.progress import working
-from svm_cvx.cli.studies import Forms, Solvers, problem_of
+from svm_cvx.cli.studies import Forms, Solvers, problem_on
+from svm_cvx.cli.tasks import for_task
 from svm_cvx.errors import InvalidProblemError
 
 # The columns that fit on a terminal, with their headings there.
@@ -55,12 +56,13 @@ def benchmark(
     targets = [plot, csv, latex, record]
     for number, target in enumerate(targets):
         check_target(target, *files, *targets[:number], picture=number == 0)
+    reading = for_task(model, shared.read_options(columns, layout))
     with ExitStack() as stack:
         problems = {}
         for name, file in _by_name(files).items():
             try:
-                data = stack.enter_context(opened(file, shared.read_options(columns, layout), None))
-                problems[name] = problem_of(data, model, C)
+                data = stack.enter_context(opened(file, reading))
+                problems[name] = problem_on(data, model, C)
             except InvalidProblemError as error:
                 cause = str(error) if file.name in str(error) else f"{file}: {error}"
                 raise InvalidProblemError(cause) from error

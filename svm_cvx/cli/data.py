@@ -23,11 +23,16 @@ _CONNECT_SECONDS = 10  # a mistyped address should fail soon
 
 @contextmanager
 def opened(
-    path: Path | None, options: ReadOptions, scheduler: str | None = None, like: Any = None
+    path: Path | None,
+    options: ReadOptions,
+    scheduler: str | None = None,
+    like: Any = None,
+    *,
+    task: str | None = None,
 ) -> Iterator[Dataset]:
     """Yield the data, and keep any Dask client open while it is used."""
     if path is None:
-        yield _demonstration(options.given() + (["scheduler"] if scheduler else []))
+        yield _demonstration(_given(options) + (["scheduler"] if scheduler else []), task)
     elif scheduler is None:
         with working("Reading"):
             data = read_data(path, **vars(options), like=like)
@@ -82,26 +87,32 @@ def rescale(scaler: Any, X: Matrix) -> Matrix:
 
 
 def split_model(model: Any) -> tuple[Any, Any]:
-    """Return a saved model's scaler, or None, and its classifier."""
+    """Return a saved model's scaler, or None, and its estimator."""
     steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
     return steps[0] if len(steps) > 1 else None, steps[-1]
 
 
 def model_encoding(model: Any) -> Any:
     """Return how a saved model's training file was read, or None if it was fitted in Python."""
-    from svm_cvx.estimators.svc import training_of
+    from svm_cvx.estimators.base import training_of
 
-    _, classifier = split_model(model)
-    return training_of(classifier).encoding
+    _, estimator = split_model(model)
+    return training_of(estimator).encoding
 
 
-def _demonstration(given: list[str]) -> Dataset:
-    from sklearn.datasets import load_breast_cancer
+def _given(options: ReadOptions) -> list[str]:
+    """Return the options that the user gave. Only the command itself asks for no label."""
+    return [name for name in options.given() if name != "label" or options.label is not False]
+
+
+def _demonstration(given: list[str], task: str | None) -> Dataset:
+    from sklearn.datasets import load_breast_cancer, load_diabetes
 
     if given:
         raise InvalidProblemError(f"{option(given[0])} needs a FILE to apply to.")
-    say("No FILE given: using scikit-learn's breast cancer data, standardised.", aside=True)
-    bundle = load_breast_cancer()
+    name = "diabetes" if task == "regress" else "breast cancer"
+    say(f"No FILE given: using scikit-learn's {name} data, standardised.", aside=True)
+    bundle = load_diabetes() if task == "regress" else load_breast_cancer()
     X = rescale(fit_scaler(bundle.data), bundle.data)
     encoding = Encoding(features=dict.fromkeys(bundle.feature_names))
     return Dataset(X=X, y=bundle.target, rows=None, notes=(), _encoding=encoding)

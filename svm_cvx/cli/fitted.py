@@ -1,4 +1,4 @@
-"""What the commands do with a fitted classifier: save it, draw it and report its certificates."""
+"""What the commands do with a fitted estimator: save it, draw it and report its certificates."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -11,70 +11,90 @@ from typer import Exit
 
 import svm_cvx
 from svm_cvx.certificate.report import Certificate, status_of
+from svm_cvx.cli.measures import training_measures
 from svm_cvx.cli.options import ModelOptions
 from svm_cvx.cli.output import draw, print_json, print_table, say
+from svm_cvx.cli.tasks import problem_of
 from svm_cvx.data import arrays
+from svm_cvx.estimators.base import CertifiedEstimator, set_training, training_of
+from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.estimators.svc import CertifiedSVC, set_training, training_of
 from svm_cvx.files.dataset import Dataset, encoding_of
 from svm_cvx.pipeline.solution import Solution
 
 
-def save(classifier: CertifiedSVC, scaler: Any, data: Dataset, output: Path) -> None:
+def save(estimator: CertifiedEstimator, scaler: Any, data: Dataset, output: Path) -> None:
     """Write the model file, with how the data was read, and say so."""
     encoding = encoding_of(data)
-    set_training(classifier, replace(training_of(classifier), encoding=encoding))
-    svm_cvx.save_model(make_pipeline(scaler, classifier) if scaler else classifier, output)
-    rows, features = classifier.shape_fit_
+    set_training(estimator, replace(training_of(estimator), encoding=encoding))
+    svm_cvx.save_model(make_pipeline(scaler, estimator) if scaler else estimator, output)
+    rows, features = estimator.shape_fit_
     label = f", with the label {encoding.label!r}" if encoding.label else ""
     say(f"Fitted {rows:,} rows of {features:,} features{label}. Saved {output}.", aside=True)
 
 
 def draw_fit(path: Path, data: Dataset, C: float, model: ModelOptions, solution: Solution) -> None:
-    """Draw the boundary where the features are few enough, and else the KKT conditions."""
+    """Draw the tube, the boundary of one or two features, or else the KKT conditions."""
     X = data.X
     picture: Callable[..., Any] = svm_cvx.plot_kkt
     if X.shape[1] <= 2:
         X = pd.DataFrame(arrays.dense(X), columns=data.feature_names)
+    if X.shape[1] <= 2 or model.task == "regress":
         picture = svm_cvx.plot_boundary
-    draw(path, picture, svm_cvx.SVCProblem(X, data.y, C, **model.arguments()), solution)
+    draw(path, picture, problem_of(model, X, data.y, C), solution)
 
 
-def certificates_of(classifier: CertifiedSVC) -> list[Certificate]:
-    """Return the certificate of each binary problem."""
-    return [solution.certificate for solution in classifier.solutions_]
+def certificates_of(estimator: CertifiedEstimator) -> list[Certificate]:
+    """Return the certificate of each problem."""
+    return [solution.certificate for solution in estimator.solutions_]
 
 
 def report(
-    classifier: CertifiedSVC,
+    estimator: CertifiedEstimator,
     certificates: list[Certificate],
     *,
     json: bool,
     exact: bool = False,
     more_json: dict[str, Any] | None = None,
 ) -> NoReturn:
-    """Print a line for each binary problem, and exit with 1 unless all are certified."""
-    names = [str(label) for label in classifier.classes_]
+    """Print a line for each problem, and exit with 1 unless all are certified."""
     table = pd.DataFrame(
         {
-            "negative": "the rest" if negative is None else names[negative],
-            "positive": names[positive],
+            **sides,
             "status": status_of(proof),
             "primal_objective": proof.primal_objective,
             "dual_objective": proof.dual_objective,
             "relative_gap": proof.relative_gap,
         }
-        for (negative, positive), proof in zip(
-            sides_of(classifier.multiclass, classifier.classes_), certificates, strict=True
-        )
+        for sides, proof in zip(_sides(estimator), certificates, strict=True)
     )
     holds = all(proof.holds for proof in certificates)
     tol = certificates[0].tol
+    measures, sentence = training_measures(estimator)
     if json:
         content = {"certified": holds, "tol": tol, "exact": exact, "table": table}
-        print_json(content | (more_json or {}))
+        print_json(content | measures | (more_json or {}))
     else:
         print_table(table)
+        if sentence:
+            say(f"On the training rows: {sentence}")
         method = ", in ball arithmetic" if exact else ""
         say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}{method}.")
     raise Exit(0 if holds else 1)
+
+
+def _sides(estimator: CertifiedEstimator) -> list[dict[str, Any]]:
+    """Return the columns that tell the problems apart, or that give the one problem's size."""
+    if not isinstance(estimator, CertifiedClassifier):
+        [solution] = estimator.solutions_
+        return [
+            {"rho": solution.rho} if solution.epsilon is None else {"epsilon": solution.epsilon}
+        ]
+    names = [str(label) for label in estimator.classes_]
+    return [
+        {
+            "negative": "the rest" if negative is None else names[negative],
+            "positive": names[positive],
+        }
+        for negative, positive in sides_of(estimator.multiclass, estimator.classes_)
+    ]

@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 import svm_cvx
 from svm_cvx.cli import options as shared
+from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
 from svm_cvx.cli.output import check_target, print_json, say
 from svm_cvx.cli.progress import working
@@ -42,19 +43,26 @@ def fit(
 
     check_target(output, file)
     check_target(plot, file, output, picture=True)
-    classifier = svm_cvx.CertifiedSVC(
-        C, multiclass=multiclass, n_jobs=n_jobs, **model.arguments(), **vars(solving)
+    estimator = tasks.estimator_of(
+        model, C=C, multiclass=multiclass, n_jobs=n_jobs, **vars(solving)
     )
-    with opened(file, shared.read_options(columns, layout), scheduler) as data, working("Fitting"):
-        if plot and (scheduler or len(inputs.distinct(np.asarray(data.y))) > 2):
-            raise UnsupportedError("--plot draws one two-class problem whose rows are in memory.")
+    has_classes = hasattr(estimator, "multiclass")
+    if n_jobs is not None and not has_classes:
+        raise UnsupportedError("--n-jobs shares out binary problems, and this model has just one.")
+    reading = tasks.for_task(model, shared.read_options(columns, layout))
+    with opened(file, reading, scheduler) as data, working("Fitting"):
+        tasks.require_classes(model, data)
+        if plot and (scheduler or (has_classes and len(inputs.distinct(np.asarray(data.y))) > 2)):
+            raise UnsupportedError(
+                "--plot draws one two-class problem, regression or boundary in memory."
+            )
         scaler = fit_scaler(data.X) if model.standardize else None
         X = rescale(scaler, data.X)
-        classifier.fit(X, data.y)
-        fitted.save(classifier, scaler, data, output)
+        estimator.fit(X, data.y)
+        fitted.save(estimator, scaler, data, output)
     if plot:
-        fitted.draw_fit(plot, replace(data, X=X), C, model, classifier.solutions_[0])
-    fitted.report(classifier, fitted.certificates_of(classifier), json=json)
+        fitted.draw_fit(plot, replace(data, X=X), C, model, estimator.solutions_[0])
+    fitted.report(estimator, fitted.certificates_of(estimator), json=json)
 
 
 def predict(
@@ -65,32 +73,28 @@ def predict(
     json: shared.Json = False,
     layout: FileOptions,
 ) -> None:
-    """Print each row's predicted label as CSV, and the accuracy if the file has labels."""
+    """Print each row's prediction as CSV, and the accuracy, RMSE and R², or share flagged."""
     import pandas as pd
 
     from svm_cvx.cli.data import opened, rescale, split_model
+    from svm_cvx.cli.measures import measures_of
 
     check_target(output, model, file)
     saved = svm_cvx.load_model(model)
-    scaler, classifier = split_model(saved)
+    scaler, estimator = split_model(saved)
     with opened(file, shared.read_options(layout), like=saved) as data, working("Predicting"):
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
-        labels = classifier.predict(rescale(scaler, data.X))
+        labels = estimator.predict(rescale(scaler, data.X))
     table = pd.DataFrame({"row": data.rows, "prediction": labels})
-    correct = accuracy = None
-    if data.y is not None:
-        correct = int((labels.astype(object) == data.y.astype(object)).sum())
-        accuracy = correct / len(labels)
+    measures, sentence = measures_of(estimator, labels, data.y)
     if output:
         output.write_text(spreadsheet_text(table), encoding="utf-8")
     if json:
-        print_json(
-            {"accuracy": accuracy, "rows": table["row"].tolist(), "predictions": labels.tolist()}
-        )
+        print_json(measures | {"rows": table["row"].tolist(), "predictions": labels.tolist()})
     elif not output:
         say(spreadsheet_text(table).removesuffix("\n"))
-    if accuracy is not None:
-        say(f"Accuracy {accuracy:.2%} ({correct:,} of {len(labels):,}).", aside=True)
+    if sentence:
+        say(sentence, aside=True)
 
 
 def verify(
@@ -110,27 +114,31 @@ def verify(
     from svm_cvx.cli.data import model_encoding, named_columns, opened, rescale, split_model
     from svm_cvx.data import inputs
     from svm_cvx.files.dataset import encoding_of
-    from svm_cvx.files.verification import verify_classifier, verify_feature_names, verify_scaler
+    from svm_cvx.files.verification import verify_estimator, verify_feature_names, verify_scaler
 
     saved = svm_cvx.load_model(model)
-    scaler, classifier = split_model(saved)
-    if classifier.loss == "zero_one":
+    scaler, estimator = split_model(saved)
+    if getattr(estimator, "loss", None) == "zero_one":
         raise UnsupportedError("The 0/1 loss has no proof that can be checked without its solver.")
-    tol = inputs.as_number("tol", classifier.tol if tol is None else tol, 0, 1)
+    tol = inputs.as_number("tol", estimator.tol if tol is None else tol, 0, 1)
     # A model that was fitted on a data frame knows the names of its features, but no label's.
     names = None if model_encoding(saved) else getattr(saved, "feature_names_in_", None)
     like = saved if names is None else None
-    with opened(file, shared.read_options(layout), scheduler, like) as data, working("Verifying"):
+    needs_label = not isinstance(estimator, svm_cvx.CertifiedOneClassSVM)
+    reading = shared.read_options(layout)
+    if like is None and not needs_label:
+        reading = replace(reading, label=False)
+    with opened(file, reading, scheduler, like) as data, working("Verifying"):
         X = data.X if names is None else named_columns(data, list(names))
-        if data.y is None or X.shape != classifier.shape_fit_:
+        if (needs_label and data.y is None) or X.shape != estimator.shape_fit_:
             raise InvalidProblemError(
-                f"verify needs the labelled training data, of shape {classifier.shape_fit_}, read "
+                f"verify needs the labelled training data, of shape {estimator.shape_fit_}, read "
                 f"with the same options. {file} gives {X.shape}."
             )
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
         if scaler:
             verify_scaler(scaler)
         if encoding_of(data).named:
-            verify_feature_names(classifier, data.feature_names)
-        certificates = verify_classifier(classifier, rescale(scaler, X), data.y, tol, exact)
-    fitted.report(classifier, certificates, json=json, exact=exact)
+            verify_feature_names(estimator, data.feature_names)
+        certificates = verify_estimator(estimator, rescale(scaler, X), data.y, tol, exact)
+    fitted.report(estimator, certificates, json=json, exact=exact)

@@ -4,11 +4,11 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 from svm_cvx.errors import InvalidProblemError
 
@@ -25,7 +25,7 @@ Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
 ModelFile = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
 Multiclass = Annotated[str, Option(help="ovo (each pair) or ovr (each against the rest).")]
 Scoring = Annotated[
-    str | None, Option(help="A scikit-learn metric such as f1_macro; by default the accuracy.")
+    str | None, Option(help="A scikit-learn metric such as f1_macro; by default accuracy or r2.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON, for scripts.")]
 Plot = Annotated[Path | None, Option(help="Draw a picture to this file (.png, .svg or .pdf).")]
@@ -61,36 +61,32 @@ class ColumnOptions:
 
 @dataclass(frozen=True)
 class ModelOptions:
-    """The arguments of `SVCProblem` but C, and whether to standardise."""
+    """Which model to fit, its arguments but C, and whether to standardise."""
 
+    task: Annotated[str | None, _model(help="classify (the default), regress or outliers.")] = None
+    epsilon: Annotated[float | None, _model(help="Half the tube's width; 0.1 by default.")] = None
+    nu: Annotated[
+        float | None, _model(help="Fit the nu model: at most this share of rows are errors.")
+    ] = None
+    quantile: Annotated[float | None, _model(help="To regress on; 0.5 by default.")] = None
     standardize: Annotated[bool, _model("--standardize", help="Scale each feature first.")] = False
     loss: Annotated[
-        str, _model(help="hinge, squared_hinge, logistic, exponential or zero_one.")
+        str,
+        _model(
+            help="hinge, squared_hinge, logistic, exponential or zero_one. To regress, "
+            "epsilon_insensitive (the default) or squared_epsilon_insensitive."
+        ),
     ] = "hinge"
-    kernel: Annotated[str, _model(help="linear, rbf, poly or laplacian.")] = "linear"
+    kernel: Annotated[
+        str, _model(help="linear, rbf (the default for outliers), poly or laplacian.")
+    ] = "linear"
     gamma: Annotated[str | None, _model(help="A number, scale (the default) or auto.")] = None
     degree: Annotated[int | None, _model(help="Of poly; 3 by default.")] = None
     coef0: Annotated[float | None, _model(help="Of poly; 0 by default.")] = None
     l1_ratio: Annotated[float, _model(help="The share of L1 in the penalty.")] = 0.0
     intercept: Annotated[bool, _model(help="Whether to fit an intercept.")] = True
     class_weight: Annotated[str | None, _model(help='"balanced" evens the classes.')] = None
-
-    def arguments(self) -> dict[str, Any]:
-        """Return keyword arguments for `SVCProblem` or `CertifiedSVC`."""
-        given: dict[str, Any] = {"gamma": self.gamma, "degree": self.degree, "coef0": self.coef0}
-        given = {name: value for name, value in given.items() if value is not None}
-        applies = {"poly": given.keys(), "rbf": {"gamma"}, "laplacian": {"gamma"}}
-        if idle := given.keys() - applies.get(self.kernel, ()):
-            raise InvalidProblemError(f"--{min(idle)} does not apply to --kernel {self.kernel}.")
-        if self.gamma not in (None, "scale", "auto"):
-            given["gamma"] = number("--gamma", given["gamma"])
-        return given | {
-            "loss": self.loss,
-            "kernel": self.kernel,
-            "l1_ratio": self.l1_ratio,
-            "class_weight": self.class_weight,
-            "fit_intercept": self.intercept,
-        }
+    typed: frozenset[str] = frozenset()  # the options of the command that the user gave
 
 
 @dataclass(frozen=True)
@@ -140,17 +136,22 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer each field of a dataclass parameter as an option of its own."""
     own = inspect.signature(command).parameters.values()
     groups: dict[str, Any] = {p.name: p.annotation for p in own if is_dataclass(p.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+    fields = {name: dict(inspect.signature(group).parameters) for name, group in groups.items()}
+    listeners = [name for name in groups if fields[name].pop("typed", None)]
 
     @functools.wraps(command)
-    def flat(**options: Any) -> None:
+    def flat(context: Context, **options: Any) -> None:
+        sources = {name: context.get_parameter_source(name) for name in options}
+        typed = frozenset(k for k, source in sources.items() if source and source.name != "DEFAULT")
         built = {
             name: group(**{k: options.pop(k) for k in fields[name]})
             for name, group in groups.items()
         }
+        built |= {name: replace(built[name], typed=typed) for name in listeners}
         command(**options, **built)
 
-    parameters = [p for p in own if p.name not in groups]
+    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)]
+    parameters += [p for p in own if p.name not in groups]
     parameters += [p for group in fields.values() for p in group.values()]
     vars(flat)["__signature__"] = inspect.Signature(
         [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]

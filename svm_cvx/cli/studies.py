@@ -1,12 +1,13 @@
 """The commands that study one problem: compare and path; and solvers."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Exit, Option
 
 import svm_cvx
 from svm_cvx.cli import options as shared
+from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
 from svm_cvx.cli.output import check_target, draw, print_json, print_table, say
 from svm_cvx.cli.progress import working
@@ -55,11 +56,12 @@ def compare(
     from svm_cvx.cli.data import opened
 
     check_target(plot, file, picture=True)
+    reading = tasks.for_task(model, shared.read_options(columns, layout))
     with (
-        opened(file, shared.read_options(columns, layout), scheduler) as data,
+        opened(file, reading, scheduler, task=model.task) as data,
         working("Comparing"),
     ):
-        problem = problem_of(data, model, C)
+        problem = problem_on(data, model, C)
         result = svm_cvx.compare(
             problem, forms=form, solvers=solver, tol=tol, time_limit=time_limit, n_jobs=n_jobs
         )
@@ -106,10 +108,12 @@ def path(
     from svm_cvx.cli.data import opened
 
     check_target(plot, file, picture=True)
+    reading = tasks.for_task(model, shared.read_options(columns, layout))
+    tasks.require_cost(model, "path")
     values = shared.grid("--Cs", Cs)
-    with opened(file, shared.read_options(columns, layout), scheduler) as data:
+    with opened(file, reading, scheduler, task=model.task) as data:
         with working("Solving"):
-            problem = problem_of(data, model, 1.0)
+            problem = problem_on(data, model, 1.0)
             result = svm_cvx.regularization_path(
                 problem, values, cv, n_jobs, scoring=scoring, random_state=seed, **vars(solving)
             )
@@ -137,9 +141,10 @@ def solvers(json: shared.Json = False) -> None:
         say(f"To add {row.solver}: {row.install}")
 
 
-def problem_of(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> "svm_cvx.SVCProblem":
+def problem_on(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> Any:
     """Return the problem that the options state on these rows."""
     from svm_cvx.cli.data import fit_scaler, rescale
 
+    tasks.require_classes(model, data)
     X = rescale(fit_scaler(data.X) if model.standardize else None, data.X)
-    return svm_cvx.SVCProblem(X, data.y, C, **model.arguments())
+    return tasks.problem_of(model, X, data.y, C)

@@ -6,6 +6,7 @@ from typer import Option
 
 import svm_cvx
 from svm_cvx.cli import options as shared
+from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
 from svm_cvx.cli.output import check_target, draw, print_table, say
 from svm_cvx.cli.progress import working
@@ -47,11 +48,10 @@ def tune(
 
     check_target(output, file)
     check_target(plot, file, output, picture=True)
-    classifier = svm_cvx.CertifiedSVC(
-        multiclass=multiclass, n_jobs=n_jobs, **model.arguments(), **vars(solving)
-    )
+    tasks.require_cost(model, "tune")
+    estimator = tasks.estimator_of(model, multiclass=multiclass, n_jobs=n_jobs, **vars(solving))
     search = svm_cvx.CertifiedSearchCV(
-        classifier,
+        estimator,
         Cs=DEFAULT_COSTS if Cs is None else shared.grid("--Cs", Cs),
         gammas=_gammas(gammas, model),
         cv=_splitter(cv),
@@ -63,24 +63,26 @@ def tune(
     cells = len(checked_costs(search.Cs)) * len(checked_gammas(search.gammas, model.kernel))
 
     with opened(file, shared.read_options(columns, layout)) as data:
+        tasks.require_classes(model, data)
         scaler = fit_scaler(data.X) if model.standardize else None
         X = rescale(scaler, data.X)
         say(f"Searching a grid of {cells:,} on {X.shape[0]:,} rows.", aside=True)
         with working("Searching"):
             search.fit(X, data.y)
         with working("Fitting"):
-            classifier.set_params(**search.best_params_).fit(X, data.y)
-        fitted.save(classifier, scaler, data, output)
+            estimator.set_params(**search.best_params_).fit(X, data.y)
+        fitted.save(estimator, scaler, data, output)
     draw(plot, svm_cvx.plot_search, search)
 
     table = _table(search.cv_results_)
     if not json:
         print_table(table.sort_values("rank", kind="stable").head(_CELLS_SHOWN))
         best = " and ".join(f"{name} = {_text(v)}" for name, v in search.best_params_.items())
-        score = f"mean {scoring or 'accuracy'} of {search.best_score_:.4g}"
+        metric = scoring or ("r2" if model.task == "regress" else "accuracy")
+        score = f"mean {metric} of {search.best_score_:.4g}"
         say(f"The best is {best}, with a {score} over {search.n_splits_:,} folds.\n")
     found = {"best_params": search.best_params_, "best_score": search.best_score_, "cells": table}
-    fitted.report(classifier, fitted.certificates_of(classifier), json=json, more_json=found)
+    fitted.report(estimator, fitted.certificates_of(estimator), json=json, more_json=found)
 
 
 def _gammas(text: str | None, model: ModelOptions) -> list[Any] | None:
@@ -89,7 +91,7 @@ def _gammas(text: str | None, model: ModelOptions) -> list[Any] | None:
         return None if text is None else shared.grid("--gammas", text, words=("scale", "auto"))
     if text is not None:
         raise InvalidProblemError("--gamma fixes gamma, and --gammas searches for it. Give one.")
-    return [model.arguments()["gamma"]]
+    return [tasks.kernel_arguments(model)["gamma"]]
 
 
 def _splitter(text: str) -> Any:

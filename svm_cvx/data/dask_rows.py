@@ -108,6 +108,13 @@ class DaskRows(Rows):
 
         return self.map(check, chunked_like(name, values, self._lengths), read_X=False)
 
+    def twice(self) -> Rows:
+        array = np.concatenate([self._chunks.array] * 2)  # which Dask takes over, and keeps lazy
+        checksums = self._chunks.checksums and self._chunks.checksums * 2
+        repeated = DaskRows(array, replace(self._chunks, array=array, checksums=checksums))
+        repeated.repeats = self
+        return repeated
+
     def _lazily(self, work: Callable[..., Any], vectors: tuple[Any, ...], read_X: bool) -> Any:
         X = self._chunks.array if read_X else None
         checksums = self._chunks.checksums if read_X else None

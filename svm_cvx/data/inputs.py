@@ -12,6 +12,8 @@ from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 
 CLASSES_SHOWN = 5  # in an error about too many, which should fit on a line
+_EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
+_LARGEST_TARGET = 1e150  # its square is still finite
 
 
 def as_number(
@@ -105,6 +107,35 @@ def as_labels(y: Any, n: int) -> Array:
         at = int(missing.argmax())
         raise InvalidProblemError(f"y is {labels[at]} in row {at}. Label that row or drop it.")
     return labels
+
+
+def as_targets(y: Any, n: int) -> Array:
+    """Return a number to predict for each row, as a float64 copy."""
+    targets = as_labels(y, n)
+    if targets.dtype.kind not in "biuf":
+        for row, target in enumerate(targets):
+            if not isinstance(target, numbers.Real):
+                raise InvalidProblemError(
+                    f"Regression needs numbers in y, but row {row} has {str(target)!r}. For "
+                    "labels, use a classifier."
+                )
+    floats = as_vector("y", targets, n)
+    if targets.dtype.kind in "iuO":
+        large = np.flatnonzero(np.abs(floats) >= _EXACT_INTEGERS)
+        if rounded := [row for row in large.tolist() if int(floats[row]) != int(targets[row])]:
+            raise InvalidProblemError(
+                f"y is {targets[rounded[0]]} in row {rounded[0]}, which float64 would round. "
+                "Subtract a constant from y, or convert it to floats yourself."
+            )
+    if np.abs(floats).max(initial=0.0) > _LARGEST_TARGET:
+        raise InvalidProblemError(f"y has entries beyond {_LARGEST_TARGET:g}. Rescale it.")
+    return floats
+
+
+def require_weight(total: float) -> None:
+    """Refuse data in which no row counts."""
+    if not total:
+        raise InvalidProblemError("Every row has weight zero. Give some a positive weight.")
 
 
 def distinct(labels: Array) -> Array:

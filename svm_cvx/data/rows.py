@@ -41,6 +41,21 @@ class Rows(ABC):
     longest_sum: int  # the most additions that a sum over the rows puts one number through
     working_rows: int  # the most rows that a working copy may hold
     most_fetched: float  # the most rows that the collapse may gather in one place
+    repeats: "Rows | None" = None  # the rows that these run through twice, if they do
+
+    @property
+    def once(self) -> "Rows":
+        """The user's rows, each of them once."""
+        return self.repeats or self
+
+    @property
+    def entries(self) -> int:
+        """How many entries a pass over rows in memory reads."""
+        return arrays.stored(self.once.X) * (self.n // self.once.n)
+
+    @abstractmethod
+    def twice(self) -> "Rows":
+        """Return all these rows, followed by all of them again. Nothing is copied."""
 
     @property
     @abstractmethod
@@ -173,3 +188,52 @@ class MemoryRows(Rows):
 
     def align(self, name: str, values: Any) -> RowVector:
         return inputs.as_vector(name, values, self.n)
+
+    def twice(self) -> Rows:
+        return _RepeatedRows(self, np.tile(self._weights, 2))
+
+
+class _RepeatedRows(MemoryRows):
+    """Rows in memory, twice over. They are stacked only for a solver that asks for the matrix."""
+
+    def __init__(self, rows: MemoryRows, weights: Array) -> None:
+        self.repeats = rows
+        self.n = 2 * rows.n
+        self.d = rows.d
+        self.working_rows = self.n // WORKING_SHARE
+        self.longest_sum = 2 * rows.longest_sum
+        self._weights = weights
+
+    @cached_property
+    def X(self) -> Matrix:
+        return arrays.stack([self.once.X, self.once.X])
+
+    @cached_property
+    def centre(self) -> Array:
+        return self.once.centre
+
+    @property
+    def sampled_length(self) -> float:
+        return self.once.sampled_length
+
+    @cached_property
+    def sampled_maxima(self) -> Array:
+        return self.once.sampled_maxima
+
+    def map_blocks(
+        self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool
+    ) -> tuple[RowVector, list[T]]:
+        half = self.once.n
+
+        def on_second_half(X: Matrix, start: int, *parts: Array) -> tuple[Array | None, T]:
+            return work(X, half + start, *parts)
+
+        first_parts = [arrays.pick(vector, slice(half)) for vector in vectors]
+        second_parts = [arrays.pick(vector, slice(half, None)) for vector in vectors]
+        first, summaries = self.once.map_blocks(work, *first_parts, read_X=read_X)
+        second, more = self.once.map_blocks(on_second_half, *second_parts, read_X=read_X)
+        return None if first is None else np.concatenate([first, second]), summaries + more
+
+    def originals(self, mask: RowVector) -> tuple[Matrix, Array]:
+        numbers = np.flatnonzero(mask)
+        return arrays.take(self.once.X, numbers % self.once.n), numbers

@@ -17,8 +17,8 @@ from svm_cvx.pipeline.solution import Solution
 class Fit:
     """The solved problems, each with its row numbers, or None for all."""
 
-    classes: Array
-    class_weight: Array
+    classes: Array | None = None
+    class_weight: Array | None = None
     rows: list[Array | None]
     solutions: list[Solution]
 
@@ -45,6 +45,11 @@ def orientation_of(classifier: Any) -> float:
     return -1.0 if len(classifier.classes_) > 2 and classifier.multiclass == "ovo" else 1.0
 
 
+def score_factor(solution: Solution) -> float:
+    """NuSVC divides each problem's scores by its rho, which is positive near any optimum."""
+    return 1 / solution.rho if solution.rho and solution.rho > 0 else 1.0
+
+
 def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any) -> SupportVectors:
     """Gather the support vectors of all the solutions, given the rows of each."""
     classes = classifier.classes_
@@ -60,7 +65,9 @@ def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any
         # In a pair, a row's coefficient stands at its opponent's place among the other classes.
         slots = positive if negative is None else np.where(is_positive, negative, positive - 1)
         signs = orientation_of(classifier) * np.where(is_positive, 1.0, -1.0)
-        coefficients[slots, index] = signs * solution.alpha[solution.support]
+        coefficients[slots, index] = (
+            signs * score_factor(solution) * solution.alpha[solution.support]
+        )
 
     support = np.flatnonzero(coefficients.any(axis=0))
     by_class = support[np.argsort(labels[support], kind="stable")].astype(np.int32)
@@ -72,11 +79,11 @@ def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any
     )
 
 
-def no_support_vectors(columns: int) -> SupportVectors:
-    """Return the layout of two classes with no support vector listed."""
+def no_support_vectors(columns: int, *, classes: int) -> SupportVectors:
+    """Return the layout of one problem with no support vector listed."""
     return SupportVectors(
         numbers=np.zeros(0, np.int32),
-        class_counts=np.zeros(2, np.int32),
+        class_counts=np.zeros(classes, np.int32),
         coefficients=np.zeros((1, 0)),
         rows=np.zeros((0, columns)),
     )

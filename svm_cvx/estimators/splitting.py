@@ -1,27 +1,32 @@
-"""A classifier's training data as binary problems, which share one check and one Gram matrix.
-
-A `classifier` here is anything with the parameters of a `CertifiedSVC`.
-"""
+"""An estimator's training data as problems, which share one check and one Gram matrix."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+from sklearn.base import ClassifierMixin
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.estimators.base import problem_name_of
 from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.model.features import KernelFeatures
-from svm_cvx.problems.svc import SVCProblem, data_of, instance_of, on_rows
+from svm_cvx.model.tasks import CLASSIFICATION
+from svm_cvx.problems.base import Problem, argument_names, data_of, instance_of
+from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem, require_feasible_nu
+from svm_cvx.problems.parts import checked_nu
+from svm_cvx.problems.svc import SVCProblem, on_rows
+from svm_cvx.problems.svr import NuSVRProblem, SVRProblem
 
-_MODEL_ARGUMENTS = (
-    *("C", "fit_intercept", "loss", "l1_ratio", "constraints", "penalty"),
-    *("kernel", "gamma", "degree", "coef0"),
-)
+_PROBLEMS: dict[str, Any] = {
+    kind.__name__: kind
+    for kind in (SVCProblem, NuSVCProblem, SVRProblem, NuSVRProblem, OneClassProblem)
+}
+_DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
 _REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
 
 # Up to here, pairs share one K. Beyond, each needs so little of it that copying would cost more.
@@ -30,28 +35,31 @@ _COPIES_OF_ROWS = 3  # that a problem holds: its X, and the two that its kernel 
 
 
 @dataclass(frozen=True, kw_only=True)
-class BinaryProblems:
+class Subproblems:
     """Each problem comes with its row numbers, or None for all. They are built one at a time."""
 
-    classes: Array
-    class_weight: Array
-    problems: Iterator[tuple[Array | None, SVCProblem]]
+    problems: Iterator[tuple[Array | None, Problem]]
+    classes: Array | None = None
+    class_weight: Array | None = None
 
 
-def split_into_binary(
-    classifier: Any, X: Matrix, y: Any, sample_weight: Any, *, serial: bool = False
-) -> BinaryProblems:
-    """State the binary problems. If they are solved in `serial`, they can share kernel values."""
+def split_into_problems(
+    estimator: Any, X: Matrix, y: Any, sample_weight: Any, *, serial: bool = False
+) -> Subproblems:
+    """State the problems. If they are solved in `serial`, they can share kernel values."""
+    if not isinstance(estimator, ClassifierMixin):
+        problem = stated_by(estimator, X, y, sample_weight=sample_weight)
+        return Subproblems(problems=iter([(None, problem)]))
     if is_lazy(X) or len(inputs.distinct(y)) <= 2:
-        weights = {"sample_weight": sample_weight, "class_weight": classifier.class_weight}
-        problem = SVCProblem(X, y, **weights, **model_of(classifier))
-        return BinaryProblems(
-            classes=problem.classes,
+        weights = {"sample_weight": sample_weight, "class_weight": estimator.class_weight}
+        problem = stated_by(estimator, X, y, **weights)
+        return Subproblems(
+            classes=data_of(problem).classes,
             class_weight=data_of(problem).class_factors,
             problems=iter([(None, problem)]),
         )
-    table = LabelledRows(classifier, X, y, sample_weight)
-    if serial and (classifier.multiclass == "ovr" or len(y) <= _FEW_ROWS):
+    table = LabelledRows(estimator, X, y, sample_weight)
+    if serial and (estimator.multiclass == "ovr" or len(y) <= _FEW_ROWS):
         table.share_all_values()
     return table.split()
 
@@ -75,7 +83,7 @@ class LabelledRows:
             self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
         self._whole: SVCProblem | None = None
         self.gram: Gram | None = None
-        if _parts_need_no_check(classifier):
+        if problem_name_of(classifier) == CLASSIFICATION and parts_need_no_check(classifier):
             first_class = self.labels == 0
             self._whole = SVCProblem(self.X, first_class, sample_weight=self.weights, **self._model)
             features = instance_of(self._whole).features
@@ -97,7 +105,7 @@ class LabelledRows:
             entries += sizes @ sizes
         return len(sides) == 1 or bool(entries <= self._cached_rows**2)
 
-    def split(self, among: Array | None = None) -> BinaryProblems:
+    def split(self, among: Array | None = None) -> Subproblems:
         """State the problems of all rows, or of some. Row numbers then count within `among`."""
         numbers = np.arange(len(self.y)) if among is None else among
         present = np.flatnonzero(np.bincount(self.labels[numbers]))
@@ -105,8 +113,10 @@ class LabelledRows:
         labels = np.searchsorted(present, self.labels[numbers])
         factors = self._class_factors(labels, self.weights[numbers], classes)
         weights = self.weights[numbers] * factors[labels]
+        if "nu" in self._model:
+            self._require_feasible_nu(np.bincount(labels, weights), classes)
 
-        def problems() -> Iterator[tuple[Array | None, SVCProblem]]:
+        def problems() -> Iterator[tuple[Array | None, Problem]]:
             for negative, positive in sides_of(self._classifier.multiclass, classes):
                 if negative is None:
                     yield None, self._problem(among, labels == positive, _REST_AND_ONE, weights)
@@ -116,7 +126,15 @@ class LabelledRows:
                 pair = classes[[negative, positive]]
                 yield index, self._problem(numbers[index], is_positive, pair, weights[index])
 
-        return BinaryProblems(classes=classes, class_weight=factors, problems=problems())
+        return Subproblems(classes=classes, class_weight=factors, problems=problems())
+
+    def _require_feasible_nu(self, totals: Array, classes: Array) -> None:
+        """Check the most uneven problem first, so that the nu which an error names suits all."""
+        nu = checked_nu(self._model["nu"], self.X)
+        if self._classifier.multiclass == "ovr":
+            classes = classes[[totals.argmin()] * 2]
+            totals = np.array([totals.min(), totals.sum() - totals.min()])
+        require_feasible_nu(nu, totals, classes)
 
     def _class_factors(self, labels: Array, weights: Array, classes: Array) -> Array:
         class_weight = self._classifier.class_weight
@@ -127,31 +145,44 @@ class LabelledRows:
 
     def _problem(
         self, rows: Array | None, is_positive: Array, classes: Array, weights: Array
-    ) -> SVCProblem:
+    ) -> Problem:
         if self._whole is None:
-            X = self.X if rows is None else arrays.take(self.X, rows)
-            if rows is not None and self._model["kernel"] == "precomputed":
-                X = X[:, rows]
-            return SVCProblem(X, classes.take(is_positive), sample_weight=weights, **self._model)
+            X = self.X if rows is None else training_part(self._classifier, self.X, rows)
+            y = classes.take(is_positive)
+            return stated_by(self._classifier, X, y, sample_weight=weights, **self._model)
         gram = self.gram.subset(rows) if self.gram and rows is not None else self.gram
         return on_rows(
             self._whole, rows, is_positive=is_positive, classes=classes, weights=weights, gram=gram
         )
 
 
-def model_of(classifier: Any) -> dict[str, Any]:
-    """Return the arguments that a classifier and a problem have in common, but for weights."""
-    return {name: getattr(classifier, name) for name in _MODEL_ARGUMENTS}
+def model_of(estimator: Any) -> dict[str, Any]:
+    """Return the arguments that an estimator and its problem have in common, but for weights."""
+    names = argument_names(_PROBLEMS[problem_name_of(estimator)])
+    return {name: getattr(estimator, name) for name in names if name not in _DATA_ARGUMENTS}
 
 
-def _parts_need_no_check(classifier: Any) -> bool:
+def stated_by(estimator: Any, X: Matrix, y: Any, **arguments: Any) -> Problem:
+    """Return the one problem that an estimator states on these rows."""
+    kind = _PROBLEMS[problem_name_of(estimator)]
+    data = (X,) if kind is OneClassProblem else (X, y)
+    return cast(Problem, kind(*data, **(model_of(estimator) | arguments)))
+
+
+def training_part(estimator: Any, X: Matrix, rows: Array) -> Matrix:
+    """Return some rows to train on. A precomputed kernel keeps only their columns."""
+    part = arrays.take(X, rows)
+    return part[:, rows] if estimator.kernel == "precomputed" else part
+
+
+def parts_need_no_check(estimator: Any) -> bool:
     """Say whether a part of a checked problem is a problem too.
 
     A kernel that may be indefinite has its eigenvalues checked, which is far cheaper pair by pair.
     Constraints and a penalty hold CVXPY variables, which problems solved at once cannot share.
     """
-    kernel = classifier.kernel
-    has_variables = classifier.constraints is not None or classifier.penalty is not None
+    kernel = estimator.kernel
+    has_variables = any(getattr(estimator, name, None) for name in ("constraints", "penalty"))
     if callable(kernel) or kernel == "precomputed" or has_variables:
         return False
-    return kernel != "poly" or inputs.as_number("coef0", classifier.coef0, -np.inf) >= 0
+    return kernel != "poly" or inputs.as_number("coef0", estimator.coef0, -np.inf) >= 0

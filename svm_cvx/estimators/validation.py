@@ -5,8 +5,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.base import ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import validate_data
+from sklearn.utils.validation import check_array, column_or_1d, validate_data
 
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array, Matrix
@@ -19,7 +20,9 @@ _DISCRETE = "biuU"  # the kinds of NumPy array that hold flags, whole numbers an
 
 
 def checked_training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array]:
-    """Return X and y as arrays, and record the features on the estimator."""
+    """Return X and y as arrays, and record the features on the estimator. One class has no y."""
+    if not (isinstance(estimator, ClassifierMixin) or is_classifier(estimator)):
+        return _checked_without_classes(estimator, X, y)
     is_ready = _is_matrix(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
     is_ready = is_ready and y.dtype.kind in _DISCRETE
     with _our_errors():
@@ -39,9 +42,23 @@ def checked_rows(estimator: Any, X: Any) -> Matrix:
         )
 
 
+def _checked_without_classes(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
+    with _our_errors():
+        matrix = X if _is_matrix(X) else check_array(X, input_name="X", **_AS_MATRIX)
+        validate_data(estimator, X, y, skip_check_array=True)
+        targets = y if y is None else inputs.as_targets(_as_column(y), matrix.shape[0])
+    require_lossless(X)
+    return matrix, targets
+
+
 def _is_matrix(X: Any) -> bool:
     """Say whether X needs no conversion, which would cost as much as solving a small problem."""
     return type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+
+
+def _as_column(y: Any) -> Any:
+    """Flatten a column with scikit-learn's warning. Text is left for our own error to name."""
+    return column_or_1d(y, warn=True) if np.ndim(y) != 1 else y
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import scipy.sparse as sp
 from svm_cvx.errors import InvalidProblemError
 
 FORMAT = "svm_cvx model"
-VERSION = 2  # the newest that can be read
+VERSION = 3  # the newest that can be read
 MAX_UNPACKED_BYTES = 4 * 2**30  # so that a small file cannot unpack into all of memory
 
 _DOCUMENT = "model.json"

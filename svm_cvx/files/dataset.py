@@ -50,7 +50,7 @@ class Dataset:
     ----------
     X : array, or CSR array for LIBSVM text and for very many categories
     y : array
-        None only with `like`, for a file that lacks some or all of the labels.
+        None with ``label=False``, or with `like` for a file that lacks some or all of the labels.
     feature_names : sequence of str
         One per column of X. A one-hot column is called ``column=value``.
     rows : array

@@ -69,10 +69,14 @@ def encode(
     return Dataset(X=X, y=y, rows=frame.index.to_numpy(), notes=tuple(notes), _encoding=encoding)
 
 
-def choose_columns(columns: list[str], options: ReadOptions) -> tuple[str, list[str]]:
-    """Return the label column and the feature columns."""
+def choose_columns(columns: list[str], options: ReadOptions) -> tuple[str | None, list[str]]:
+    """Return the label column, if one is wanted, and the feature columns."""
     dropped = _resolve(options.drop, columns, "drop")
     left = [name for name in columns if name not in dropped]
+    if options.label is False:
+        if not left:
+            raise InvalidProblemError(f"{option('drop')} must leave at least one feature.")
+        return None, left
     label = left[-1:] if options.label is None else _resolve([options.label], columns, "label")
     used = [name for name in left if name not in label]
     if not used or label[0] in dropped:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from svm_cvx.data.dask_graphs import as_row_chunks
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions, option
 from svm_cvx.files.encode import choose_columns
 
@@ -13,6 +13,8 @@ def read_lazy_parquet(path: Path, options: ReadOptions, like: Encoding | None) -
     import dask.dataframe as dd
 
     allowed = set() if like else {"label", "drop"}
+    if options.label is False:
+        raise UnsupportedError("One class needs its rows in memory. Leave out --scheduler.")
     if extra := set(options.given()) - allowed:
         raise InvalidProblemError(f"{option(min(extra))} does not apply here with a scheduler.")
     try:

@@ -7,14 +7,14 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.estimators.svc import CertifiedSVC
+from svm_cvx.estimators.base import CertifiedEstimator
 from svm_cvx.files import version_1
 from svm_cvx.files.archive import read_archive, write_archive
 from svm_cvx.files.writing import describe
 
 
 def save_model(model: Any, path: str | Path) -> None:
-    """Save a fitted `CertifiedSVC`, or a Pipeline of a StandardScaler and one.
+    """Save a fitted estimator of this package, or a Pipeline of a StandardScaler and one.
 
     The file has no pickle in it, and replaces an earlier one only once it is complete. A model
     that holds Python code (a kernel, constraints, a penalty or a loss of your own) is refused.
@@ -27,25 +27,26 @@ def save_model(model: Any, path: str | Path) -> None:
     array([1])
     """
     steps = model.steps if isinstance(model, Pipeline) else [("", model)]
-    classifier = steps[-1][1]
+    estimator = steps[-1][1]
     scalers = [step for _, step in steps[:-1]]
     has_known_steps = [type(step) for step in scalers] in ([], [StandardScaler])
-    if not isinstance(classifier, CertifiedSVC) or not has_known_steps:
+    if not isinstance(estimator, CertifiedEstimator) or not has_known_steps:
         raise InvalidProblemError(
-            "save_model takes a CertifiedSVC, alone or after a StandardScaler."
+            "save_model takes a CertifiedSVC or another of our five estimators, alone or after a "
+            "StandardScaler."
         )
-    if not hasattr(classifier, "solutions_"):
+    if not hasattr(estimator, "solutions_"):
         raise InvalidProblemError("The model is not fitted. Call fit before save_model.")
-    parameters = classifier.get_params(deep=False)
+    parameters = estimator.get_params(deep=False)
     for name in ("kernel", "loss", "constraints", "penalty"):
-        if not isinstance(parameters[name], str | None):
+        if not isinstance(parameters.get(name), str | None):
             raise InvalidProblemError(
                 f"The model's {name} is a Python callable or object, and a model file holds no "
                 "code. Use pickle or cloudpickle for this model."
             )
     names = [name for name, _ in steps] if isinstance(model, Pipeline) else None
     try:
-        write_archive(describe(classifier, scalers[0] if scalers else None, names), Path(path))
+        write_archive(describe(estimator, scalers[0] if scalers else None, names), Path(path))
     except (OSError, InvalidProblemError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidProblemError(
@@ -54,7 +55,7 @@ def save_model(model: Any, path: str | Path) -> None:
 
 
 def load_model(path: str | Path) -> Any:
-    """Load what `save_model` or `svm-cvx fit` wrote: a `CertifiedSVC`, or a Pipeline ending in one.
+    """Load what `save_model` or `svm-cvx fit` wrote: an estimator, or a Pipeline ending in one.
 
     Its certificates are as recorded when it was fitted; `svm-cvx verify` recomputes them.
 

@@ -8,6 +8,7 @@ import shutil
 import tempfile
 import zlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -45,7 +46,8 @@ def read_data(
     ----------
     path : str or Path
     label : column, optional
-        By default the last that is not dropped.
+        By default the last that is not dropped. With False there is none, and every column of a
+        table is a feature.
     drop, categorical : list of columns
         To leave out, and to treat as text although they hold numbers.
     missing : "error" or "drop"
@@ -115,7 +117,8 @@ def _read(path: Path, options: ReadOptions, like: Encoding | None, width: int | 
             "any archive but .gz, .bz2 or .xz."
         )
     elif not options.separator and _LIBSVM_LINE.search(start):
-        _refuse(options.given(), "LIBSVM text")
+        labelled = replace(options, label=None) if options.label is False else options
+        _refuse(labelled.given(), "LIBSVM text")
         if like and like.features:
             raise InvalidProblemError("it is LIBSVM text, but the training data was a table.")
         return libsvm.read_libsvm(path, like, width)
@@ -132,16 +135,16 @@ def _layout(like: Any) -> tuple[Encoding | None, int | None]:
         return None, None
     if isinstance(like, Dataset):
         return encoding_of(like), like.X.shape[1]
-    from svm_cvx.estimators.svc import CertifiedSVC, training_of
+    from svm_cvx.estimators.base import CertifiedEstimator, training_of
 
-    classifier = like[-1] if hasattr(like, "steps") else like
-    if not isinstance(classifier, CertifiedSVC) or not hasattr(classifier, "solutions_"):
-        raise InvalidProblemError("like must be a Dataset or a fitted CertifiedSVC.")
-    encoding = training_of(classifier).encoding
+    estimator = like[-1] if hasattr(like, "steps") else like
+    if not isinstance(estimator, CertifiedEstimator) or not hasattr(estimator, "solutions_"):
+        raise InvalidProblemError("like must be a Dataset or a fitted CertifiedSVC, or its like.")
+    encoding = training_of(estimator).encoding
     names = getattr(like, "feature_names_in_", None)
     if encoding is None and names is not None:
         encoding = Encoding(features=dict.fromkeys(names), columns=list(names), named=True)
-    return encoding, classifier.n_features_in_
+    return encoding, estimator.n_features_in_
 
 
 def _as_tuple(given: Any) -> tuple[Any, ...]:

@@ -14,22 +14,21 @@ from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
 from svm_cvx.certificate.report import Certificate
-from svm_cvx.certificate.verdict import w_distance_bound
+from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Matrix, is_lazy
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimators.base import CertifiedEstimator, support_vectors_of, training_of
 from svm_cvx.estimators.multiclass import (
-    no_support_vectors,
     sides_of,
-    support_vectors,
 )
-from svm_cvx.estimators.splitting import split_into_binary
-from svm_cvx.estimators.svc import CertifiedSVC, training_of
+from svm_cvx.estimators.splitting import split_into_problems
 from svm_cvx.model.given_answer import checked_parts
 from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
-from svm_cvx.pipeline.packaging import predictor_of
-from svm_cvx.pipeline.solution import Solution, answer_of, record_of
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.pipeline.packaging import predictor_of, row_signs
+from svm_cvx.pipeline.row_views import RowView, row_margins, view_of
+from svm_cvx.pipeline.solution import Solution, answer_of, level_for, record_of
+from svm_cvx.problems.base import Problem, instance_of
 
 _SAME = 1e-12  # a data file may hold the rows to fewer digits than the fit had them
 _SAME_BOUND = 1e-9  # the allowance for rounding depends on how the rows are split into blocks
@@ -37,27 +36,30 @@ _SAME_SCORE = 1e-6  # prediction takes faster and rougher sums than the certific
 _SCORE_ROUNDING = 1e3  # and so may be off by this many of the certificate's allowances
 
 
-def verify_classifier(
-    classifier: CertifiedSVC, X: Matrix, y: Any, tol: float, exact: bool
+def verify_estimator(
+    estimator: CertifiedEstimator, X: Matrix, y: Any, tol: float, exact: bool
 ) -> list[Certificate]:
-    """Return a new certificate for each binary problem. Raise if they hold of another model."""
-    training = training_of(classifier)
-    split = split_into_binary(classifier, X, y, training.sample_weight)
-    if split.classes.tolist() != classifier.classes_.tolist():
-        raise InvalidProblemError("The labels of the data are not those of the model.")
-    count = len(sides_of(classifier.multiclass, split.classes))
-    _require(count == len(classifier.solutions_) == len(training.rows), "binary problems")
+    """Return a new certificate for each problem. Raise if they hold of another model."""
+    training = training_of(estimator)
+    split = split_into_problems(estimator, X, y, training.sample_weight)
+    count = 1
+    if split.classes is not None:
+        if split.classes.tolist() != estimator.classes_.tolist():
+            raise InvalidProblemError("The labels of the data are not those of the model.")
+        count = len(sides_of(estimator.multiclass, split.classes))
+    _require(count == len(estimator.solutions_) == len(training.rows), "binary problems")
     certificates = []
     for (rows, problem), stored_rows, solution in zip(
-        split.problems, training.rows, classifier.solutions_, strict=True
+        split.problems, training.rows, estimator.solutions_, strict=True
     ):
         same_rows = stored_rows is None if rows is None else _close(stored_rows, rows)
         _require(same_rows, "rows of a binary problem")
         certificates.append(_verify_solution(problem, solution, tol, exact))
     if all(certificate.holds for certificate in certificates):
-        _require(_close(classifier.class_weight_, split.class_weight), "class weights")
-        _require(classifier.n_features_in_ == X.shape[1], "number of features")
-        _verify_support_vectors(classifier, X, y)
+        if split.classes is not None:
+            _require(_close(estimator.class_weight_, split.class_weight), "class weights")
+        _require(estimator.n_features_in_ == X.shape[1], "number of features")
+        _verify_support_vectors(estimator, X, y)
     return certificates
 
 
@@ -68,27 +70,26 @@ def verify_scaler(scaler: StandardScaler) -> None:
         _require(bool((own | (scaler.scale_ == 1)).all()), "scales of the features")
 
 
-def verify_feature_names(classifier: CertifiedSVC, names: list[str]) -> None:
+def verify_feature_names(estimator: CertifiedEstimator, names: list[str]) -> None:
     """Refuse stored names that would put a frame's columns in another order than the data's."""
-    for solution in classifier.solutions_:
+    for solution in estimator.solutions_:
         stored = list(map(str, record_of(solution).predictor.feature_names or names))
         _require(stored == names or set(stored) != set(names), "order of the features")
 
 
-def _verify_solution(
-    problem: SVCProblem, solution: Solution, tol: float, exact: bool
-) -> Certificate:
+def _verify_solution(problem: Problem, solution: Solution, tol: float, exact: bool) -> Certificate:
     instance = instance_of(problem)
     if exact:
         require_provable(instance)
     answer = answer_of(solution)
     parts = checked_parts(instance, w=answer.w, b=answer.b, alpha=answer.alpha)
     _require((solution.w is None) == bool(instance.features.kernel), "kernel")
-    answer = replace(answer, **parts)
+    stated = replace(answer, **parts, level=level_for(instance, solution))
+    answer = instance.task.in_terms(stated)
     evaluation = evaluate_given(instance, answer, tol)
     certificate = evaluation.certificate
     if exact:
-        certificate = exact_certificate(instance, answer, certificate)
+        certificate = exact_certificate(instance, stated, certificate)
     if certificate.holds:
         _verify_predictor(problem, solution, evaluation)
         if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
@@ -102,14 +103,16 @@ def _verify_solution(
         record = record_of(solution)
         _require(record.piecewise_linear == instance.loss.piecewise_linear, "loss")
         _require(_close(record.costs, problem.costs), "costs")
-        _require(record.signs is None or _close(record.signs, problem.signs), "labels")
+        _require(record.signs is None or _close(record.signs, row_signs(instance)), "labels")
+        _verify_view(record.view, view_of(instance.task, evaluation.answer))
     return certificate
 
 
-def _verify_predictor(problem: SVCProblem, solution: Solution, evaluation: Evaluation) -> None:
+def _verify_predictor(problem: Problem, solution: Solution, evaluation: Evaluation) -> None:
     stored = record_of(solution).predictor
-    derived = predictor_of(problem, evaluation.answer)
-    _require(stored.classes.tolist() == derived.classes.tolist(), "classes")
+    instance = instance_of(problem)
+    derived = predictor_of(problem, instance.task.stated(evaluation.answer))
+    _require(np.asarray(stored.classes).tolist() == np.asarray(derived.classes).tolist(), "classes")
     _require(stored.columns == derived.columns, "number of features")
     _require(np.array_equal(stored.weights, derived.weights), "weights")
     _require(type(stored.kernel) is type(derived.kernel), "kernel")
@@ -121,13 +124,26 @@ def _verify_predictor(problem: SVCProblem, solution: Solution, evaluation: Evalu
         _require(_close(*(getattr(kernel, name, 0) for kernel in kernels)), name)
 
     # The centres change scores only through rounding, which the training rows bring out.
-    allowed = (
-        _SAME_SCORE * (1 + abs(evaluation.margins)) + _SCORE_ROUNDING * evaluation.margin_error
+    view = view_of(instance.task, evaluation.answer)
+    margins = row_margins(
+        instance.task, instance.terms.targets, evaluation.answer, evaluation.margins
     )
-    predicted = problem.signs * solution.decision_function(problem.X)
-    _require(bool((abs(predicted - evaluation.margins) <= allowed).all()), "predictions")
-    _require(np.shape(solution.margins) == evaluation.margins.shape, "margins")
-    _require(bool((abs(evaluation.margins - solution.margins) <= allowed).all()), "margins")
+    scores = view.products(margins, row_signs(instance), derived.b) + derived.b
+    rounding_error = evaluation.margin_error + arrays.EPS * abs(derived.b)
+    allowed = _SAME_SCORE * (view.unit + abs(margins)) + _SCORE_ROUNDING * rounding_error
+    predicted = solution.decision_function(problem.X)
+    _require(bool((abs(predicted - scores) <= allowed).all()), "predictions")
+    _require(np.shape(solution.margins) == margins.shape, "margins")
+    _require(bool((abs(margins - solution.margins) <= allowed).all()), "margins")
+
+
+def _verify_view(stored: RowView, derived: RowView) -> None:
+    _require(type(stored) is type(derived), "kind of model")
+    for name, value in vars(derived).items():
+        own = getattr(stored, name)
+        # The spread comes from a sample, which depends on how the rows are split into blocks.
+        agrees = name == "spread" or (own is None if value is None else _close(own, value))
+        _require(agrees, "targets" if name == "y" else name)
 
 
 def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None:
@@ -138,10 +154,11 @@ def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None
         _require(upper == math.inf and not recorded.holds, "recorded bounds")
         return
     _require(not _claims_more(recorded, found), "recorded bounds")
-    looser = max(_leeway(found), recorded.tol * found.primal_objective)
+    looser = max(_leeway(found), recorded.tol * abs(found.primal_objective))
     _require(upper - found.primal_objective <= looser, "recorded bounds")
     _require(found.dual_objective - lower <= looser, "recorded bounds")
-    _require(_close(recorded.relative_gap, (upper - lower) / upper), "recorded gap")
+    gap = 0.0 if upper == lower == found.primal_objective == 0 else relative_gap(lower, upper)
+    _require(_close(recorded.relative_gap, gap), "recorded gap")
     _require(recorded.relative_gap <= recorded.tol or not recorded.holds, "recorded verdict")
     distance = w_distance_bound(lower, upper, l2)
     _require(recorded.w_distance_bound >= (1 - _SAME) * distance, "recorded distance of w")
@@ -155,18 +172,16 @@ def _claims_more(recorded: Certificate, found: Certificate) -> bool:
 
 def _leeway(found: Certificate) -> float:
     """Another release may allow for rounding differently, but never by more than the gap."""
-    return max(_SAME_BOUND, found.relative_gap / 2) * found.primal_objective
+    return max(_SAME_BOUND, found.relative_gap / 2) * abs(found.primal_objective)
 
 
-def _verify_support_vectors(classifier: CertifiedSVC, X: Matrix, y: Any) -> None:
-    if classifier.kernel == "linear" and not len(classifier.support_):  # as after a fit on Dask
-        derived = no_support_vectors(X.shape[1])
-    else:
-        derived = support_vectors(classifier, training_of(classifier).rows, X, np.asarray(y))
-    _require(np.array_equal(classifier.support_, derived.numbers), "support_")
-    _require(np.array_equal(classifier.n_support_, derived.class_counts), "n_support_")
-    _require(np.array_equal(classifier.dual_coef_, derived.coefficients), "dual_coef_")
-    _require(_close(classifier.support_vectors_, derived.rows), "support_vectors_")
+def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix, y: Any) -> None:
+    may_be_from_dask = estimator.kernel == "linear" and not len(estimator.support_)
+    derived = support_vectors_of(estimator, X, y, listed=not may_be_from_dask)
+    _require(np.array_equal(estimator.support_, derived.numbers), "support_")
+    _require(np.array_equal(estimator.n_support_, derived.class_counts), "n_support_")
+    _require(np.array_equal(estimator.dual_coef_, derived.coefficients), "dual_coef_")
+    _require(_close(estimator.support_vectors_, derived.rows), "support_vectors_")
 
 
 def _close(stored: Any, derived: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The reader of format version 1, and of version 2, which adds one key to it.
+"""The reader of format version 1, and of versions 2 and 3, which only add keys to it.
 
 docs/model-files.md defines every key. Users have files with these keys, so the quoted names never
 change. What they are read into may.
@@ -12,11 +12,17 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.certificate.report import Certificate, Residuals
-from svm_cvx.estimators.svc import CertifiedSVC, Training, set_training
+from svm_cvx.estimators.base import CertifiedEstimator, Training, set_training
+from svm_cvx.estimators.classifier import CertifiedClassifier
+from svm_cvx.estimators.nu_svc import CertifiedNuSVC
+from svm_cvx.estimators.one_class import CertifiedOneClassSVM
+from svm_cvx.estimators.svc import CertifiedSVC
+from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
 from svm_cvx.files.dataset import Encoding
 from svm_cvx.kernels import functions as kernels
 from svm_cvx.kernels.monomials import Monomials, monomials_of
 from svm_cvx.model.predictor import Predictor
+from svm_cvx.pipeline.row_views import BoundaryView, RowView, TubeView
 from svm_cvx.pipeline.solution import Attempt, Record, Solution
 
 Entry = dict[str, Any]
@@ -27,21 +33,28 @@ PARAMETERS = (
     *("kernel", "gamma", "degree", "coef0", "multiclass", "decision_function_shape"),
     *("form", "solver", "tol", "time_limit", "reduce", "polish", "solver_options", "n_jobs"),
 )
+# The models of version 3. A file that names none holds a CertifiedSVC.
+MODELS: dict[str, Any] = {
+    "svr": CertifiedSVR,
+    "nu_svc": CertifiedNuSVC,
+    "nu_svr": CertifiedNuSVR,
+    "one_class": CertifiedOneClassSVM,
+}
 
 
 def build(content: Entry) -> Any:
-    """Return the classifier, or the Pipeline that ends in it."""
-    classifier = _classifier(content["classifier"])
-    classifier.solutions_ = [_solution(stored) for stored in content["solutions"]]
+    """Return the estimator, or the Pipeline that ends in it."""
+    estimator = _estimator(content["classifier"], content.get("model"))
+    estimator.solutions_ = [_solution(stored) for stored in content["solutions"]]
     training = Training(
         rows=content["classifier"]["rows"],
         sample_weight=content["classifier"]["sample_weight"],
         encoding=content["encoding"] and _encoding(content["encoding"]),
     )
-    set_training(classifier, training)
-    steps = [*map(_scaler, content["scaler"]), classifier]
+    set_training(estimator, training)
+    steps = [*map(_scaler, content["scaler"]), estimator]
     if not content["steps"] and len(steps) == 1:
-        return classifier
+        return estimator
     return Pipeline(list(zip(content["steps"], steps, strict=True)))
 
 
@@ -58,22 +71,24 @@ def _scaler(stored: Entry) -> StandardScaler:
     return scaler
 
 
-def _classifier(stored: Entry) -> CertifiedSVC:
-    parameters = {name: stored["parameters"][name] for name in PARAMETERS}
-    if isinstance(parameters["class_weight"], list):
+def _estimator(stored: Entry, model: str | None) -> CertifiedEstimator:
+    parameters = dict(stored["parameters"])
+    if model is None:
+        break_ties = parameters.get("break_ties", False)
+        parameters = {name: parameters[name] for name in PARAMETERS} | {"break_ties": break_ties}
+    if isinstance(parameters.get("class_weight"), list):
         parameters["class_weight"] = dict(parameters["class_weight"])
-    classifier = CertifiedSVC(
-        **parameters, break_ties=stored["parameters"].get("break_ties", False)
-    )
-    classifier.classes_ = stored["classes"]
-    classifier.class_weight_ = stored["class_weight"]
-    classifier.shape_fit_ = tuple(stored["shape_fit"])
-    classifier.support_ = stored["support"]
-    classifier.n_support_ = stored["n_support"]
-    classifier.dual_coef_ = stored["dual_coef"]
-    classifier.support_vectors_ = stored["support_vectors"]
-    _name_features(classifier, stored)
-    return classifier
+    estimator: CertifiedEstimator = (MODELS[model] if model else CertifiedSVC)(**parameters)
+    if isinstance(estimator, CertifiedClassifier):
+        estimator.classes_ = stored["classes"]
+        estimator.class_weight_ = stored["class_weight"]
+    estimator.shape_fit_ = tuple(stored["shape_fit"])
+    estimator.support_ = stored["support"]
+    estimator.n_support_ = stored["n_support"]
+    estimator.dual_coef_ = stored["dual_coef"]
+    estimator.support_vectors_ = stored["support_vectors"]
+    _name_features(estimator, stored)
+    return estimator
 
 
 def _name_features(step: Any, stored: Entry) -> None:
@@ -117,8 +132,19 @@ def _solution(stored: Entry) -> Solution:
             piecewise_linear=stored["kinked"],
             predictor=_predictor(stored["predictor"]),
             reported=stored["reported"],
+            view=_view(stored),
         ),
     )
+
+
+def _view(stored: Entry) -> RowView:
+    if tube := stored.get("tube"):
+        return TubeView(
+            y=tube["y"], epsilon=tube["epsilon"], quantile=tube["quantile"], spread=tube["spread"]
+        )
+    if "boundary" in stored:
+        return BoundaryView(rho=stored["boundary"])
+    return RowView(rho=stored.get("rho"))
 
 
 def _require_one_model(stored: Entry) -> None:

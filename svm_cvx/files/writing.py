@@ -1,4 +1,4 @@
-"""A fitted model as the content of a version 1 file. docs/model-files.md defines every key."""
+"""A fitted model as the content of a file. docs/model-files.md defines every key."""
 
 import math
 from typing import Any
@@ -8,31 +8,41 @@ from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.estimators.svc import CertifiedSVC, training_of
+from svm_cvx.estimators.base import CertifiedEstimator, training_of
+from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.files.dataset import Encoding
-from svm_cvx.files.version_1 import PARAMETERS
+from svm_cvx.files.version_1 import MODELS, PARAMETERS
 from svm_cvx.kernels import functions as kernels
 from svm_cvx.model.predictor import Predictor
+from svm_cvx.pipeline.row_views import BoundaryView, RowView, TubeView
 from svm_cvx.pipeline.solution import Attempt, Solution, record_of
 
 Entry = dict[str, Any]
 
 
 def describe(
-    classifier: CertifiedSVC, scaler: StandardScaler | None, steps: list[str] | None
+    estimator: CertifiedEstimator, scaler: StandardScaler | None, steps: list[str] | None
 ) -> Entry:
     """Return the content. `steps` names a Pipeline's steps."""
-    encoding = training_of(classifier).encoding
-    # A reader of version 1 would not know monomials, so only a file that has them says 2.
-    has_monomials = any(s.monomial_weights is not None for s in classifier.solutions_)
-    return {
-        "version": 2 if has_monomials else 1,
+    encoding = training_of(estimator).encoding
+    content = {
+        "version": _oldest_version(estimator),
         "steps": steps,
         "scaler": [] if scaler is None else [_scaler(scaler)],
-        "classifier": _classifier(classifier),
+        "classifier": _estimator(estimator),
         "encoding": encoding and _encoding(encoding),
-        "solutions": [_solution(solution) for solution in classifier.solutions_],
+        "solutions": [_solution(solution) for solution in estimator.solutions_],
     }
+    if isinstance(estimator, CertifiedSVC):
+        return content
+    return content | {"model": next(k for k, kind in MODELS.items() if isinstance(estimator, kind))}
+
+
+def _oldest_version(estimator: CertifiedEstimator) -> int:
+    """Return the oldest version whose readers know everything that this model holds."""
+    if not isinstance(estimator, CertifiedSVC):
+        return 3
+    return 2 if any(s.monomial_weights is not None for s in estimator.solutions_) else 1
 
 
 def _scaler(scaler: StandardScaler) -> Entry:
@@ -50,24 +60,27 @@ def _scaler(scaler: StandardScaler) -> Entry:
     }
 
 
-def _classifier(classifier: CertifiedSVC) -> Entry:
-    parameters = {name: getattr(classifier, name) for name in PARAMETERS}
-    if classifier.break_ties:
-        parameters["break_ties"] = True
-    if isinstance(classifier.class_weight, dict):  # JSON would turn the labels into text
-        parameters["class_weight"] = list(classifier.class_weight.items())
-    return _feature_names(classifier) | {
+def _estimator(estimator: CertifiedEstimator) -> Entry:
+    if isinstance(estimator, CertifiedSVC):
+        parameters = {name: getattr(estimator, name) for name in PARAMETERS}
+        if estimator.break_ties:
+            parameters["break_ties"] = True
+    else:
+        parameters = estimator.get_params(deep=False)
+    if isinstance(parameters.get("class_weight"), dict):  # JSON would turn the labels into text
+        parameters["class_weight"] = list(parameters["class_weight"].items())
+    return _feature_names(estimator) | {
         "parameters": parameters,
-        "classes": classifier.classes_,
-        "class_weight": classifier.class_weight_,
-        "n_features_in": classifier.n_features_in_,
-        "shape_fit": classifier.shape_fit_,
-        "support": classifier.support_,
-        "n_support": classifier.n_support_,
-        "dual_coef": classifier.dual_coef_,
-        "support_vectors": classifier.support_vectors_,
-        "rows": training_of(classifier).rows,
-        "sample_weight": training_of(classifier).sample_weight,
+        "classes": getattr(estimator, "classes_", None),
+        "class_weight": getattr(estimator, "class_weight_", None),
+        "n_features_in": estimator.n_features_in_,
+        "shape_fit": estimator.shape_fit_,
+        "support": estimator.support_,
+        "n_support": estimator.n_support_,
+        "dual_coef": estimator.dual_coef_,
+        "support_vectors": estimator.support_vectors_,
+        "rows": training_of(estimator).rows,
+        "sample_weight": training_of(estimator).sample_weight,
     }
 
 
@@ -95,6 +108,7 @@ def _solution(solution: Solution) -> Entry:
     return (
         labels
         | credit
+        | _view(record.view)
         | {
             "w": solution.w,
             "b": solution.b,
@@ -113,6 +127,15 @@ def _solution(solution: Solution) -> Entry:
             "predictor": _predictor(record.predictor),
         }
     )
+
+
+def _view(view: RowView) -> Entry:
+    if isinstance(view, TubeView):
+        tube = {"y": view.y, "epsilon": view.epsilon, "quantile": view.quantile}
+        return {"tube": tube | {"spread": view.spread}}
+    if isinstance(view, BoundaryView):
+        return {"boundary": view.rho}
+    return {} if view.rho is None else {"rho": view.rho}
 
 
 def _certificate(certificate: Certificate) -> Entry:

@@ -13,14 +13,14 @@ from svm_cvx.forms.display.changed import describe_change
 from svm_cvx.forms.display.formula import Formula
 from svm_cvx.model.identifiers import IdentifierGuard
 from svm_cvx.model.instance import Instance
-from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.base import Problem
 
 
 @dataclass(frozen=True, kw_only=True)
 class Source:
     """What a declaration was declared from."""
 
-    problem: SVCProblem
+    problem: Problem
     instance: Instance  # on the rows that have a cost
     form: str
     variables: dict[str, cp.Variable]  # which keep their names, even if a change drops one
@@ -39,6 +39,7 @@ class Declaration:
         Its parts by name. The names depend on the model, and never on the data.
     margins : cvxpy.Expression or None
         Each row's y (x.w + b), to build changes from. The dual has no w and b, and so none.
+        For regression these are the residuals y - (x.w + b), and for one class x.w.
 
     Examples
     --------
@@ -78,13 +79,14 @@ class Declaration:
         named = changes.changed_constraints(self.constraints, constraints)
         program = cp.Problem(new_objective, list(named.values()))
         variables = changes.variables_in(program, self.variables, source_of(self).variables)
+        is_classifier = source_of(self).instance.is_classifier  # whose margins have symbols
         describe = partial(
             describe_change,
             self._describe,
             objective=None if objective is None else new_objective,
             constraints={n: None if c is self.constraints.get(n) else c for n, c in named.items()},
             variables=variables,
-            margins=self.margins,
+            margins=self.margins if is_classifier else None,
         )
         return Declaration(
             program, variables, named, describe, margins=self.margins, _source=self._source

@@ -1,19 +1,20 @@
 """From a textbook form to the user's model. Each function makes one change."""
 
-from typing import Any
+from typing import Any, cast
 
 import cvxpy as cp
 import numpy as np
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.forms.dual import dual
 from svm_cvx.forms.form import Form
 from svm_cvx.forms.hinge import hinge
 from svm_cvx.forms.primal import hard_margin, primal
+from svm_cvx.forms.textbook import textbook_form
 from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin, Hinge
 from svm_cvx.model.penalty import Penalty
+from svm_cvx.model.tasks import Regression
 from svm_cvx.model.term_loss import SlackLoss
 
 
@@ -22,8 +23,8 @@ def build_form(instance: Instance, name: str) -> Form:
     if name != "dual":
         return _minimisation(instance.with_explicit_features(), name)
     if instance.features.kernel:
-        return gram_dual(instance, instance.features.gram(instance.rows).matrix)
-    form = _with_dual_loss(dual(instance.X, instance.signs, instance.costs), instance)
+        return gram_dual(instance, instance.features.gram(instance.rows).once.matrix)
+    form = _with_dual_loss(textbook_form(instance, "dual"), instance)
     if instance.constraints:
         form = _with_multipliers(form, instance.constraints)
     if instance.penalty.l1:
@@ -33,13 +34,16 @@ def build_form(instance: Instance, name: str) -> Form:
 
 def gram_dual(instance: Instance, K: Array) -> Form:
     """Declare the dual with the kernel trick: |v|^2 is (alpha y)' K (alpha y), so v can go."""
-    y = instance.signs
-    form = _with_dual_loss(dual(instance.X, y, instance.costs), instance)
+    form = _with_dual_loss(textbook_form(instance, "dual"), instance)
     alpha = form.variables["alpha"]
+    if "alpha_star" in form.variables:
+        square = cp.quad_form(alpha - form.variables["alpha_star"], cp.psd_wrap(K))
+    else:
+        square = cp.quad_form(alpha, cp.psd_wrap(K * np.outer(instance.signs, instance.signs)))
     form = form.changed(
-        variables={"alpha": alpha},
+        variables=_without(form.variables, "v"),
         constraints=_without(form.constraints, "v"),
-        penalty_term=cp.quad_form(alpha, cp.psd_wrap(K * np.outer(y, y))) / 2,
+        penalty_term=square / 2,
     )
     return form if instance.fit_intercept else _without_balance(form)
 
@@ -59,7 +63,7 @@ def _minimisation(instance: Instance, name: str) -> Form:
     w = form.variables["w"]
     if instance.penalty.l1:
         form = form.changed(penalty_term=instance.penalty.expression(w))
-    if not instance.fit_intercept:
+    if not instance.fit_intercept and "b" in form.variables:
         form = without_intercept(form)
     return _with_own_parts(form, instance.constraints) if instance.constraints else form
 
@@ -79,6 +83,9 @@ def _with_own_parts(form: Form, constraints: Constraints) -> Form:
 
 
 def _with_loss(instance: Instance, name: str) -> Form:
+    if not instance.is_classifier:
+        form = textbook_form(instance, name)
+        return form if instance.loss.piecewise_linear else _with_squares(form, instance)
     X = instance.X
     y = instance.signs
     c = instance.costs
@@ -95,8 +102,29 @@ def _with_loss(instance: Instance, name: str) -> Form:
     return form.changed(data_term=c @ loss.expression(form.variables["margins"]))
 
 
+def _with_squares(form: Form, instance: Instance) -> Form:
+    """Square the loss of a regression. In the dual, alpha then has no ceiling but pays a square."""
+    c, c_star = np.split(instance.costs, 2)
+    variables = form.variables
+    if "alpha" in variables:
+        squares = (1 / c) @ cp.square(variables["alpha"])
+        squares += (1 / c_star) @ cp.square(variables["alpha_star"])
+        constraints = _without(form.constraints, "upper", "upper_star")
+        return form.changed(data_term=form.data_term - squares / 4, constraints=constraints)
+    if "residuals" in variables:
+        epsilon = cast(Regression, instance.task).epsilon
+        above = cp.pos(variables["residuals"] - epsilon)
+        below = cp.pos(-variables["residuals"] - epsilon)
+    else:
+        above = variables["slack"]
+        below = variables["slack_star"]
+    return form.changed(data_term=c @ cp.square(above) + c_star @ cp.square(below))
+
+
 def _with_dual_loss(form: Form, instance: Instance) -> Form:
     """Replace alpha_i by c_i dual(alpha_i / c_i), and c_i by the loss's own ceiling."""
+    if not instance.is_classifier:
+        return form if instance.loss.piecewise_linear else _with_squares(form, instance)
     loss = instance.convex_loss
     c = instance.costs
     alpha = form.variables["alpha"]
@@ -119,7 +147,7 @@ def _with_multipliers(form: Form, constraints: Constraints) -> Form:
     named["balance"] = form.constraints["balance"].expr - constraints.on_b @ multipliers == 0
     named["v"] = form.constraints["v"].expr - constraints.G[:, :-1].T @ multipliers == 0
     return form.changed(
-        variables={"alpha": form.variables["alpha"], "multipliers": multipliers} | form.variables,
+        variables=_without(form.variables, "v") | {"multipliers": multipliers} | form.variables,
         constraints=named,
         data_term=form.data_term - constraints.h @ multipliers,
     )

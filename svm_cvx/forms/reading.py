@@ -1,5 +1,9 @@
 """Taking a primal-dual point out of a solved form, for linear features."""
 
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
 import cvxpy as cp
 import numpy as np
 
@@ -7,11 +11,21 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.forms.form import Form
 from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import by_side
+
+Parts = Mapping[str, Any]
 
 
 def read_answer(form: Form, instance: Instance) -> Answer:
     """Return the form's variables, and from its multipliers the other half of the point."""
-    return _read_dual(form, instance) if "alpha" in form.variables else _read_primal(form)
+    own = {variable.name() for variable in instance.constraints.u} if instance.constraints else ()
+    values = {name: part.value for name, part in form.variables.items() if name not in own}
+    duals = {name: constraint.dual_value for name, constraint in form.constraints.items()}
+    if "alpha" in values:
+        answer = _read_dual(instance, values, duals)
+    else:
+        answer = _read_primal(form, values, duals)
+    return replace(answer, level=level_of(values, duals))
 
 
 def read_hyperplane(form: Form) -> tuple[Array, float]:
@@ -31,29 +45,51 @@ def multipliers_of(solved: dict[str, cp.Constraint]) -> Multipliers:
     return multipliers
 
 
-def _read_primal(form: Form) -> Answer:
+def alpha_of(values: Parts, duals: Parts) -> Any:
+    """Return each term's alpha, from a form's values and multipliers by name, or None."""
+    if "alpha" in values:
+        return _by_term(values, "alpha", "alpha_star")
+    if "residuals" in duals:
+        return by_side(np.atleast_1d(duals["residuals"]))
+    if "above" in duals:
+        return _by_term(duals, "above", "below")
+    return duals.get("margin", duals.get("margins"))
+
+
+def level_of(values: Parts, duals: Parts) -> float:
+    """Return a nu model's level: rho, minus epsilon, or minus the multiplier of alpha's total."""
+    if "alpha" in values:
+        return -float(duals.get("total", 0.0))
+    return float(values.get("rho", 0.0)) - float(values.get("epsilon", 0.0))
+
+
+def _by_term(parts: Parts, name: str, second_name: str) -> Any:
+    """Return a part, followed by that of regression's second terms if there is one."""
+    if second_name in parts and name in parts:
+        return np.append(parts[name], parts[second_name])
+    return parts.get(name)
+
+
+def _read_primal(form: Form, values: Parts, duals: Parts) -> Answer:
     w, b = read_hyperplane(form)
-    on_margins = form.constraints["margins" if "margins" in form.variables else "margin"]
-    slack = form.variables.get("slack")
     return Answer(
         w=w,
         b=b,
-        alpha=on_margins.dual_value,
-        slack=None if slack is None else slack.value,
+        alpha=alpha_of(values, duals),
+        slack=_by_term(values, "slack", "slack_star"),
         multipliers=multipliers_of(form.user_constraints),
     )
 
 
-def _read_dual(form: Form, instance: Instance) -> Answer:
-    alpha = form.variables["alpha"].value
-    duals = {name: constraint.dual_value for name, constraint in form.constraints.items()}
+def _read_dual(instance: Instance, values: Parts, duals: Parts) -> Answer:
+    alpha = alpha_of(values, duals)
     multipliers = {}
     if instance.constraints:
-        multipliers = instance.constraints.unpack(form.variables["multipliers"].value)
+        multipliers = instance.constraints.unpack(values["multipliers"])
     return Answer(
         w=duals["v"] if "v" in duals else (alpha * instance.signs) @ instance.X,
         b=float(duals.get("balance", 0.0)),
         alpha=alpha,
-        slack=duals.get("upper") if instance.loss.piecewise_linear else None,
+        slack=_by_term(duals, "upper", "upper_star") if instance.loss.piecewise_linear else None,
         multipliers=multipliers,
     )

@@ -42,6 +42,11 @@ class Gram:
     eigenvalue_bound: float = 0.0
     cache: RowCache | None = None
 
+    @property
+    def once(self) -> "Gram":
+        """The same matrix, with each row once even if several terms share it."""
+        return self
+
     def block(self, index: Array) -> Array:
         """Return K[index][:, index]."""
         if self.cache:
@@ -84,6 +89,10 @@ class Gram:
             sizes=self.sizes[index],
             cache=self.cache and self.cache.subset(index),
         )
+
+    def with_factors(self, left: Matrix, right: Matrix) -> "Gram":
+        """Return the same matrix from other copies of the prepared rows."""
+        return replace(self, left=left, right=right)
 
     def precise(self, X: Matrix) -> "Gram":
         """Return the Gram matrix of the same rows X, evaluated with the least rounding."""

@@ -1,7 +1,6 @@
 """Kernel values in single precision, for a solver's rough steps. No bound rests on them."""
 
 import math
-from dataclasses import replace
 
 from svm_cvx.kernels.functions import Gaussian
 from svm_cvx.kernels.gram import Gram
@@ -14,11 +13,11 @@ _FEWEST_ROWS = 4_096  # a smaller K is soon in a cache, where precision matters 
 
 def in_single_precision(gram: Gram, largest_weight: float) -> Gram | None:
     """Return a K that is several times as fast, if its noise is small for weights of this size."""
-    n = len(gram.sizes)
+    n = len(gram.once.sizes)
     is_one_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
     if gram.cache or n < _FEWEST_ROWS or not is_one_product:
         return None
-    typical_error = gram.errors @ gram.errors / n * _NOISE
+    typical_error = gram.once.errors @ gram.once.errors / n * _NOISE
     if not typical_error * math.sqrt(n) * largest_weight <= SINGLE_ACCURACY:
         return None
-    return replace(gram, left=gram.left.astype("f4"), right=gram.right.astype("f4"))
+    return gram.with_factors(gram.left.astype("f4"), gram.right.astype("f4"))

@@ -20,11 +20,13 @@ class Answer:
     w: Array | None
     b: float
     alpha: RowVector
+    level: float = 0.0  # rho, or minus epsilon, in a nu model
     slack: RowVector | None = None
     multipliers: Multipliers = field(default_factory=dict)
     status: str = "optimal"  # as the solver put it
     reported: float = math.nan  # the objective that the solver claimed
     borrowed_alpha: bool = False  # whether alpha is not the solver's, and serves only the bound
+    b_was_rounded: bool = False  # whether the targets' offset took digits from the user's b
     bound: float = 0.0  # a mixed-integer solver's lower bound
 
     @property

@@ -12,6 +12,7 @@ from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.kernels.functions import Kernel
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
 from svm_cvx.kernels.monomials import Monomials, monomials_of
+from svm_cvx.kernels.repeated import twice
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.terms import Block, Terms
 
@@ -78,7 +79,8 @@ class LinearFeatures(Features):
         return self
 
     def gram(self, rows: Rows) -> Gram:
-        return linear_gram(arrays.centred(rows.X, rows.centre))
+        gram = linear_gram(arrays.centred(rows.once.X, rows.centre))
+        return twice(gram) if rows.repeats else gram
 
     def explicit(self, terms: Terms, fit_intercept: bool) -> Terms:
         return terms
@@ -122,7 +124,7 @@ class KernelFeatures(Features):
         return found if found and found.stay_in_range(self.K.left) else None
 
     def width(self, rows: Rows) -> int:
-        return rows.n
+        return len(self.K.once.sizes)
 
     def subset(self, index: Array) -> Features:
         return KernelFeatures(self.K.subset(index))
@@ -141,7 +143,7 @@ class KernelFeatures(Features):
         return replace(terms, rows=rows)
 
     def explicit_objection(self) -> str | None:
-        n = len(self.K.sizes)
+        n = len(self.K.once.sizes)
         if n <= MAX_FACTORED_ROWS:
             return None
         return (

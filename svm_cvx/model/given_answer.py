@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.answer import Multipliers
+from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.levels import with_best_level
+from svm_cvx.model.tasks import OneClass, Regression
 
 
 def checked_parts(
@@ -23,21 +26,36 @@ def checked_parts(
     slack: Any = None,
     multipliers: Any = None,
 ) -> dict[str, Any]:
-    """Return the parts that were given, as finite arrays of the right shapes."""
+    """Return the parts that were given, as finite arrays of the right shapes. They are stated."""
     parts: dict[str, Any] = {}
     if w is not None:
         parts["w"] = _weights(instance, arrays.dense(w))
     if b is not None:
         single = np.ravel(b)[0] if np.size(b) == 1 else b
         parts["b"] = inputs.as_number("b", single, -math.inf)
-        if parts["b"] and not instance.fit_intercept:
+        if parts["b"] and not (instance.fit_intercept or isinstance(instance.task, OneClass)):
             raise InvalidProblemError(f"b is {single}, but with fit_intercept=False it must be 0.")
     for name, values in (("alpha", alpha), ("slack", slack)):
         if values is not None:
-            parts[name] = instance.rows.align(name, values)
+            parts[name] = instance.rows.once.align(name, values)
     if multipliers is not None:
         parts["multipliers"] = _multipliers(instance.constraints, multipliers)
     return parts
+
+
+def completed(instance: Instance, answer: Answer) -> Answer:
+    """Derive what a stated answer leaves open in terms: the best level, and each slack's term."""
+    lacks_level = instance.alpha_total is not None and instance.fit_intercept
+    if lacks_level:
+        answer = with_best_level(instance, answer, instance.margins_at(answer))
+    if answer.slack is None or not isinstance(instance.task, Regression):
+        return answer
+    n = instance.rows.once.n
+    shortfalls = instance.terms.targets - instance.margins_at(answer)
+    is_above = shortfalls[:n] >= shortfalls[n:]
+    return replace(
+        answer, slack=np.concatenate([answer.slack * is_above, answer.slack * ~is_above])
+    )
 
 
 def _weights(instance: Instance, w: Array) -> Array:

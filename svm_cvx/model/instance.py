@@ -7,12 +7,13 @@ from typing import Any, cast
 import cvxpy as cp
 import numpy as np
 
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.features import Features, LinearFeatures, MonomialFeatures
 from svm_cvx.model.penalty import Penalty
+from svm_cvx.model.tasks import CLASSIFICATION, Task
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 from svm_cvx.model.terms import Block, Terms
 
@@ -33,6 +34,8 @@ class Instance:
     penalty: Penalty = field(default_factory=Penalty)
     features: Features = field(default_factory=LinearFeatures)
     constraints: Constraints | None = None  # which hold a penalty of the user's own, too
+    task: Task = field(default_factory=Task)
+    alpha_total: float | None = None  # nu times the rows' total cost, in a nu model
 
     @property
     def rows(self) -> Rows:
@@ -71,8 +74,32 @@ class Instance:
 
     @property
     def least_objective(self) -> float:
-        """The lower bound that needs no proof: 0, unless the user's penalty can be negative."""
+        """The lower bound that needs no proof: 0, unless rho or a penalty can make P negative."""
+        if self.total_is_prescribed:
+            return -np.inf
         return 0.0 if self.own_penalty is None or self.own_penalty.is_nonneg() else -np.inf
+
+    @property
+    def is_classifier(self) -> bool:
+        """Whether this is an `SVCProblem`, every target of which is 1."""
+        return self.task.problem_name == CLASSIFICATION
+
+    @property
+    def total_is_prescribed(self) -> bool:
+        """Whether alpha must add up to just `alpha_total`, so that shrinking it is no repair."""
+        return self.alpha_total is not None and not self.task.total_is_limit
+
+    @property
+    def total_by_sign(self) -> float:
+        """What the alpha of each sign adds up to, in a nu model. One class has only one sign."""
+        assert self.alpha_total is not None
+        return self.alpha_total / 2 if self.fit_intercept else self.alpha_total
+
+    @cached_property
+    def sign_groups(self) -> list[Array]:
+        """The numbers of the terms of each sign that has any, the negative first."""
+        groups = np.flatnonzero(self.signs < 0), np.flatnonzero(self.signs > 0)
+        return [group for group in groups if len(group)]
 
     @cached_property
     def cones(self) -> frozenset[str]:
@@ -108,9 +135,16 @@ class Instance:
         """
         largest = float(np.abs(w).max()) or 1.0
         through_penalty = 1 / max(largest, _SMALLEST_WEIGHT)
-        sensitivity = np.hypot(self.terms.column_scale, through_penalty)
+        sensitivity = np.hypot(self.terms.column_scale / self.task.unit, through_penalty)
         w_units = 2.0 ** -np.round(np.log2(sensitivity))
-        return np.append(w_units, float(self.fit_intercept))
+        return np.append(w_units, self.fit_intercept * self.task.unit)
+
+    def margins_at(self, answer: Answer) -> RowVector:
+        """Return each term's margin, less any level. This is no proof, and has no allowance."""
+        if answer.w is not None:
+            return self.as_answered(answer).terms.margins(answer.w, answer.b) - answer.level
+        scores = self.features.gram(self.rows).product(answer.alpha * self.signs) + answer.b
+        return self.signs * scores - answer.level
 
     def v_of(self, answer: Answer) -> Array:
         """Return v: the sum of alpha s x over the centred rows, less G' times the multipliers."""
@@ -136,7 +170,7 @@ class Instance:
     def subset(self, index: Array) -> "Instance":
         """Return the same model on some of the terms."""
         part = self.with_terms(self.terms.as_block(self.X).take(index))
-        return replace(part, features=self.features.subset(index))
+        return replace(part, features=self.features.subset(index), task=self.task.subset(index))
 
     def with_explicit_features(self) -> "Instance":
         """Return the problem as a linear one. For a kernel, its rows are a factor of K."""

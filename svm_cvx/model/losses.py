@@ -104,6 +104,18 @@ class SquaredHinge(SlackLoss):
         return u - cp.square(u) / 4
 
 
+class EpsilonInsensitive(Hinge):
+    """max(0, |residual| - epsilon), which is the hinge on each of a row's two terms."""
+
+    name = "epsilon_insensitive"
+
+
+class SquaredEpsilonInsensitive(SquaredHinge):
+    """The square of that."""
+
+    name = "squared_epsilon_insensitive"
+
+
 class Logistic(ConvexLoss):
     """ln(1 + exp(-m))."""
 
@@ -183,6 +195,11 @@ class ZeroOne(TermLoss):
 
 LOSSES: dict[str, TermLoss] = {
     loss.name: loss for loss in (Hinge(), SquaredHinge(), Logistic(), Exponential(), ZeroOne())
+}
+
+
+REGRESSION_LOSSES: dict[str, SlackLoss] = {
+    loss.name: loss for loss in (EpsilonInsensitive(), SquaredEpsilonInsensitive())
 }
 
 

@@ -24,7 +24,7 @@ class Predictor:
     With `monomials` there is no kernel, and the weights and the centre go with the monomials of x.
     """
 
-    classes: Array
+    classes: Array | None  # None for regression, which predicts the score itself
     columns: int
     feature_names: tuple[Any, ...] | None
     weights: Array
@@ -60,8 +60,11 @@ class Predictor:
         return scores
 
     def predict(self, X: Any) -> RowVector:
-        """Return the label of each row."""
-        positive = self.decision_function(X) > 0
+        """Return the label of each row or, in regression, its score."""
+        scores = self.decision_function(X)
+        if self.classes is None:
+            return scores
+        positive = scores > 0
         if is_lazy(positive):
             return positive.map_blocks(self.classes.take, meta=self.classes[:0])
         return self.classes.take(positive)

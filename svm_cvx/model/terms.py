@@ -6,7 +6,11 @@ A term has a row x, a sign s, a target t and a cost c:
     shortfall  r = t - m
     P = R(w) + sum of c loss(r)
 
-A classifier has one term for each row, with the label as its sign and a target of 1.
+A classifier has one term for each row, with the label as its sign and a target of 1. Regression has
+two, with the signs +1 and -1 and the targets s y - epsilon.
+
+The nu models have one more variable without a penalty, the *level*. It is subtracted from every
+margin, and P gains -level * alpha_total. Its condition in the dual is that alpha adds up to that.
 """
 
 from collections.abc import Callable, Sequence
@@ -147,6 +151,15 @@ class Terms:
 
         totals = self.total(squares_and_count)
         return np.asarray(np.sqrt(totals[:-1] / totals[-1]))
+
+    @cached_property
+    def column_maxima(self) -> Array:
+        """The largest size of each centred column, over every term that has a cost."""
+
+        def maxima(block: Block) -> Array:
+            return arrays.column_maxima(arrays.scale_rows(block.X, 1.0 * (block.costs > 0)))
+
+        return np.asarray(np.max(self.scan(maxima), axis=0))
 
     def map_blocks(
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool = True

@@ -20,6 +20,7 @@ _USUAL_SIZES = (1e-2, 1e2)  # of the largest column; a standardised one has a si
 _USUAL_POLYNOMIAL_SIZE = 10.0  # at most, since a power magnifies it
 _STIFF = 1e8  # a cost times k(x, x) that leaves too few digits for a gap of 1e-6 on many rows
 _FINEST_TOL = 1e-10  # the allowances for rounding alone may exceed a lower one
+_SHORT_W = "A small nu can leave w so short that rounding hides it, so try a larger one."
 _UNBOUNDED = (
     "No lower bound is known, and your penalty can be negative, so the problem may be unbounded. "
     "Check that the objective cannot fall for ever."
@@ -55,7 +56,8 @@ def advice_on(
     if certificate.holds:
         return ""
     kkt = certificate.kkt
-    if certificate.dual_objective == -math.inf and not settings.expired:
+    is_unbounded = certificate.dual_objective == -math.inf and instance.own_penalty is not None
+    if is_unbounded and not settings.expired:
         return _UNBOUNDED
     nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
     if "constraint_feasibility" in kkt and nearly_holds:
@@ -65,6 +67,7 @@ def advice_on(
         )
     if max(kkt.values(), default=math.inf) <= certificate.tol and certificate.independent:
         cause = _units(instance) or _stiffness(instance)
+        cause = _SHORT_W if instance.total_is_prescribed and not cause else cause
         return (
             "The KKT conditions hold, and the allowances for rounding fill the gap. Try the exact "
             f"check, which needs none, or raise tol. {cause or ''}"
@@ -86,7 +89,9 @@ def advice_without_point(instance: "Instance", settings: "Settings", *, automati
         causes.append("Rounding may leave no room for so small a tol, so raise it.")
     if cause := _units(instance) or _stiffness(instance):
         causes.append(cause)
-    if instance.least_objective < 0:
+    if instance.total_is_prescribed:
+        causes.append(_SHORT_W)
+    elif instance.least_objective < 0:
         causes.append(_UNBOUNDED)
     return " ".join(causes) or "No solver got closer within its limit on work, so raise tol."
 
@@ -109,7 +114,9 @@ def _stiffness(instance: "Instance") -> str | None:
     if kernel:
         square = float((instance.features.gram(instance.rows).sizes ** 2).max())
     cost = float(max(instance.terms.scan(lambda part: part.costs.max(initial=0.0), read_X=False)))
-    if not _STIFF < cost * square < math.inf:
+    if instance.loss.piecewise_linear:
+        cost /= instance.task.unit
+    if instance.total_is_prescribed or not _STIFF < cost * square < math.inf:
         return None
     remedy = "lower C, gamma or degree" if isinstance(kernel, Polynomial) else "lower C"
     return f"C magnifies each rounding error about {cost * square:.0e} times, so {remedy}."

@@ -5,10 +5,9 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
-import numpy as np
-
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.infeasibility.contradiction import require_consistent
+from svm_cvx.certificate.zero import flat_fit, require_nonzero_w
 from svm_cvx.data import clock
 from svm_cvx.data.threads import one_blas_thread
 from svm_cvx.model.answer import Answer
@@ -21,9 +20,9 @@ from svm_cvx.pipeline.packaging import make_solution
 from svm_cvx.pipeline.plan import make_plans
 from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.pipeline.solution import Solution
-from svm_cvx.pipeline.stand_in import better_constant, better_estimate
-from svm_cvx.polish.intercept import Interval, is_pinned, optimal_intercepts
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.pipeline.stand_in import better_constant, better_estimate, flat_outcome
+from svm_cvx.polish.centring import centred
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.run import Plan
@@ -35,7 +34,7 @@ _LEAST_SECONDS = 10.0  # for that solve, however short the time limit of the sol
 
 
 def try_plans(
-    problem: SVCProblem,
+    problem: Problem,
     plans: Iterable[Plan],
     settings: Settings,
     *,
@@ -55,7 +54,13 @@ def try_plans(
     entries = instance.rows.n * instance.features.width(instance.rows)
     with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
         require_consistent(instance, settings.deadline)
-        outcomes = _try_in_turn(instance, plans, settings, polished, history)
+        flat = flat_fit(instance) if polished else None
+        if flat and automatic:  # which leaves nothing to solve
+            outcomes = [flat_outcome(instance, next(iter(plans)), flat, settings.tol)]
+        else:
+            outcomes = _try_in_turn(instance, plans, settings, polished, history)
+        if flat and outcomes[-1].attempt.status != "certified":
+            outcomes.append(flat_outcome(instance, outcomes[0].plan, flat, settings.tol))
 
     is_certified = outcomes[-1].attempt.status == "certified"
     if stand_in and settings.expired and not is_certified:
@@ -69,7 +74,8 @@ def try_plans(
 
     chosen = min(candidates, key=rank)
     assert chosen.evaluation
-    best, b_interval = _centre_intercept(chosen.route, chosen.evaluation, settings.tol)
+    evaluate = partial(chosen.route.mend_and_evaluate, tol=settings.tol)
+    best, b_interval = centred(chosen.route.instance, chosen.evaluation, evaluate)
     solution = make_solution(
         problem,
         best,
@@ -108,6 +114,8 @@ def _try_in_turn(
             evaluate = partial(route.mend_and_evaluate, tol=settings.tol)
             own = replace(own, listener=history.listener(plan.solver.name, own.ledger, evaluate))
         outcomes.append(_try(route, plan, own, polished))
+        if found := outcomes[-1].evaluation:
+            require_nonzero_w(route.instance, found.answer, found.certificate)
         if outcomes[-1].attempt.status == "certified" or settings.expired:
             break
     return outcomes
@@ -150,19 +158,3 @@ def _optimal_multipliers(instance: Instance, *, tol: float, seconds: float) -> A
         multipliers = dict(best.answer.multipliers)
     clock.forget_since(began)
     return Answer(w=None, b=0.0, alpha=alpha, multipliers=multipliers, borrowed_alpha=True)
-
-
-def _centre_intercept(
-    route: Route, evaluation: Evaluation, tol: float
-) -> tuple[Evaluation, Interval]:
-    """Where a range of intercepts is optimal, take its middle, as LIBSVM does."""
-    b = float(evaluation.answer.b)
-    if is_pinned(route.instance, evaluation):
-        return evaluation, (b, b)
-    low, high = optimal_intercepts(route.instance, evaluation.answer, evaluation.margins)
-    if evaluation.certificate.holds and 0 < high - low < np.inf:
-        middle = replace(evaluation.answer, b=(low + high) / 2, slack=None)
-        centred = route.mend_and_evaluate(middle, tol)
-        evaluation = centred if centred.certificate.holds else evaluation
-    b = float(evaluation.answer.b)
-    return evaluation, (min(low, b), max(high, b))

@@ -7,18 +7,19 @@ from svm_cvx.certificate.report import Certificate
 from svm_cvx.data import inputs
 from svm_cvx.errors import InfeasibleError
 from svm_cvx.model.answer import Answer
-from svm_cvx.model.given_answer import checked_parts
+from svm_cvx.model.given_answer import checked_parts, completed
+from svm_cvx.model.levels import best_offsets
 from svm_cvx.pipeline.attempts import tighter
 from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
 from svm_cvx.pipeline.routes import route_of
 from svm_cvx.pipeline.solution import answer_of
 from svm_cvx.pipeline.solve import solve_quietly
 from svm_cvx.polish.intercept import best_intercept
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import Problem, instance_of
 
 
 def certify(
-    problem: SVCProblem,
+    problem: Problem,
     *,
     w: Any = None,
     b: Any = None,
@@ -37,7 +38,8 @@ def certify(
 
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem or OneClassProblem
+        A nu model is judged at the best rho or epsilon for the answer. One class has b = -rho.
     w, b, alpha, slack : optional
         At least w or alpha; with a kernel, alpha. Row-wise parts have one entry per row. For a
         polynomial kernel, w may be given as `Solution.monomial_weights`.
@@ -66,28 +68,35 @@ def certify(
     route.require_certifiable(given)
 
     lacks_multipliers = alpha is None or (instance.zero_multipliers() and multipliers is None)
+    task = instance.task
     if lacks_multipliers or (b is None and not route.derives_intercept):
-        answer = replace(_optimum(problem, tol), **given)
+        stated = replace(_optimum(problem, tol), **given)
     else:
-        answer = replace(Answer(w=None, b=0.0, alpha=None), **given)
+        stated = replace(Answer(w=None, b=0.0, alpha=None), **given)
+    answer = task.in_terms(stated)
     if w is None and not instance.features.kernel:
         # The Lagrangian is stationary at this w.
         stationary = instance.penalty.threshold(instance.v_of(answer)) / instance.penalty.l2
         answer = replace(answer, w=stationary)
-    if b is None and route.derives_intercept and instance.fit_intercept:
+    if b is None and instance.alpha_total is not None:
+        answer = best_offsets(instance, answer, instance.margins_at(answer)).answer
+    elif b is None and route.derives_intercept and instance.fit_intercept:
         margins = route.evaluate(replace(answer, b=0.0), tol).margins
-        answer = replace(answer, b=best_intercept(instance, margins))
+        answer = replace(answer, b=best_intercept(instance, margins), b_was_rounded=False)
+    evaluation = route.evaluate(completed(instance, answer), tol)
+    if not exact:
+        return evaluation.certificate
+    stated = task.stated(evaluation.answer)
+    stated = replace(stated, b=given.get("b", stated.b))
+    return exact_certificate(instance, stated, evaluation.certificate)
 
-    certificate = route.evaluate(answer, tol).certificate
-    return exact_certificate(instance, answer, certificate) if exact else certificate
 
-
-def _optimum(problem: SVCProblem, tol: float) -> Answer:
+def _optimum(problem: Problem, tol: float) -> Answer:
     """Return our own answer, whose multipliers give a tight lower bound."""
     try:
         solution = solve_quietly(problem, tol=tighter(tol))
     except InfeasibleError:
         instance = instance_of(problem)
-        zeros = instance.terms.zeros()
+        zeros = instance.terms.zeros()[: instance.rows.once.n]
         return Answer(w=None, b=0.0, alpha=zeros, multipliers=instance.zero_multipliers())
     return replace(answer_of(solution), bound=solution.certificate.dual_objective)

@@ -1,5 +1,7 @@
 """`declare`: one form of a problem, for the user to read, change or solve."""
 
+from dataclasses import replace
+
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
@@ -8,18 +10,21 @@ from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import require_form
 from svm_cvx.forms.declaration import Declaration, Source
 from svm_cvx.forms.form import Form
+from svm_cvx.forms.textbook import rows_of_form
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import Regression
 from svm_cvx.pipeline.routes import route_of
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import Problem, instance_of
 
 
-def declare(problem: SVCProblem, form: str) -> Declaration:
+def declare(problem: Problem, form: str) -> Declaration:
     """Write one form of a problem in CVXPY, to read, to change with `replace`, and to `solve`.
 
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem or OneClassProblem
     form : "primal", "hinge" or "dual"
+        "hinge" is the form in which the loss stands in the objective, with no slacks.
 
     Examples
     --------
@@ -35,6 +40,8 @@ def declare(problem: SVCProblem, form: str) -> Declaration:
         raise UnsupportedError(f'CVXPY cannot take {reason}. solve(problem, solver="smo") can.')
     if not instance.costs.all():
         instance = instance.subset(np.flatnonzero(instance.costs))
+    if isinstance(instance.task, Regression):  # a form in the user's units has the user's own y
+        instance = replace(instance, task=replace(instance.task, offset=0.0))
     declared, describe = route_of(instance).declare(form)
     users = {declared.public_name(name): c for name, c in declared.user_constraints.items()}
     return Declaration(
@@ -48,7 +55,10 @@ def declare(problem: SVCProblem, form: str) -> Declaration:
 
 
 def _margins(form: Form, instance: Instance) -> cp.Expression:
+    X = rows_of_form(instance.with_explicit_features())
+    w = form.variables["w"]
+    b = form.variables.get("b", cp.Constant(0.0))
+    if isinstance(instance.task, Regression):
+        return instance.task.y - (X @ w + b)
     y = instance.signs
-    Y = sp.diags_array(y)
-    X = instance.with_explicit_features().X
-    return Y @ X @ form.variables["w"] + y * form.variables.get("b", cp.Constant(0.0))
+    return sp.diags_array(y) @ X @ w + y * b

@@ -23,7 +23,7 @@ from svm_cvx.pipeline.history import History
 from svm_cvx.pipeline.outcome import attempt_of
 from svm_cvx.pipeline.packaging import make_solution
 from svm_cvx.pipeline.solution import Attempt, Solution
-from svm_cvx.problems.svc import instance_of
+from svm_cvx.problems.base import instance_of
 from svm_cvx.solvers.cvxpy_solvers import CvxpyRun
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 from svm_cvx.solvers.ledger import Ledger
@@ -92,7 +92,7 @@ def try_declared(declaration: Declaration, solver: Solver, settings: Settings) -
         )
         found = {"evaluation": result, "values": values, "error": checked.error}
     plan = Plan(form=source.form, solver=solver)
-    rows = instance_of(source.problem).rows.n
+    rows = instance_of(source.problem).rows.once.n
     attempt = attempt_of(plan, result, ledger, rows=rows, seconds=clock.now() - began)
     return DeclaredOutcome(attempt=attempt, ledger=ledger, **found)
 

@@ -1,6 +1,6 @@
 """Whether a further attempt is worth starting, given that not all of its work can be stopped."""
 
-from svm_cvx.data import arrays, clock
+from svm_cvx.data import clock
 from svm_cvx.pipeline.routes import Route
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.run import Plan
@@ -19,7 +19,7 @@ def is_affordable(plan: Plan, route: Route, settings: Settings) -> bool:
     if plan.solver.scaled:  # a general solver
         row_entries = side
         if instance.rows.in_memory and not instance.features.kernel:
-            row_entries = arrays.stored(instance.X) // instance.rows.n
+            row_entries = instance.rows.entries // instance.rows.n
         forming = n * row_entries * min(row_entries, side) / 2
         work = _ITERATIONS * (forming + factoring) + _WORK_PER_ENTRY * n * row_entries
     else:  # a native solver stops between steps, but may first need a factor of K

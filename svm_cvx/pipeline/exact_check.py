@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from importlib.util import find_spec
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -16,6 +16,7 @@ from svm_cvx.kernels import functions as kernels
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.custom_loss import CustomLoss
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import Regression
 from svm_cvx.pipeline.jobs import counted, is_reported
 
 if TYPE_CHECKING:
@@ -29,6 +30,7 @@ _KERNEL_NAMES = {
     kernels.Precomputed: "precomputed",
     kernels.Function: "callable",
 }
+_LOSS_NAMES = {"epsilon_insensitive": "hinge", "squared_epsilon_insensitive": "squared_hinge"}
 _WORTH_A_BAR = 1_000  # rows; fewer are done before a bar could be read
 
 
@@ -49,7 +51,10 @@ def require_provable(instance: Instance, answer: Answer | None = None) -> "exact
 
 
 def exact_certificate(instance: Instance, answer: Answer, certificate: Certificate) -> Certificate:
-    """Return the certificate with the exact check's bounds. Its KKT residuals stay as they are."""
+    """Return the certificate with the exact check's bounds. Its KKT residuals stay as they are.
+
+    The answer is a stated one, so that the check sees the user's own b.
+    """
     problem = require_provable(instance, answer)
     from svm_cvx import exact
 
@@ -64,6 +69,7 @@ def exact_certificate(instance: Instance, answer: Answer, certificate: Certifica
         kkt=certificate.kkt,
         worst_rows=certificate.worst_rows,
         tol=certificate.tol,
+        zero_is_exact=True,
     )
     return replace(proved, _exact=True)
 
@@ -73,7 +79,14 @@ def _as_point(instance: Instance, answer: Answer) -> "exact.Point":
 
     constraints = instance.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
-    return exact.Point(w=answer.w, b=float(answer.b), alpha=answer.alpha, multipliers=multipliers)
+    in_terms = instance.task.in_terms(answer)
+    return exact.Point(
+        w=answer.w,
+        b=float(answer.b) * instance.fit_intercept,  # one class has its level in the place of b
+        level=float(in_terms.level),
+        alpha=in_terms.alpha,
+        multipliers=multipliers,
+    )
 
 
 def _as_arrays(instance: Instance) -> "exact.Problem":
@@ -89,11 +102,15 @@ def _as_arrays(instance: Instance) -> "exact.Problem":
     # A loss of the user's may borrow a built-in one's name, or inherit it.
     built_in = not isinstance(loss, CustomLoss)
     kernel = instance.features.kernel
+    task = instance.task
+    tube: dict[str, Any] = {}
+    if isinstance(task, Regression):
+        tube = {"y": np.tile(task.y, 2), "epsilon": task.epsilon}
     return exact.Problem(
         X=instance.X,
         signs=instance.signs,
         costs=instance.costs,
-        loss=loss.name if built_in else f"custom {loss.name!r}",
+        loss=_LOSS_NAMES.get(loss.name, loss.name) if built_in else f"custom {loss.name!r}",
         fit_intercept=instance.fit_intercept,
         l1=instance.penalty.l1,
         kernel=_KERNEL_NAMES[type(kernel)],
@@ -103,6 +120,8 @@ def _as_arrays(instance: Instance) -> "exact.Problem":
         G=constraints.G if constraints else sp.csr_array((0, instance.terms.d + 1)),
         h=constraints.h if constraints else np.zeros(0),
         equality=constraints.equality if constraints else np.zeros(0, bool),
+        nu=task.nu,
+        **tube,
     )
 
 

@@ -7,11 +7,12 @@ from typing import Literal
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.catalogue import forms_of, require_form
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import Regression
 from svm_cvx.pipeline.abilities import forms_for, require_able
 from svm_cvx.pipeline.polynomials import has_few_monomials, starts_on_monomials
 from svm_cvx.pipeline.solver_order import DUAL_METHODS, patience, solvers_by_shape
 from svm_cvx.reduction.columns import suits_working_set
-from svm_cvx.reduction.smoothed_start import terms_to_keep
+from svm_cvx.reduction.rounds import first_kept
 from svm_cvx.solvers.entry import Solver
 from svm_cvx.solvers.native import ipm
 from svm_cvx.solvers.native.normal_equations import MAX_HESSIAN_COLUMNS
@@ -62,6 +63,8 @@ def _plans_as_stated(
     forms = _forms_by_shape(instance) if form == "auto" else [form]
     for name in forms:
         require_form(instance, name)
+    if solver != "auto":
+        reduce = reduce_for(find_solver(solver), instance, reduce)
     collapse = should_collapse(instance, reduce)
     # A user's function may rely on getting every column, so other solvers get a set only in "auto".
     may_narrow = solver == "auto" or find_solver(solver) is ipm.ENTRY
@@ -101,6 +104,18 @@ def _plans_as_stated(
     return plans()
 
 
+def reduce_for(solver: Solver, instance: Instance, reduce: Reduce) -> Reduce:
+    """Keep a regression whole for someone else's code, which could not take its collapsed terms."""
+    if not (solver.is_foreign and isinstance(instance.task, Regression)):
+        return reduce
+    if reduce is True:
+        raise UnsupportedError(
+            "reduce=True cannot be honoured: a collapsed regression no longer has whole rows, so "
+            f'{solver.name} cannot take it. Use reduce="auto".'
+        )
+    return as_it_is(instance)
+
+
 def as_it_is(instance: Instance) -> Reduce:
     """Return the `reduce` that leaves a problem whole, unless its rows are not in memory."""
     return False if instance.rows.in_memory else "auto"
@@ -129,7 +144,7 @@ def should_collapse(
         return True
     if reduce != "auto":
         return reduce
-    is_long = rows.n >= max(fewest_rows, _LEAST_REDUCTION * terms_to_keep(rows.d))
+    is_long = rows.n >= max(fewest_rows, _LEAST_REDUCTION * first_kept(instance))
     return not obstacle and is_long and rows.d <= MAX_HESSIAN_COLUMNS
 
 
@@ -154,6 +169,6 @@ def _retries(plans: list[Plan], forms: list[str]) -> list[Plan]:
 def _forms_by_shape(instance: Instance) -> list[str]:
     """Put the dual first where it is the smaller program."""
     forms = forms_of(instance)
-    if instance.features.kernel or (instance.ridge_only and instance.rows.d > instance.rows.n):
+    if instance.features.kernel or (instance.ridge_only and instance.rows.d > instance.rows.once.n):
         return sorted(forms, key=lambda form: form != "dual")
     return forms

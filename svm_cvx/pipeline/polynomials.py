@@ -26,4 +26,5 @@ def starts_on_monomials(instance: Instance, reduce: bool | str) -> bool:
     if reduce is True or monomials.count <= max(_FEW, instance.rows.n // _ROWS_PER_MONOMIAL):
         return True
     sizes = instance.features.gram(instance.rows).sizes
-    return bool(arrays.largest(instance.costs) > _STIFF / max((sizes**2).mean(), arrays.TINY**0.5))
+    cost = arrays.largest(instance.costs) / instance.task.unit
+    return bool(cost > _STIFF / max((sizes**2).mean(), arrays.TINY**0.5))

@@ -42,7 +42,7 @@ class Route(ABC):
 
     def __init__(self, instance: Instance) -> None:
         self.instance = instance
-        self.rows_seen = instance.rows.n  # by the last solver
+        self.rows_seen = instance.rows.once.n  # by the last solver
 
     @abstractmethod
     def declare(self, name: str) -> tuple[Form, Callable[[], Formula]]:
@@ -92,7 +92,7 @@ class ConvexRoute(Route):
 
     def solve(self, plan: Plan, settings: Settings, *, polished: bool) -> Evaluation:
         instance = self.instance
-        self.rows_seen = instance.rows.n
+        self.rows_seen = instance.rows.once.n
         if plan.working_set:
             self._working_set = self._working_set or WorkingSet(instance, settings)
             return self._working_set.solve(
@@ -169,7 +169,7 @@ class ConvexRoute(Route):
     @property
     def derives_intercept(self) -> bool:
         constraints = self.instance.constraints
-        return not (constraints and (constraints.b_beyond_rows or constraints.on_b.any()))
+        return not (constraints and constraints.involve_b)
 
 
 class ZeroOneRoute(Route):

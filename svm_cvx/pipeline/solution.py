@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -14,16 +14,16 @@ from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.predictor import Predictor
-from svm_cvx.model.terms import CLASS_TARGET
+from svm_cvx.pipeline.row_views import BoundaryView, RowView, TubeView
 
 if TYPE_CHECKING:
     import pandas as pd
 
-ROLES = np.array(["misclassified", "inside", "on_margin", "outside"])
-ON_MARGIN = 1e-4  # about how well a gap of 1e-6 to 1e-8 locates a margin
+    from svm_cvx.model.instance import Instance
 
 _NEGLIGIBLE = 1e-6  # an alpha below this share of its range is a solver's trace
 _SURELY_SUPPORT = 0.5  # one above this share counts, however far outside the margin its row is
+_CLASSIFIER_ROWS = RowView()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,6 +60,7 @@ class Record:
     reported: float  # the objective that the solver claimed
     advice: str = ""  # on what to try next, if the answer is not certified
     rows: int = 0  # that a solver sees if there is no collapse
+    view: RowView = _CLASSIFIER_ROWS
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -75,13 +76,20 @@ class Solution:
     b : float
     alpha, mu, slack : array
         The multipliers of the margins and of the slacks (cost - alpha), and max(0, 1 - margin).
+        In a nu model rho stands for the 1. In regression `alpha` is the textbook's alpha - alpha*,
+        which is positive above the fit, and `slack` is how far the row lies outside the tube.
     margins : array
         y times the score. A margin is 1 on the margin, and negative on the wrong side.
+        For one class it is x.w, and for regression the residual y - f(x).
     margin_width : float
         2 / |w|, the distance between the two margins. With a kernel it is in feature space.
+        It is 2 rho / |w| for nu-SVC, rho / |w| for one class, and 2 epsilon for regression.
+    rho, epsilon : float or None
+        The margin of nu-SVC or one class, and the half-width of a regression's tube.
     table : pandas.DataFrame
-        Each row's `label`, `margin`, `slack`, `alpha`, `mu` and `role`. For Dask data it brings
-        those columns into memory.
+        Each row's `label`, `margin`, `slack`, `alpha`, `mu` and `role`. One class has `score`
+        in the place of `label`, and regression starts with `target`, `prediction` and `residual`.
+        For Dask data it brings those columns into memory.
     objective : float
         The certificate's primal objective.
     status : "certified" or "uncertified"
@@ -104,6 +112,8 @@ class Solution:
         The rows whose alpha exceeds 1e-6 of the smaller of their cost and the largest alpha.
     roles : array
         "outside", "on_margin" (within 1e-4 of 1), "inside" or "misclassified" (margin <= 0).
+        One class has "inlier", "on_boundary" and "outlier". Regression has "inside_tube",
+        "on_tube", "above_tube" and "below_tube".
     b_interval : (float, float)
         The range of intercepts that are optimal with this w. A certified b is its middle.
     multipliers : dict
@@ -178,22 +188,28 @@ class Solution:
     def margins(self) -> RowVector:
         return arrays.read_only(self._record.margins)
 
+    @property
+    def rho(self) -> float | None:
+        return self._record.view.rho
+
+    @property
+    def epsilon(self) -> float | None:
+        view = self._record.view
+        return view.epsilon if isinstance(view, TubeView) else None
+
     @cached_property
     def margin_width(self) -> float:
-        if (w := answer_of(self).w) is not None:
-            length = float(np.hypot.reduce(w, initial=0.0))
-        else:  # |w|^2 is the sum of alpha y (score - b), and the predictor holds each alpha y
-            square = self.alpha @ self.margins - self.b * self._record.predictor.weights.sum()
-            length = math.sqrt(max(square, 0.0))
-        return 2 / length if length else math.inf
+        return self._record.view.width(length_of_w(self))
 
     @cached_property
     def mu(self) -> RowVector:
-        return self._record.costs - self.alpha
+        view = self._record.view
+        alpha = np.abs(self.alpha) if isinstance(view, TubeView) else self.alpha
+        return view.ceilings(self._record.costs, self.alpha) - alpha
 
     @cached_property
     def slack(self) -> RowVector:
-        return np.maximum(CLASS_TARGET - self.margins, 0.0)
+        return np.maximum(0.0 - self._record.view.distances(self.margins), 0.0)
 
     @cached_property
     def support(self) -> RowVector:
@@ -201,35 +217,34 @@ class Solution:
 
     @cached_property
     def roles(self) -> RowVector:
-        margins = self.margins
-        reaches_margin = margins >= CLASS_TARGET - ON_MARGIN
-        passes_margin = margins > CLASS_TARGET + ON_MARGIN
-        level = 1 * (margins > 0) + reaches_margin + passes_margin
-        return level.map_blocks(ROLES.take, meta=ROLES[:0]) if is_lazy(level) else ROLES[level]
+        names = self._record.view.roles
+        places = self._record.view.role_numbers(self.margins)
+        return places.map_blocks(names.take, meta=names[:0]) if is_lazy(places) else names[places]
 
     @property
     def table(self) -> "pd.DataFrame":
         import pandas as pd
 
-        signs = self._record.signs
-        classes = self._record.predictor.classes
-        columns = {
-            "margin": self.margins,
+        record = self._record
+        columns = record.view.columns(self.margins) | {
             "slack": self.slack,
             "alpha": self.alpha,
             "mu": self.mu,
             "role": self.roles,
         }
-        labels = None if signs is None else classes.take(np.asarray(signs) > 0)
         in_memory = {name: np.asarray(column) for name, column in columns.items()}
+        classes = record.predictor.classes
+        if classes is None or isinstance(record.view, BoundaryView):
+            return pd.DataFrame(in_memory)
+        labels = None if record.signs is None else classes.take(np.asarray(record.signs) > 0)
         return pd.DataFrame({"label": labels, **in_memory})
 
     def decision_function(self, X: Any) -> RowVector:
-        """Return each row's score, which is positive for the second class."""
+        """Return each row's score, which is positive for the second class or for an inlier."""
         return self._record.predictor.decision_function(X)
 
     def predict(self, X: Any) -> RowVector:
-        """Return each row's label."""
+        """Return each row's label: for one class 1 or -1, and for regression its score."""
         return self._record.predictor.predict(X)
 
     def __repr__(self) -> str:
@@ -258,19 +273,48 @@ def record_of(solution: Solution) -> Record:
 
 
 def answer_of(solution: Solution) -> Answer:
-    """Return the point of a solution."""
+    """Return the point of a solution, as it is stated."""
     w = solution.monomial_weights if solution.w is None else solution.w
     return Answer(w=w, b=solution.b, alpha=solution.alpha, multipliers=solution.multipliers)
+
+
+def level_for(instance: "Instance", solution: Solution) -> float:
+    """Return a solution's rho, or minus its epsilon, if this instance has a level."""
+    if instance.alpha_total is None:
+        return 0.0
+    return (solution.rho or 0.0) - (solution.epsilon or 0.0)
+
+
+def answer_in_terms(instance: "Instance", solution: Solution) -> Answer:
+    """Return the point of a solution as the core takes it."""
+    stated = replace(answer_of(solution), level=level_for(instance, solution))
+    return instance.task.in_terms(stated)
+
+
+def length_of_w(solution: Solution) -> float:
+    """Return |w|, which with a kernel is in feature space."""
+    if (w := answer_of(solution).w) is not None:
+        return float(np.hypot.reduce(w, initial=0.0))
+    # |w|^2 is the sum of alpha y x.w, and the predictor holds each alpha y that is not zero.
+    record = record_of(solution)
+    weights = record.predictor.weights
+    signs = np.ones(len(solution.alpha))
+    used = np.flatnonzero(solution.alpha)
+    signs[used] = weights / solution.alpha[used]
+    products = record.view.products(solution.margins, signs, solution.b)
+    return math.sqrt(max(weights @ products[used], 0.0))
 
 
 def is_support(solution: Solution) -> RowVector:
     """Mark the support vectors."""
     record = record_of(solution)
+    view = record.view
     floor = _NEGLIGIBLE
     if record.piecewise_linear:
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
-        floor = np.clip(solution.margins - CLASS_TARGET, _NEGLIGIBLE, _SURELY_SUPPORT)
-    return solution.alpha > floor * np.minimum(record.costs, solution.alpha.max())
+        floor = np.clip(view.distances(solution.margins) / view.unit, _NEGLIGIBLE, _SURELY_SUPPORT)
+    alpha = np.abs(solution.alpha) if isinstance(view, TubeView) else solution.alpha
+    return alpha > floor * np.minimum(view.ceilings(record.costs, solution.alpha), alpha.max())
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -22,8 +22,8 @@ from svm_cvx.pipeline.declared import solve_declared
 from svm_cvx.pipeline.declared_solvers import DeclaredSolvers, require_solvable
 from svm_cvx.pipeline.plan import Reduce, make_plans
 from svm_cvx.pipeline.routes import route_of
-from svm_cvx.pipeline.solution import Solution, answer_of, record_of
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.pipeline.solution import Solution, answer_in_terms, record_of
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.solvers.entry import Settings, Solver
 from svm_cvx.solvers.registry import find_solver
 
@@ -31,7 +31,7 @@ _AT_BOUND = 1 - 1e-6  # an alpha above this share of its cost is at it, but for 
 
 
 def solve(
-    problem: SVCProblem | Declaration,
+    problem: Problem | Declaration,
     *,
     form: str = "auto",
     solver: str = "auto",
@@ -47,7 +47,7 @@ def solve(
 
     Parameters
     ----------
-    problem : SVCProblem or Declaration
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem, OneClassProblem or Declaration
         A declaration goes to a CVXPY solver as it stands, with no collapse, polish or start, and
         its variables get the answer's values. Its status is at best "checked", which is no proof.
     form : "auto", "primal", "hinge" or "dual"
@@ -106,7 +106,7 @@ def solve(
 
 
 def solve_quietly(
-    problem: SVCProblem | Declaration,
+    problem: Problem | Declaration,
     *,
     form: str = "auto",
     solver: str | Solver = "auto",
@@ -153,7 +153,7 @@ def solve_quietly(
     return solution
 
 
-def instance_behind(problem: SVCProblem | Declaration) -> Instance:
+def instance_behind(problem: Problem | Declaration) -> Instance:
     """Return a problem's instance, or that of the problem which a declaration came from."""
     return instance_of(source_of(problem).problem if isinstance(problem, Declaration) else problem)
 
@@ -193,21 +193,26 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
         return None
     if not isinstance(start, Solution):
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
-    rows = instance.rows
-    hint = replace(answer_of(start), b=start.b * instance.fit_intercept)
+    rows = instance.rows.once
+    hint = answer_in_terms(instance, start)
+    hint = replace(hint, b=hint.b * instance.fit_intercept)
     if instance.features.kernel:
         monomials = instance.features.monomials
         weights = start.monomial_weights
         fits = monomials and weights is not None and len(weights) == monomials.count
         hint = replace(hint, w=weights if fits else None)
-    has_alpha = rows.in_memory and not is_lazy(hint.alpha) and len(hint.alpha) == rows.n
+    has_alpha = rows.in_memory and not is_lazy(start.alpha) and len(start.alpha) == rows.n
     has_w = hint.w is not None and len(hint.w) == rows.d
     if not (has_alpha if instance.features.kernel else has_w):
         return None
     if not has_alpha:  # no solver of Dask data reads it
-        return replace(hint, alpha=np.zeros(rows.n if rows.in_memory else 0))
+        return replace(hint, alpha=np.zeros(instance.terms.n if rows.in_memory else 0))
     # A row at its bound is likely to stay there.
-    stays = (hint.alpha >= _AT_BOUND * record_of(start).costs) & np.isfinite(instance.costs)
+    record = record_of(start)
+    was_at_bound = np.abs(start.alpha) >= _AT_BOUND * record.view.ceilings(
+        record.costs, start.alpha
+    )
+    stays = np.resize(was_at_bound, instance.terms.n) & np.isfinite(instance.costs)
     at_bound = np.where(hint.alpha > 0, instance.costs, 0.0)
     known = np.where(np.isnan(hint.alpha), 0.0, hint.alpha)  # a declaration may have no alpha
     return replace(hint, alpha=np.where(stays, at_bound, known))

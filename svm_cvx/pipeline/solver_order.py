@@ -58,9 +58,11 @@ def _hinge_solvers(instance: Instance, reduce: bool | str) -> list[str]:
     if instance.features.kernel:
         return ["smo", "ipm"]
     is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
+    if is_huge and instance.alpha_total is not None:
+        return ["smo", "ipm"]
     if is_huge and isinstance(instance.features, MonomialFeatures):  # too correlated for `cd`
         return ["ipm", "cd"]
-    if is_huge and (reduce is True or arrays.is_sparse(instance.X)):
+    if is_huge and (reduce is True or arrays.is_sparse(rows.once.X)):
         return ["cd", "ipm"]
     if reduce is True:  # a collapse merges rows into heavy ones, on which small steps are slow
         return ["ipm"]
@@ -71,15 +73,15 @@ def _hinge_solvers(instance: Instance, reduce: bool | str) -> list[str]:
 
 def _before_newton(instance: Instance) -> list[str]:
     """Each of its steps is then a CVXPY problem with a Hessian that is larger than X."""
-    is_wide = instance.rows.d > max(instance.rows.n, SMALL_HESSIAN)
+    is_wide = instance.rows.d > max(instance.rows.once.n, SMALL_HESSIAN)
     return ["clarabel"] if is_wide and instance.beyond_rows else []
 
 
 def _entries(instance: Instance, collapse: bool) -> int:
     """Count the entries of the matrix that a general solver would get, if it is not collapsed."""
     if instance.features.kernel:
-        return instance.rows.n**2
-    return arrays.stored(instance.X) if instance.rows.in_memory and not collapse else 0
+        return instance.rows.once.n**2
+    return instance.rows.entries if instance.rows.in_memory and not collapse else 0
 
 
 def patience(instance: Instance, solver: Solver, forms: list[str]) -> dict[str, float]:
@@ -108,11 +110,12 @@ def _suits_pair_steps(instance: Instance) -> bool:
 
 def _few_epochs_will_do(instance: Instance) -> bool:
     """Coordinate descent needs only a few passes where no step can move a margin by much."""
-    if not arrays.is_sparse(instance.X) or instance.rows.n < _MANY_ROWS:
+    if not arrays.is_sparse(instance.rows.once.X) or instance.rows.n < _MANY_ROWS:
         return False
     return _stiffness(instance) <= _SMALL_STEP
 
 
 def _stiffness(instance: Instance) -> float:
     """Return cost times squared row length, which is how far one alpha can move a margin."""
-    return float(arrays.largest(instance.costs)) * instance.row_length * instance.row_length
+    cost = float(arrays.largest(instance.costs)) / instance.task.unit
+    return cost * instance.row_length * instance.row_length

@@ -11,14 +11,17 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.data.training import totals_by_sign
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
+from svm_cvx.model.given_answer import completed
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.term_loss import ConvexLoss
 from svm_cvx.model.terms import CLASS_TARGET, Block
 from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
+from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.polish.intercept import best_intercept
 from svm_cvx.solvers.entry import TIME_LIMIT, Settings
 from svm_cvx.solvers.ledger import Ledger
+from svm_cvx.solvers.run import Plan
 
 _STAND_IN = "stand-in"  # in place of a solver's name
 _CONSTANT = "constant"  # in place of its status
@@ -60,15 +63,25 @@ def better_constant(outcomes: list[Outcome], settings: Settings) -> Outcome | No
     return constant if is_feasible and constant.objective < to_beat else None
 
 
+def flat_outcome(instance: Instance, plan: Plan, flat: Answer, tol: float) -> Outcome:
+    """Certify a constant that holds every row of a regression in its tube."""
+    return _unsolved(route_of(instance), plan, replace(flat, status=_CONSTANT), tol)
+
+
 def _stand_in(outcomes: list[Outcome], z: Array, status: str, tol: float) -> Outcome:
-    """Certify z = (w, b), which no solver gave, on the route of the last attempt."""
-    last = outcomes[-1]
-    instance = last.route.instance
+    """Certify z = (w, b) on the route of the last attempt."""
+    route = outcomes[-1].route
     rivals = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
-    evaluation = last.route.evaluate(_as_answer(instance, z, status, rivals), tol)
-    attempt = attempt_of(outcomes[0].plan, evaluation, Ledger(), rows=instance.rows.n, seconds=0.0)
+    answer = completed(route.instance, _as_answer(route.instance, z, status, rivals))
+    return _unsolved(route, outcomes[0].plan, answer, tol)
+
+
+def _unsolved(route: Route, plan: Plan, answer: Answer, tol: float) -> Outcome:
+    """Return the outcome of an answer that no solver gave."""
+    evaluation = route.evaluate(answer, tol)
+    attempt = attempt_of(plan, evaluation, Ledger(), rows=route.instance.rows.once.n, seconds=0.0)
     attempt = replace(attempt, solver=_STAND_IN, solver_gap=math.nan)
-    return replace(last, attempt=attempt, evaluation=evaluation, ledger=Ledger(), failure=None)
+    return Outcome(plan=plan, route=route, attempt=attempt, evaluation=evaluation, ledger=Ledger())
 
 
 def _as_answer(instance: Instance, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
@@ -97,6 +110,10 @@ def _best_constant(instance: Instance) -> _Constant | None:
     loss = instance.loss
     if not isinstance(loss, ConvexLoss) or isinstance(loss, HardMargin):
         return None
+    if instance.alpha_total is not None:
+        return None
+    if not instance.is_classifier:
+        return _best_flat_fit(instance)
     # At w = 0 the terms of one sign all have the same margin, so two terms stand for them all.
     costs = instance.terms.total(lambda part: totals_by_sign(part.signs, part.costs), read_X=False)
     block = Block(X=np.zeros((2, 1)), signs=_SIGNS, targets=CLASS_TARGET, costs=costs)
@@ -106,6 +123,17 @@ def _best_constant(instance: Instance) -> _Constant | None:
         b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
     with np.errstate(all="ignore"):
         paid = float(loss.paid(block, b * _SIGNS).sum())
+    return _Constant(b=b, objective=paid * (1 - _ROUNDING) + instance.least_objective)
+
+
+def _best_flat_fit(instance: Instance) -> _Constant:
+    """Do the same for regression, whose terms each have a target of their own."""
+    b = 0.0
+    if instance.fit_intercept:
+        b = best_intercept(instance, instance.terms.zeros())
+        b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
+    loss = instance.convex_loss
+    paid = instance.terms.total(lambda part: loss.paid(part, b * part.signs).sum(), read_X=False)
     return _Constant(b=b, objective=paid * (1 - _ROUNDING) + instance.least_objective)
 
 

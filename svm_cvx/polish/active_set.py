@@ -10,6 +10,7 @@ from svm_cvx.data import arrays, clock
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.units import in_units, power_of_two_near
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native import newton
 from svm_cvx.solvers.native.kinks import (
@@ -20,7 +21,7 @@ from svm_cvx.solvers.native.kinks import (
     l1_kinks,
     solve_active_sets,
 )
-from svm_cvx.solvers.native.normal_equations import RowEquations
+from svm_cvx.solvers.native.normal_equations import Cholesky
 from svm_cvx.solvers.run import Plan, run_solver
 
 # Budgets in multiplications.
@@ -46,13 +47,17 @@ def refinements(instance: Instance, evaluation: Evaluation, settings: Settings) 
     if instance.features.kernel:
         budget *= _KERNEL_FACTOR
         solve_hinge = _kernel_hinge
-    elif instance.rows.in_memory and _PASSES * arrays.stored(instance.X) <= budget:
+    elif instance.rows.in_memory and _PASSES * instance.rows.entries <= budget:
         solve_hinge = _linear_hinge
     else:
         return
     budget = min(budget, clock.work_until(settings.deadline))
     if instance.loss.piecewise_linear:
-        yield from solve_hinge(instance, evaluation, budget)
+        units = in_units(instance, power_of_two_near(instance.task.unit_at(evaluation.answer)))
+        if units.unit != 1:
+            answer = units.enter(evaluation.answer)
+            evaluation = replace(evaluation, answer=answer, margins=evaluation.margins / units.unit)
+        yield from map(units.restore, solve_hinge(units.instance, evaluation, budget))
     else:
         yield from _more_newton(instance, evaluation, budget, settings)
 
@@ -88,6 +93,9 @@ def _linear_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> 
     model, kinks = _linear_system(instance, answer, on_terms)
     constraints = instance.centred_constraints
     for z, found in solve_active_sets(model, kinks):
+        if instance.alpha_total is not None:
+            answer = replace(answer, level=z[-1])
+            z = z[:-1]
         alpha = terms.scatter(used, np.clip(found[: len(used)], 0.0, block.costs))
         others = found[len(used) :]
         multipliers = constraints.unpack(others[: len(constraints.h)]) if constraints else {}
@@ -118,21 +126,34 @@ def _linear_system(instance: Instance, answer: Answer, on_terms: Kinks) -> tuple
     z = answer.point(instance.rows.centre)
     curvature = np.append(np.full(instance.rows.d, penalty.l2), 0.0)
     damping = np.where(curvature > 0, 0.0, _L1_DAMPING * typical_alpha * column_scale**2)
+    if penalty.l2:
+        damping[-1] = _B_DAMPING * penalty.l2 / row_length**2 or damping[-1]
+    level_damping = damping[-1]
     if not instance.fit_intercept:
         damping[-1] = np.inf
-    elif penalty.l2:
-        damping[-1] = _B_DAMPING * penalty.l2 / row_length**2 or damping[-1]
     model = Quadratic(z=z, gradient=curvature * z, hessian=curvature, damping=damping)
-    return model, join_kinks(parts)
+    kinks = join_kinks(parts)
+    if instance.alpha_total is None:
+        return model, kinks
+    # The level is one more unknown after b, which lowers every margin.
+    model = Quadratic(
+        z=np.append(z, answer.level),
+        gradient=np.append(model.gradient, -instance.alpha_total),
+        hessian=np.append(curvature, 0.0),
+        damping=np.append(damping, level_damping),
+    )
+    return model, replace(kinks, A=arrays.with_columns(kinks.A, -np.ones(len(kinks.target))))
 
 
 def _kernel_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> Iterator[Answer]:
-    """Do the same with a kernel, where the unknowns are the free multipliers and b."""
+    """Do the same with a kernel, where the unknowns are the free multipliers, b and any level."""
     gram = instance.features.gram(instance.rows)
     block = instance.terms.as_block()
     signs = block.signs
     alpha, unit = _alpha_and_unit(instance, evaluation.answer)
     b = evaluation.answer.b
+    level = evaluation.answer.level
+    sums, totals = _sums_to_keep(instance)
     margins = evaluation.margins
     if len(alpha) * np.count_nonzero(alpha) > budget:
         return
@@ -150,32 +171,47 @@ def _kernel_hinge(instance: Instance, evaluation: Evaluation, budget: float) -> 
         beta = signs * np.where(at_cost, block.costs, np.where(at_zero, 0.0, alpha))
 
         if len(free):
-            score_errors = (signs * block.targets)[free] - gram.product(beta, free) - b
-            K = gram.block(free)
-            change, shift = _onto_margin(K, score_errors, -beta.sum(), instance.fit_intercept)
+            wanted_scores = (signs * (block.targets + level))[free]
+            score_errors = wanted_scores - gram.product(beta, free) - b
+            lacks = totals - sums @ beta
+            change, shifts = _onto_margin(gram.block(free), score_errors, sums[:, free], lacks)
             beta[free] += change
-            b += shift
+            if instance.fit_intercept:
+                b += shifts[0]
+            if instance.alpha_total is not None:
+                level -= shifts[-1]
         alpha = beta * signs
-        margins = signs * (gram.product(beta) + b)
-        yield replace(evaluation.answer, b=b, alpha=np.clip(alpha, 0.0, block.costs), slack=None)
+        margins = signs * (gram.product(beta) + b) - level
+        clipped = np.clip(alpha, 0.0, block.costs)
+        yield replace(evaluation.answer, b=b, level=level, alpha=clipped, slack=None)
 
 
-def _onto_margin(K: Array, errors: Array, total: float, fit_intercept: bool) -> tuple[Array, float]:
-    """Solve K change + shift = errors. With an intercept, the change adds up to `total`."""
+def _sums_to_keep(instance: Instance) -> tuple[Array, Array]:
+    """Return the equations on beta = alpha s: the balance, from b, and the total, from a level."""
+    sums = np.array([np.ones(instance.terms.n), instance.signs])
+    totals = np.array([0.0, instance.alpha_total or 0.0])
+    present = [instance.fit_intercept, instance.alpha_total is not None]
+    return sums[present], totals[present]
+
+
+def _onto_margin(K: Array, errors: Array, sums: Array, lacks: Array) -> tuple[Array, Array]:
+    """Solve K change + sums' shifts = errors, together with sums change = lacks."""
     size = K.diagonal().max() or 1.0
-    # K can be singular in just the direction that the balance fixes. Adding a constant mends that.
-    constant = size * fit_intercept
-    system = K + constant
+    # K can be singular in just the directions that the sums fix. Adding their squares mends that.
+    system = K + size * (sums.T @ sums)
     system.flat[:: len(K) + 1] += _RIDGE * size
-    equations = RowEquations(system, fit_intercept)
+    cholesky = Cholesky(system)
+    from_shifts = np.array([cholesky.solve(row) for row in sums]).reshape(sums.shape)
+    inverse = np.linalg.pinv(from_shifts @ sums.T)  # singular if the free terms have one sign
     change = np.zeros(len(K))
-    shift = 0.0
+    shifts = np.zeros(len(sums))
     for _ in range(_REFINEMENTS):
-        lack = total - change.sum()
-        more, more_shift = equations.solve(errors - K @ change - shift + constant * lack, lack)
-        change += more
-        shift += more_shift
-    return change, shift
+        left = lacks - sums @ change
+        more = cholesky.solve(errors - K @ change + (size * left - shifts) @ sums)
+        more_shifts = inverse @ (sums @ more - left)
+        change += more - more_shifts @ from_shifts
+        shifts += more_shifts
+    return change, shifts
 
 
 def _more_newton(

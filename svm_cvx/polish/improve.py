@@ -11,6 +11,7 @@ from svm_cvx.certificate.dual_point import feasible_dual_point
 from svm_cvx.certificate.evaluation import Evaluation, best_of
 from svm_cvx.data.arrays import EPS, Array
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.levels import best_offsets
 from svm_cvx.model.terms import Block
 from svm_cvx.polish.active_set import refinements
 from svm_cvx.polish.dual_room import leave_room
@@ -30,6 +31,10 @@ def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Ev
     if settings.expired:  # each refinement would cost a certificate
         return evaluation
     tol = settings.tol
+    if not evaluation.certificate.holds and instance.alpha_total is not None:
+        offsets = best_offsets(instance, evaluation.answer, evaluation.margins)
+        moved = project_and_evaluate(instance, replace(offsets.answer, slack=None), tol)
+        evaluation = best_of(evaluation, moved)
     if not evaluation.certificate.holds:  # at a large C, rounding alone may be the cause
         lengthened = rescale(instance, evaluation, tol)
         lengthened = leave_room(instance, lengthened, settings)
@@ -53,8 +58,11 @@ def polish(instance: Instance, evaluation: Evaluation, settings: Settings) -> Ev
 
 @np.errstate(all="ignore")
 def rescale(instance: Instance, evaluation: Evaluation, tol: float) -> Evaluation:
-    """Lengthen (w, b) slightly, so that terms on the margin do not pay C times a rounding error."""
-    if not tol < evaluation.error < math.inf:
+    """Lengthen (w, b) slightly, so that terms on the margin do not pay C times a rounding error.
+
+    That raises every margin only in a classifier.
+    """
+    if not instance.is_classifier or not tol < evaluation.error < math.inf:
         return evaluation
     answer = evaluation.answer
     loss = instance.convex_loss

@@ -19,6 +19,7 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import Exponential, HardMargin, Hinge, Logistic, SquaredHinge, ZeroOne
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 from svm_cvx.model.terms import Block, Terms
+from svm_cvx.model.units import with_targets_in
 
 Interval = tuple[float, float]
 
@@ -37,10 +38,14 @@ def optimal_intercepts(instance: Instance, answer: Answer, margins: RowVector) -
     b = float(answer.b)
     if not instance.fit_intercept:
         return b, b
-    low, high = _optimal_shifts(instance.loss, instance.terms, margins)
+    unit = instance.task.unit
+    terms = with_targets_in(instance.terms, unit)
+    low, high = _optimal_shifts(instance.loss, terms, margins if unit == 1 else margins / unit)
+    low *= unit
+    high *= unit
     if instance.constraints and low < high:
         low, high = _feasible_shifts(instance.constraints, np.append(answer.weights, b), low, high)
-    return (b + low, b + high) if high - low > _POINT else (b, b)
+    return (b + low, b + high) if high - low > _POINT * unit else (b, b)
 
 
 def is_pinned(instance: Instance, evaluation: Evaluation) -> bool:
@@ -58,7 +63,7 @@ def is_pinned(instance: Instance, evaluation: Evaluation) -> bool:
 
     hold = max(instance.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
     gap = certificate.primal_objective - certificate.dual_objective
-    return 2 * gap < _POINT * hold
+    return 2 * gap < _POINT * instance.task.unit * hold
 
 
 @np.errstate(all="ignore")
@@ -75,7 +80,8 @@ def best_intercept(instance: Instance, margins_at_zero: RowVector) -> float:
         slope, _ = _slope(instance.convex_loss, terms, margins_at_zero, b)
         return bool(slope < 0)
 
-    end = np.max(terms.scan(farthest_kink, margins_at_zero, read_X=False)) + _FLAT_BEYOND
+    end = np.max(terms.scan(farthest_kink, margins_at_zero, read_X=False))
+    end += _FLAT_BEYOND * instance.task.unit
     _, b = _bisect(is_falling, -end, end)
     return b
 

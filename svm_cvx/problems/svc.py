@@ -3,8 +3,8 @@
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,22 +12,28 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.rows import MemoryRows
 from svm_cvx.data.training import TrainingData, read_in_memory
-from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.arguments import resolve_kernel
-from svm_cvx.kernels.gram import Gram, make_gram
-from svm_cvx.model.constraints.tracing import trace
+from svm_cvx.errors import UnsupportedError
+from svm_cvx.kernels.gram import Gram
 from svm_cvx.model.custom_loss import resolve_loss
-from svm_cvx.model.features import Features, KernelFeatures, LinearFeatures
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.loss_interface import Loss
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
-from svm_cvx.model.terms import CLASS_TARGET, Block, Terms
+from svm_cvx.model.terms import CLASS_TARGET, Terms
+from svm_cvx.problems.base import Problem, arguments_of, instance_of, name_features, with_attributes
+from svm_cvx.problems.parts import (
+    features_of,
+    gram_of,
+    is_linear,
+    own_parts,
+    priced,
+    refuse_meaningless,
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
-class SVCProblem:
+class SVCProblem(Problem):
     """A two-class support vector machine, stated but not yet solved.
 
     With margins ``m_i = y_i (x_i . w + b)`` and costs ``c_i = C * sample weight * class weight``::
@@ -115,8 +121,8 @@ class SVCProblem:
         fit_intercept = inputs.as_flag("fit_intercept", fit_intercept)
         l1_ratio = inputs.as_number("l1_ratio", l1_ratio, 0, 1, closed=True)
         term_loss = resolve_loss(loss)
-        linear = isinstance(kernel, str) and kernel == "linear"
-        _refuse_meaningless(
+        linear = is_linear(kernel)
+        refuse_meaningless(
             convex=isinstance(term_loss, ConvexLoss),
             linear=linear,
             ridge_only=not l1_ratio and constraints is None and penalty is None,
@@ -135,21 +141,13 @@ class SVCProblem:
             may_centre = fit_intercept and linear
             data = read_in_memory(X, y, **weights, may_centre=may_centre, copy=not linear)
         rows = data.rows
-        terms = _terms(data, C)
-
-        features: Features = LinearFeatures()
-        if function := resolve_kernel(kernel, gamma, degree, coef0, rows.X, data.sample_weight):
-            features = KernelFeatures(make_gram(function, rows.X, np.flatnonzero(terms.costs)))
-        traced = None
-        if constraints is not None or penalty is not None:
-            traced = trace(constraints, penalty, rows.d, fit_intercept)
         instance = Instance(
-            terms=terms,
+            terms=_terms(data, C),
             loss=term_loss,
             fit_intercept=fit_intercept,
             penalty=Penalty(l1=l1_ratio),
-            features=features,
-            constraints=traced,
+            features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
+            constraints=own_parts(constraints, penalty, rows.d, fit_intercept),
         )
         vars(self).update(
             X=rows.X,
@@ -178,63 +176,23 @@ class SVCProblem:
     def signs(self) -> RowVector:
         return self._instance.terms.signs
 
-    @property
-    def costs(self) -> RowVector:
-        return self._instance.terms.costs
-
-    def replace(self, **changes: Any) -> "SVCProblem":
-        """Return a copy with some arguments changed."""
-        arguments = _arguments(vars(self))
-        if unknown := sorted(changes.keys() - arguments.keys()):
-            raise InvalidProblemError(
-                f"SVCProblem has no argument {unknown[0]!r}. It has {', '.join(arguments)}."
-            )
-        C = _checked_cost(changes["C"]) if changes.keys() == {"C"} else math.inf
-        if math.isfinite(C) and math.isfinite(self.C):
-            # A path over C need not check the data or the kernel again.
-            instance = replace(self._instance, terms=_terms(self._data, C))
-            return _changed(self, C=C, _instance=instance)
-        changed = SVCProblem(**(arguments | changes))
-        if "X" not in changes:
-            _name_features(changed, self._data.feature_names)
-        return changed
-
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Open a pickle. One from release 0.1.0 has other private parts, which are built anew."""
         if "_kernel" in state:
-            rebuilt = SVCProblem(**_arguments(state | {"penalty": None}))
-            _name_features(rebuilt, state["_data"].feature_names)
+            rebuilt = SVCProblem(**arguments_of(SVCProblem, state | {"penalty": None}))
+            name_features(rebuilt, state["_data"].feature_names)
             state = vars(rebuilt)
         vars(self).update(state)
 
-    def __repr__(self) -> str:
-        instance = self._instance
-        kernel = self.kernel if isinstance(self.kernel, str) else "callable"
-        parts = [f"{instance.rows.n:,} x {instance.rows.d:,}", f"C={self.C:g}"]
-        parts += [f"loss={instance.loss.name!r}", f"kernel={kernel!r}"]
-        if not self.fit_intercept:
-            parts.append("fit_intercept=False")
-        if self.l1_ratio:
-            parts.append(f"l1_ratio={self.l1_ratio:g}")
-        if instance.constraints and instance.constraints.stated:
-            parts.append(f"constraints={instance.constraints.stated}")
-        if self.penalty is not None:
-            parts.append(f"penalty={getattr(self.penalty, '__name__', 'callable')}")
-        return f"SVCProblem({', '.join(parts)})"
+    def _main_arguments(self) -> list[str]:
+        return [f"C={self.C:g}", f"loss={self._instance.loss.name!r}"]
 
-
-def instance_of(problem: SVCProblem) -> Instance:
-    """Return the numerical problem behind the user's."""
-    if not isinstance(problem, SVCProblem):
-        raise InvalidProblemError(
-            f"Expected an SVCProblem, not {type(problem).__name__}. Make one: SVCProblem(X, y)."
-        )
-    return problem._instance  # noqa: SLF001 (this module's own class)
-
-
-def data_of(problem: SVCProblem) -> TrainingData:
-    """Return a problem's checked data."""
-    return problem._data  # noqa: SLF001 (this module's own class)
+    def _at_cost(self, C: Any) -> Self | None:
+        C = _checked_cost(C)
+        if math.isinf(C) or math.isinf(self.C):
+            return None
+        instance = replace(self._instance, terms=_terms(self._data, C))
+        return with_attributes(self, C=C, _instance=instance)
 
 
 def on_rows(
@@ -262,43 +220,17 @@ def on_rows(
         class_factors=np.ones(2),
         feature_names=None,
     )
-    features = KernelFeatures(gram) if gram else LinearFeatures()
-    instance = replace(instance_of(problem), terms=_terms(data, problem.C), features=features)
-    return _changed(problem, X=X, y=data.y, sample_weight=weights, _data=data, _instance=instance)
-
-
-def _changed(problem: SVCProblem, **attributes: Any) -> SVCProblem:
-    changed = object.__new__(SVCProblem)
-    vars(changed).update(vars(problem), **attributes)
-    return changed
+    terms = _terms(data, problem.C)
+    instance = replace(instance_of(problem), terms=terms, features=features_of(gram))
+    return with_attributes(
+        problem, X=X, y=data.y, sample_weight=weights, _data=data, _instance=instance
+    )
 
 
 def _terms(data: TrainingData, C: float) -> Terms:
     """Return one term for each row: its label is the sign, and C times its weight is the cost."""
-
-    def costs_at_C(block: Block) -> tuple[Array, bool]:
-        weights = block.costs
-        if math.isinf(C):
-            return np.where(weights > 0, C, 0.0), True
-        with np.errstate(over="ignore"):
-            costs = C * weights
-        none_vanished = np.count_nonzero(costs) == np.count_nonzero(weights)
-        return costs, bool(none_vanished and costs.max(initial=0.0) < math.inf)
-
     terms = Terms(rows=data.rows, signs=data.signs, targets=CLASS_TARGET, costs=data.weights)
-    costs, representable = terms.map_blocks(costs_at_C, read_X=False)
-    if not all(representable):
-        raise InvalidProblemError("C times a weight is outside float64's range. Rescale them.")
-    return replace(terms, costs=arrays.read_only(costs))
-
-
-def _arguments(attributes: dict[str, Any]) -> dict[str, Any]:
-    return {f.name: attributes[f.name] for f in fields(SVCProblem) if not f.name.startswith("_")}
-
-
-def _name_features(problem: SVCProblem, names: tuple[Any, ...] | None) -> None:
-    """Restore the column names, which `problem.X` no longer has."""
-    vars(problem)["_data"] = replace(data_of(problem), feature_names=names)
+    return priced(terms, C)
 
 
 def _checked_cost(C: Any) -> float:
@@ -314,21 +246,3 @@ def _hard_margin(loss: TermLoss) -> HardMargin:
             'there. Use a finite C, or loss="hinge".'
         )
     return HardMargin()
-
-
-def _refuse_meaningless(*, convex: bool, linear: bool, ridge_only: bool, lazy: bool) -> None:
-    if not linear and not ridge_only:
-        raise UnsupportedError(
-            "l1_ratio, penalty and constraints apply to the weights w, and a kernel model has "
-            'none. Use kernel="linear", on explicit features if you need a curved boundary.'
-        )
-    if not convex and not (linear and ridge_only):
-        raise UnsupportedError(
-            "The 0/1 loss takes only the linear kernel, with no l1_ratio, penalty or constraints. "
-            'A convex loss such as "hinge" takes them all.'
-        )
-    if lazy and not (linear and convex):
-        raise UnsupportedError(
-            "Dask data takes the linear kernel and a convex loss. For anything else, bring the "
-            "rows into memory with .compute()."
-        )

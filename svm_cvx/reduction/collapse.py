@@ -13,6 +13,7 @@ import numpy as np
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.data.duplicates import find_duplicates
+from svm_cvx.data.training import totals_by_sign
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.term_loss import ConvexLoss
@@ -21,6 +22,7 @@ from svm_cvx.model.terms import Block, Terms, join_blocks
 _GROWTH = 1.25  # of the kept terms, when the misplaced ones join them
 _FAR_OFF_GROWTH = 3  # the same, when so many are misplaced that only some can join
 _FAR_OFF_SHARE = 0.1  # of its distance is then left to a misplaced term, so the nearer ones join
+_SPARE_COST = 1 + 1e-9  # of alpha's total, which rounding cannot account for
 EXTRA_TERMS = 10  # so that even a handful of kept terms grows
 
 
@@ -104,11 +106,20 @@ class Collapse:
         return nearest(terms, distances, count + EXTRA_TERMS)
 
 
-def distances_at(terms: Terms, z: Array) -> RowVector:
+def has_optimum(small: Instance) -> bool:
+    """Say whether enough of each sign is left. With too little, b or the level could run off."""
+    costs = totals_by_sign(small.signs, small.convex_loss.finite_costs(small.costs))
+    if small.alpha_total is None:
+        return bool(costs.all())
+    return bool(costs[1 - small.fit_intercept :].min() > _SPARE_COST * small.total_by_sign)
+
+
+def distances_at(terms: Terms, z: Array, level: float = 0.0) -> RowVector:
     """Return each term's distance from the margin. One of cost zero is infinitely far outside."""
 
     def distances(block: Block) -> Array:
         found = block.distances(block.margins(z[:-1], z[-1]))
+        found -= level
         return found if block.costs.all() else np.where(block.costs > 0, found, np.inf)
 
     return terms.map(distances)
@@ -165,7 +176,7 @@ def collapse(instance: Instance, split: Split) -> Collapse:
     small = instance.with_terms(join_blocks(blocks))
     return Collapse(
         whole=instance,
-        small=replace(small, constraints=instance.centred_constraints),
+        small=replace(small, constraints=instance.centred_constraints, task=instance.task.merged()),
         split=split,
         kept=np.concatenate([part.numbers for part in parts]),
         groups=groups,

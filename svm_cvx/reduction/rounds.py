@@ -6,6 +6,7 @@ import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation, best_of
 from svm_cvx.certificate.infeasibility.separability import require_separable
+from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
@@ -13,7 +14,16 @@ from svm_cvx.polish.dual_room import leave_room
 from svm_cvx.polish.improve import polish, rescale
 from svm_cvx.polish.intercept import optimal_intercepts
 from svm_cvx.polish.projection import project_and_evaluate
-from svm_cvx.reduction.collapse import EXTRA_TERMS, Collapse, Split, collapse, distances_at, nearest
+from svm_cvx.reduction.collapse import (
+    EXTRA_TERMS,
+    Collapse,
+    Split,
+    collapse,
+    distances_at,
+    has_optimum,
+    nearest,
+)
+from svm_cvx.reduction.sampled_start import sample_size, sampled_start
 from svm_cvx.reduction.smoothed_start import smoothed_start, terms_to_keep
 from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.run import Plan, run_solver
@@ -39,7 +49,8 @@ class Reduction:
         self.instance = instance
         self.settings = settings
         self.polished = polished
-        self.start = smoothed_start(instance, settings)
+        estimate = smoothed_start if instance.alpha_total is None else sampled_start
+        self.start = estimate(instance, settings)
         self.terms_seen = 0  # by the solver, in the last round
 
     def solve(self, plan: Plan, settings: Settings) -> Evaluation:
@@ -66,27 +77,31 @@ class Reduction:
     def _first_split(self) -> Split:
         """Keep the nearest terms and, unless that is half of them already, the whole band."""
         terms = self.instance.terms
-        count = min(terms_to_keep(terms.d), (terms.n + 1) // 2)
-        split = nearest(terms, distances_at(terms, self.start.z), count)
+        count = min(first_kept(self.instance), (terms.n + 1) // 2)
+        split = nearest(terms, distances_at(terms, self.start.z, self.start.level), count)
         if count < terms.n // 2:
             return replace(split, radius=max(split.radius, self.start.width / 2))
         return split
 
     def _collapse(self, split: Split) -> Collapse:
-        """Return a collapse that holds both signs, or raise if it shows there is no optimum."""
+        """Return a collapse that holds enough of each sign, or raise if it shows that none can."""
         terms = self.instance.terms
         reduced = collapse(self.instance, split)
-        while not np.ptp(reduced.small.signs):
+        while not has_optimum(reduced.small):
             wider = nearest(terms, split.distances, 2 * len(reduced.kept) + EXTRA_TERMS)
+            if wider.radius == reduced.split.radius:  # all are kept, as the largest nu needs
+                break
             reduced = collapse(self.instance, wider)
         self.terms_seen = reduced.small.terms.n
         require_separable(self.instance, self.settings.deadline, among=reduced.kept)
         return reduced
 
     def _small_start(self, small: Instance) -> Answer | None:
-        if not self.start.width < _PRECISE_WIDTH:
+        start = self.start
+        if not start.width < _PRECISE_WIDTH * small.task.unit:
             return None
-        return Answer(w=self.start.z[:-1], b=self.start.z[-1], alpha=np.zeros(small.terms.n))
+        alpha = np.zeros(small.terms.n)
+        return Answer(w=start.z[:-1], b=start.z[-1], level=start.level, alpha=alpha)
 
     def _improve(self, reduced: Collapse, answer: Answer, on_whole: Evaluation) -> _Round:
         """Find out why a small answer is not certified on all terms, if it is not."""
@@ -106,6 +121,7 @@ class Reduction:
             refined = project_and_evaluate(whole, reduced.lift(on_small.answer), tol)
             on_whole = best_of(on_whole, refined)
 
+        require_nonzero_w(whole, on_whole.answer, on_whole.certificate)
         margins = on_whole.margins
         objective = np.nan_to_num(abs(on_whole.certificate.dual_objective), posinf=0.0)
         if isinstance(whole.loss, HardMargin):
@@ -125,6 +141,14 @@ class Reduction:
         return _Round(evaluation=on_whole, wider=reduced.widened(margins, misplaced))
 
 
+def first_kept(instance: Instance) -> int:
+    """Say how many terms the first collapse keeps. An estimate from a sample needs more."""
+    fewest = terms_to_keep(instance.terms.d)
+    return fewest if instance.alpha_total is None else max(fewest, sample_size(instance.terms))
+
+
 def _has_free_intercept(small: Instance, answer: Answer) -> bool:
+    if small.alpha_total is not None:
+        return False
     low, high = optimal_intercepts(small, answer, small.terms.margins(answer.weights, answer.b))
     return low < high

@@ -5,7 +5,7 @@ then narrows, and terms far from it are set aside, until it holds only a few ter
 Widths are in units of the margin. None of these numbers can change the optimum, only the time.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -15,6 +15,7 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.terms import Block, Targets, Terms
+from svm_cvx.model.units import in_units
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.descent import Descent, thinned
 
@@ -53,6 +54,7 @@ class SmoothedStart:
 
     z: Array
     width: float
+    level: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,13 @@ def smoothed_start(
     instance: Instance, settings: Settings, *, widest: float = _WIDEST
 ) -> SmoothedStart:
     """Narrow the band to `widest`, and until it holds few terms or narrowing no longer helps."""
+    units = in_units(instance, instance.task.unit)
+    settings = replace(settings, start=settings.start and units.enter(settings.start))
+    found = _in_margin_units(units.instance, settings, widest)
+    return SmoothedStart(z=units.unit * found.z, width=units.unit * found.width)
+
+
+def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> SmoothedStart:
     terms = _with_finite_costs(instance)
     if settings.start:
         descent = Descent(instance, terms, settings.start.point(terms.centre))

@@ -10,12 +10,17 @@ from typing import Any
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.forms.textbook import nu_of, row_costs, rows_of_form
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.auxiliary import fresh_copies
-from svm_cvx.model.given_answer import checked_parts
+from svm_cvx.model.given_answer import checked_parts, completed
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
+from svm_cvx.model.tasks import OneClass, Regression
+from svm_cvx.problems.base import Problem
+from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem
 from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.svr import NuSVRProblem, SVRProblem
 from svm_cvx.solvers.entry import NO_STATUS, NoPointError, Settings
 
 _POINT = ("w", "b", "alpha", "slack", "multipliers")
@@ -24,7 +29,7 @@ _CLAIMS = ("status", "objective", "iterations")
 
 @dataclass(frozen=True)
 class FunctionRun:
-    """Hands the problem to a plain function, as an `SVCProblem` with the linear kernel."""
+    """Hands the problem to a plain function, as a public one with the linear kernel."""
 
     function: Callable[..., Mapping[str, Any]]
 
@@ -88,10 +93,16 @@ class _Reader:
     def _answer(self, **given: Any) -> Answer:
         parts: dict[str, Any] = {"b": 0.0} | checked_parts(self._instance, **given)
         parts["w"] = arrays.dense(parts["w"]).copy()  # the function may go on to change its own
-        if "alpha" not in parts:
-            return replace(self._optimal_multipliers, **parts)
-        parts.setdefault("multipliers", self._instance.zero_multipliers())
-        return Answer(**parts)
+        instance = self._instance
+        stated = replace(Answer(w=None, b=0.0, alpha=None), **parts)
+        answer = instance.task.in_terms(stated)
+        if "alpha" in parts:
+            lent: dict[str, Any] = {"multipliers": instance.zero_multipliers()}
+        else:
+            optimal = self._optimal_multipliers
+            lent = {"alpha": optimal.alpha, "multipliers": optimal.multipliers}
+        lent = {name: part for name, part in lent.items() if name not in parts}
+        return completed(instance, replace(answer, **lent, borrowed_alpha="alpha" not in parts))
 
     @cached_property
     def _optimal_multipliers(self) -> Answer:
@@ -103,21 +114,29 @@ def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
     return {}
 
 
-def _as_problem(instance: Instance) -> SVCProblem:
-    arguments: dict[str, Any] = {"C": 1.0, "sample_weight": instance.costs}
+def _as_problem(instance: Instance) -> Problem:
+    task = instance.task
+    X = rows_of_form(instance)
+    weights = row_costs(instance)
+    if instance.alpha_total is not None:
+        nu = nu_of(instance)
+        if isinstance(task, Regression):
+            return NuSVRProblem(X, task.y, nu, sample_weight=weights)
+        if isinstance(task, OneClass):
+            return OneClassProblem(X, nu, sample_weight=weights, kernel="linear")
+        return NuSVCProblem(X, instance.signs, nu, sample_weight=weights)
+
+    arguments: dict[str, Any] = {"C": 1.0, "sample_weight": weights}
     if isinstance(instance.loss, HardMargin):
         arguments = {"C": math.inf}
+    arguments |= {"fit_intercept": instance.fit_intercept, "l1_ratio": instance.penalty.l1}
     if constraints := instance.constraints:
         u = fresh_copies(constraints.u)
         if constraints.named:
             arguments["constraints"] = partial(constraints.at, u=u)
         if constraints.penalty is not None:
             arguments["penalty"] = partial(constraints.penalty_at, u=u)
-    return SVCProblem(
-        instance.X,
-        instance.signs,
-        fit_intercept=instance.fit_intercept,
-        loss=instance.convex_loss.argument,
-        l1_ratio=instance.penalty.l1,
-        **arguments,
-    )
+    if isinstance(task, Regression):
+        tube: dict[str, Any] = {"epsilon": task.epsilon, "quantile": task.quantile}
+        return SVRProblem(X, task.y, **tube, loss=instance.loss.name, **arguments)
+    return SVCProblem(X, instance.signs, loss=instance.convex_loss.argument, **arguments)

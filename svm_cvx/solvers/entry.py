@@ -101,6 +101,7 @@ class Solver:
     takes_l1: bool = True
     takes_constraints: bool = True
     takes_penalty: bool = True  # one of the user's own
+    takes_nu: bool = True  # the models whose alpha has a total
     takes_declarations: bool = False
     is_function: bool = False  # that the user registered
     is_peer: bool = False  # another library, which runs only where it is named
@@ -120,6 +121,11 @@ class Solver:
         return self.module in _FOUND
 
     @property
+    def is_foreign(self) -> bool:
+        """Whether it is someone else's code, which takes whole rows and knows nothing of terms."""
+        return self.is_function or self.is_peer
+
+    @property
     def version(self) -> str:
         try:
             return importlib.metadata.version(self.distribution or self.module)
@@ -135,6 +141,10 @@ class Solver:
         """Name what this solver cannot take in the problem, if anything."""
         if reason := self._loss_objection(instance.loss):
             return reason
+        if instance.alpha_total is not None and not self.takes_nu:
+            return f"a {instance.task.problem_name}"
+        if self.is_foreign and instance.rows.repeats and not instance.rows.in_memory:
+            return "regression on Dask data"
         if instance.own_penalty is not None and not self.takes_penalty:
             return "a problem with a penalty of your own"
         if instance.constraints and instance.constraints.named and not self.takes_constraints:

@@ -44,8 +44,8 @@ def register_solver(
     name : str
     solver : str, CVXPY solver or function, optional
         The name of an installed CVXPY solver (by default `name`), an instance of one, or
-        ``function(problem, tol, time_limit, **solver_options)``. The function gets an
-        `SVCProblem` with the linear kernel, and returns a dict with ``"w"`` and ``"b"``. It may add
+        ``function(problem, tol, time_limit, **solver_options)``. The function gets a
+        problem with the linear kernel, and returns a dict with ``"w"`` and ``"b"``. It may add
         ``"alpha"``, ``"slack"``, ``"multipliers"``, ``"status"``, ``"objective"``,
         ``"iterations"`` and keys of its own. If it has a parameter ``callback``, a trace passes
         it ``callback(w, b=0.0, alpha=None, *, iteration=None)``, to call with its iterates.
@@ -63,7 +63,8 @@ def register_solver(
         Among "l2", "l1", "elastic_net", "own" (the argument `penalty`) and "constraints". By
         default all, but a function gets "own" only if it asks.
     problems : list of classes, optional
-        `SVCProblem` and, for a CVXPY solver, `Declaration`. By default, all that it can take.
+        Among the five problem classes and, for a CVXPY solver, `Declaration`. By default a CVXPY
+        solver takes all, and a function only `SVCProblem`.
 
     Examples
     --------

@@ -11,6 +11,7 @@ from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import RowsChangedError, SVMError
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.units import in_units
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 from svm_cvx.solvers.scaling import scale
 from svm_cvx.solvers.zeros import zero_weights
@@ -39,7 +40,7 @@ def run_solver(instance: Instance, plan: Plan, settings: Settings) -> Answer:
 
 def _on_counted_terms(instance: Instance, plan: Plan, settings: Settings) -> Answer:
     if not instance.rows.in_memory or instance.costs.all():
-        return _on_features(instance, plan, settings)
+        return _in_margin_units(instance, plan, settings)
     used = np.flatnonzero(instance.costs)
 
     def on_all_terms(answer: Answer) -> Answer:
@@ -48,7 +49,17 @@ def _on_counted_terms(instance: Instance, plan: Plan, settings: Settings) -> Ans
 
     start = settings.start and replace(settings.start, alpha=settings.start.alpha[used])
     settings = replace(settings, start=start).reporting_through(on_all_terms)
-    return on_all_terms(_on_features(instance.subset(used), plan, settings))
+    return on_all_terms(_in_margin_units(instance.subset(used), plan, settings))
+
+
+def _in_margin_units(instance: Instance, plan: Plan, settings: Settings) -> Answer:
+    """Make the usual margin 1, unless the solver is someone else's and gets the user's problem."""
+    if instance.task.unit == 1 or plan.solver.is_foreign:
+        return _on_features(instance, plan, settings)
+    units = in_units(instance, instance.task.unit)
+    settings = replace(settings, start=settings.start and units.enter(settings.start))
+    answer = _on_features(units.instance, plan, settings.reporting_through(units.restore))
+    return units.restore(answer)
 
 
 def _on_features(instance: Instance, plan: Plan, settings: Settings) -> Answer:
@@ -92,7 +103,9 @@ def _call(instance: Instance, plan: Plan, settings: Settings) -> Answer:
     options = {**plan.options, **settings.options}
     with crashes_as_failures(settings):
         answer = plan.solver.run(instance, plan.form, replace(settings, options=options))
-    at_hand = [part for part in (answer.w, answer.b, answer.alpha) if not is_lazy(part)]
+    at_hand = [
+        part for part in (answer.w, answer.b, answer.level, answer.alpha) if not is_lazy(part)
+    ]
     if not all(part is None or np.isfinite(part).all() for part in at_hand):
         raise NoPointError(f"{answer.status}, but not finite")
     return answer

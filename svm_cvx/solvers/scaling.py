@@ -48,6 +48,7 @@ def scale(instance: Instance, *, unit_rows: bool) -> Scaled:
         factor = math.sqrt(typical_cost)
     scaled = instance.with_rows(factor * X, costs=instance.costs / factor**2)
 
+    scaled = replace(scaled, alpha_total=instance.alpha_total and instance.alpha_total / factor**2)
     divisors: Multipliers = {}
     if instance.constraints:
         # A weight is held back by the penalty, and by the margins once the rows are long.

@@ -8,7 +8,15 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.custom_loss import CustomLoss
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.loss_interface import Loss
-from svm_cvx.model.losses import LOSSES, HardMargin
+from svm_cvx.model.losses import LOSSES, REGRESSION_LOSSES, HardMargin
+from svm_cvx.model.tasks import (
+    CLASSIFICATION,
+    NuClassification,
+    NuRegression,
+    OneClass,
+    Regression,
+    Task,
+)
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 
 HARD_MARGIN = "hard_margin"
@@ -16,7 +24,9 @@ ELASTIC_NETS = ("l2", "l1", "elastic_net")  # an l1_ratio of 0, of 1, and in bet
 OWN_PENALTY = "own"
 CONSTRAINTS = "constraints"
 PENALTIES = (*ELASTIC_NETS, OWN_PENALTY, CONSTRAINTS)
-SVC_PROBLEM = "SVCProblem"
+PROBLEMS = tuple(
+    task.problem_name for task in (Task, Regression, NuClassification, NuRegression, OneClass)
+)
 DECLARATION = "Declaration"
 
 _CONVEX = [name for name, loss in LOSSES.items() if isinstance(loss, ConvexLoss)]
@@ -41,8 +51,8 @@ class Scope:
 
     def objection(self, instance: Instance) -> str | None:
         """Name what else in the problem was not declared, if anything."""
-        if SVC_PROBLEM not in self.problems:
-            return f"an {SVC_PROBLEM}"
+        if (kind := instance.task.problem_name) not in self.problems:
+            return f"{'an' if kind.startswith('S') else 'a'} {kind}"
         l1_ratio = instance.penalty.l1
         name = {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elastic_net")
         if name not in self.penalties:
@@ -53,8 +63,9 @@ class Scope:
 def checked_scope(losses: Any, penalties: Any, problems: Any, *, is_function: bool) -> Scope:
     """Check the declarations. A function that makes none takes no penalty of the user's own."""
     usual_penalties = [name for name in PENALTIES if not (is_function and name == OWN_PENALTY)]
-    possible = [SVC_PROBLEM] if is_function else [SVC_PROBLEM, DECLARATION]
-    problems = possible if problems is None else _listed("problems", problems)
+    possible = [*PROBLEMS] if is_function else [*PROBLEMS, DECLARATION]
+    usual_problems = [CLASSIFICATION] if is_function else possible
+    problems = usual_problems if problems is None else _listed("problems", problems)
     return Scope(
         losses=None if losses is None else tuple(map(_checked_loss, _listed("losses", losses))),
         penalties=among(
@@ -86,4 +97,6 @@ def _checked_loss(loss: Any) -> str | type[Loss]:
         return type(loss)
     if isinstance(loss, type) and issubclass(loss, Loss):
         return loss
-    return among("losses, besides subclasses of Loss,", [loss], [*_CONVEX, HARD_MARGIN])[0]
+    return among(
+        "losses, besides subclasses of Loss,", [loss], [*_CONVEX, HARD_MARGIN, *REGRESSION_LOSSES]
+    )[0]

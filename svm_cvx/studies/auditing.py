@@ -1,23 +1,32 @@
 """`audit`: how far a fitted scikit-learn model is from the optimum of its own problem."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from svm_cvx.certificate.evaluation import evaluate
 from svm_cvx.certificate.report import Certificate
+from svm_cvx.data.arrays import Array
 from svm_cvx.errors import UnsupportedError
+from svm_cvx.model.answer import Answer
+from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import OneClass, Regression
 from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.solution import Solution
+from svm_cvx.pipeline.row_views import row_margins
+from svm_cvx.pipeline.solution import Solution, answer_in_terms
 from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.studies.distance import weight_distance
-from svm_cvx.studies.foreign_models import as_in_training, state_linear, state_svc, training_rows
+from svm_cvx.studies.foreign_models import as_in_training, state_libsvm, state_linear, training_rows
 from svm_cvx.studies.tables import Study
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TOL = 1e-6  # the default of `solve`
+_MOVED = 1e-3  # of the targets' spread, by which a prediction counts as changed
 _OPTIMUM_TOL = _TOL / 100  # so that our own gap hardly counts against the estimator
 
 
@@ -27,7 +36,7 @@ class Audit(Study):
 
     Attributes
     ----------
-    problem : SVCProblem
+    problem : SVCProblem or another problem
         What the estimator really states. A penalised intercept is the last column of its X.
     solution : Solution
         That problem's optimum.
@@ -36,7 +45,8 @@ class Audit(Study):
     suboptimality : float
         By what fraction the estimator's objective exceeds the optimum.
     changed_predictions : int
-        The rows that the optimum labels differently.
+        The rows that the optimum labels differently. In regression, those whose prediction it moves
+        by more than a thousandth of the targets' spread.
     w_distance : float
     broken : tuple of str
         The KKT conditions whose residual exceeds 1e-6.
@@ -50,7 +60,7 @@ class Audit(Study):
     ()
     """
 
-    problem: SVCProblem
+    problem: Problem
     solution: Solution
     certificate: Certificate
     suboptimality: float
@@ -63,16 +73,17 @@ class Audit(Study):
         return f"The estimator states {self.problem!r}."
 
 
-def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
-    """Compare a fitted binary SVC, LinearSVC or LogisticRegression with its problem's optimum.
+def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> Audit:
+    """Compare a fitted scikit-learn model with its problem's optimum.
 
     Parameters
     ----------
     estimator
-        It may be the last step of a Pipeline. A copy of each earlier step is fitted again, to
-        check that `transform` gives the rows that `fit_transform` gave.
+        A two-class SVC, NuSVC, LinearSVC or LogisticRegression, or an SVR, NuSVR, LinearSVR or
+        OneClassSVM. It may be the last step of a Pipeline. A copy of each earlier step is fitted
+        again, to check that `transform` gives the rows that `fit_transform` gave.
     X, y, sample_weight
-        What it was fitted on.
+        What it was fitted on. One class needs no y.
 
     Examples
     --------
@@ -84,32 +95,36 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
     import pandas as pd
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import Pipeline
-    from sklearn.svm import SVC, LinearSVC
+    from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
     if isinstance(estimator, Pipeline):
         for name, step in estimator.steps[:-1]:
             X = X if step in (None, "passthrough") else as_in_training(name, step, X, y)
         estimator = estimator[-1]
-    if not isinstance(estimator, SVC | LinearSVC | LogisticRegression) or hasattr(estimator, "Cs"):
+    by_libsvm = isinstance(estimator, SVC | NuSVC | SVR | NuSVR | OneClassSVM)
+    is_linear = isinstance(estimator, LinearSVC | LinearSVR | LogisticRegression)
+    if not (by_libsvm or is_linear) or hasattr(estimator, "Cs"):
         raise UnsupportedError(
-            f"audit takes an SVC, LinearSVC or LogisticRegression, not {type(estimator).__name__}."
+            "audit takes an SVC, LinearSVC or LogisticRegression, or a NuSVC, SVR, NuSVR, "
+            f"LinearSVR or OneClassSVM, not {type(estimator).__name__}."
         )
     X = training_rows(estimator, X, y)
-    state = state_svc if isinstance(estimator, SVC) else state_linear
+    state = state_libsvm if by_libsvm else state_linear
     problem, given = state(estimator, X, y, sample_weight)
+    instance = instance_of(problem)
     solution = solve_quietly(problem, tol=_OPTIMUM_TOL)
     if solution.certificate.relative_gap > _TOL:
         warn_if_uncertified(solution, stacklevel=3)
-    alpha = solution.alpha if given.alpha is None else given.alpha
-    theirs = evaluate(instance_of(problem), replace(given, alpha=alpha), _TOL)
-
+    if given.alpha is None:
+        given = replace(given, alpha=answer_in_terms(instance, solution).alpha)
+    theirs = evaluate(instance, given, _TOL)
     proof = theirs.certificate
-    signs = problem.signs
-    changed = (signs * theirs.margins > 0) != (signs * solution.margins > 0)
+    stated = instance.task.stated(theirs.answer)
+    margins = row_margins(instance.task, instance.terms.targets, theirs.answer, theirs.margins)
     findings: dict[str, Any] = {
-        "suboptimality": proof.primal_objective / solution.objective - 1,
-        "changed_predictions": int(changed.sum()),
-        "w_distance": weight_distance(signs, theirs.answer, theirs.margins, solution),
+        "suboptimality": _excess(proof.primal_objective, solution.objective),
+        "changed_predictions": _count_changed(instance, stated, margins, solution),
+        "w_distance": weight_distance(instance, stated, margins, solution),
     }
     broken = tuple(name for name, residual in proof.kkt.items() if residual > _TOL)
     row = {
@@ -127,3 +142,18 @@ def audit(estimator: Any, X: Any, y: Any, sample_weight: Any = None) -> Audit:
         broken=broken,
         table=pd.DataFrame([row]),
     )
+
+
+def _excess(objective: float, optimum: float) -> float:
+    """Return the share of the optimum's size by which an objective exceeds it."""
+    if not optimum:
+        return math.inf if objective else 0.0
+    return (objective - optimum) / abs(optimum)
+
+
+def _count_changed(instance: Instance, stated: Answer, margins: Array, solution: Solution) -> int:
+    if isinstance(instance.task, Regression):
+        return int((np.abs(margins - solution.margins) > _MOVED * instance.task.unit).sum())
+    if isinstance(instance.task, OneClass):
+        return int(((margins + stated.b > 0) != (solution.margins + solution.b > 0)).sum())
+    return int(((instance.signs * margins > 0) != (instance.signs * solution.margins > 0)).sum())

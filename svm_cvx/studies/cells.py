@@ -14,18 +14,18 @@ from svm_cvx.pipeline.abilities import able_solvers, require_able
 from svm_cvx.pipeline.attempts import try_plans
 from svm_cvx.pipeline.declared import package, try_declared
 from svm_cvx.pipeline.declared_solvers import DeclaredSolvers, require_solvable
-from svm_cvx.pipeline.plan import Reduce, as_it_is, make_plans, should_collapse
+from svm_cvx.pipeline.plan import Reduce, as_it_is, make_plans, reduce_for, should_collapse
 from svm_cvx.pipeline.polynomials import starts_on_monomials
 from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
 from svm_cvx.pipeline.solve import instance_behind, make_settings
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.solvers.entry import Solver
 from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.solvers.run import Plan
 from svm_cvx.studies.distance import weight_distance
 
-Problem = SVCProblem | Declaration
+Solvable = Problem | Declaration
 
 PASSED = ("certified", "checked")  # the best status of a problem, and of a declaration
 
@@ -50,7 +50,7 @@ class Result:
 
 
 def plan_cells(
-    problem: Problem, forms: Iterable[str] | None, solvers: Iterable[str] | None, reduce: Reduce
+    problem: Solvable, forms: Iterable[str] | None, solvers: Iterable[str] | None, reduce: Reduce
 ) -> list[Plan]:
     """Return a plan for each form and solver. A named one that cannot take part is refused."""
     chosen = None if forms is None else names_of("forms", forms)
@@ -78,7 +78,7 @@ def named_solvers(names: Iterable[str]) -> list[Solver]:
 
 
 def run_cell(
-    problem: Problem,
+    problem: Solvable,
     plan: Plan,
     tol: float,
     time_limit: float | None,
@@ -99,7 +99,7 @@ def run_cell(
     return Result(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
 
 
-def rows_of(problem: Problem, results: list[Result]) -> list[dict[str, Any]]:
+def rows_of(problem: Solvable, results: list[Result]) -> list[dict[str, Any]]:
     """Return the row of each result. Distances are to the one with the smallest gap."""
     solutions = [result.solution for result in results if result.solution]
     best = min(solutions, key=_rank, default=None)
@@ -108,7 +108,7 @@ def rows_of(problem: Problem, results: list[Result]) -> list[dict[str, Any]]:
 
 def distance_between(instance: Instance, first: Solution, second: Solution) -> float:
     """Return the distance between two solutions' w."""
-    return weight_distance(instance.terms.signs, answer_of(first), first.margins, second)
+    return weight_distance(instance, answer_of(first), first.margins, second)
 
 
 def _plans(
@@ -129,7 +129,7 @@ def _plans(
     def plan_for(form: str, entry: Solver) -> Plan:
         # Someone else's code is compared on the problem as it is, unless the user says otherwise.
         is_whole = reduce == "auto" and (entry.is_function or entry.is_peer)
-        own_reduce = as_it_is(solved) if is_whole else reduce
+        own_reduce = as_it_is(solved) if is_whole else reduce_for(entry, solved, reduce)
         collapse = should_collapse(solved, own_reduce, _FEWEST_ROWS_TO_COLLAPSE)
         on_monomials = monomials and not keeps_kernel(entry)
         return Plan(form=form, solver=entry, monomials=on_monomials, collapse=collapse)

@@ -14,7 +14,7 @@ from svm_cvx.pipeline.plan import Reduce
 from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.solve import checked_options, instance_behind, make_settings
 from svm_cvx.solvers.run import Plan
-from svm_cvx.studies.cells import Problem, distance_between, plan_cells, rows_of, run_cell
+from svm_cvx.studies.cells import Solvable, distance_between, plan_cells, rows_of, run_cell
 from svm_cvx.studies.tables import Study
 
 if TYPE_CHECKING:
@@ -57,7 +57,7 @@ class Comparison(Study):
 
 
 def compare(
-    problem: Problem,
+    problem: Solvable,
     *,
     forms: Iterable[str] | None = None,
     solvers: Iterable[str] | None = None,
@@ -110,7 +110,7 @@ def compare(
         compared = list(dict.fromkeys(plan.form for plan in plans))
         fault = _disagreement(instance, compared, list(solutions.values()))
         agree = fault is None
-        verdict = (fault or _agreement(compared, table)) + _collapses(table, instance.rows.n)
+        verdict = (fault or _agreement(compared, table)) + _collapses(table, instance.rows.once.n)
     return Comparison(table=table, solutions=solutions, agree=agree, _verdict=verdict)
 
 

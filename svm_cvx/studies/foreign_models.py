@@ -10,20 +10,29 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.model.answer import Answer
+from svm_cvx.problems.base import Problem, instance_of
+from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem
 from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.svr import NuSVRProblem, SVRProblem
+from svm_cvx.solvers.peers import libsvm_answer
 
 
 def training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
-    """Return X, once it is known to fit a fitted binary estimator."""
-    if not hasattr(estimator, "classes_"):
+    """Return X, once it is known to fit a fitted estimator of at most two classes."""
+    from sklearn.base import is_regressor
+
+    if not hasattr(estimator, "intercept_"):
         raise InvalidProblemError("The estimator is not fitted. Call fit(X, y) before audit.")
-    if len(estimator.classes_) != 2:
-        raise UnsupportedError(f"audit takes two classes, and this has {len(estimator.classes_)}.")
+    classes = getattr(estimator, "classes_", None)
+    if classes is not None and len(classes) != 2:
+        raise UnsupportedError(f"audit takes two classes, and this has {len(classes)}.")
+    if y is None and (classes is not None or is_regressor(estimator)):
+        raise InvalidProblemError("Pass the y that the estimator was fitted on.")
     names = inputs.column_names(X)
     fitted = getattr(estimator, "feature_names_in_", None)
     X = inputs.as_matrix(X)
-    same_labels = np.array_equal(
-        inputs.distinct(inputs.as_labels(y, X.shape[0])), estimator.classes_
+    same_labels = classes is None or np.array_equal(
+        inputs.distinct(inputs.as_labels(y, X.shape[0])), classes
     )
     same_names = names is None or fitted is None or names == tuple(fitted)
     if X.shape[1] != estimator.n_features_in_ or not same_labels or not same_names:
@@ -31,8 +40,8 @@ def training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
     return X
 
 
-def state_svc(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, Answer]:
-    """Return an SVC's problem and answer."""
+def state_libsvm(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[Problem, Answer]:
+    """Return the problem of any of LIBSVM's five models, and its answer in terms."""
     if svc.kernel == "sigmoid":
         raise UnsupportedError("The sigmoid kernel is indefinite, so there is no optimum to audit.")
     gamma: str | float = "scale"
@@ -42,38 +51,46 @@ def state_svc(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, An
         raise UnsupportedError(
             "With gamma=0 the kernel is a constant, so there is no fit to audit."
         )
-    problem = SVCProblem(
-        X,
-        y,
-        svc.C,
-        sample_weight=weights,
-        class_weight=dict(zip(svc.classes_.tolist(), svc.class_weight_, strict=True)),
-        kernel=svc.kernel,
-        gamma=gamma,
-        degree=svc.degree,
-        coef0=svc.coef0,
-    )
-    alpha = np.zeros(X.shape[0])
-    alpha[_support(svc, problem)] = np.abs(arrays.dense(svc.dual_coef_)[0])
-    w = arrays.dense(svc.coef_)[0] if svc.kernel == "linear" else None
-    return problem, Answer(w=w, b=float(svc.intercept_[0]), alpha=alpha)
+    kernel = {"kernel": svc.kernel, "gamma": gamma, "degree": svc.degree, "coef0": svc.coef0}
+    problem = _libsvm_problem(svc, X, y, {"sample_weight": weights, **kernel})
+    return problem, libsvm_answer(svc, instance_of(problem), _support(svc, problem))
 
 
-def _support(svc: Any, problem: SVCProblem) -> Array:
+def _libsvm_problem(model: Any, X: Matrix, y: Any, shared: dict[str, Any]) -> Problem:
+    from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
+
+    match model:
+        case SVR():
+            return SVRProblem(X, y, model.C, epsilon=model.epsilon, **shared)
+        case NuSVR():
+            return NuSVRProblem(X, y, model.nu, model.C, **shared)
+        case OneClassSVM():
+            return OneClassProblem(X, model.nu, **shared)
+        case NuSVC():  # it accepts class weights, but LIBSVM's nu-SVC does not apply them
+            return NuSVCProblem(X, y, model.nu, **shared)
+    class_weight = dict(zip(model.classes_.tolist(), model.class_weight_, strict=True))
+    return SVCProblem(X, y, model.C, class_weight=class_weight, **shared)
+
+
+def _support(svc: Any, problem: Problem) -> Array:
     """Find the support vectors' rows. LIBSVM can number them without the rows of weight zero."""
     signs = np.sign(arrays.dense(svc.dual_coef_)[0])
+    labels = getattr(problem, "signs", None)
     vectors = svc.support_vectors_
-    for numbers in (np.flatnonzero(problem.costs), np.arange(len(problem.costs))):
-        if svc.shape_fit_[0] == len(problem.costs) and svc.support_.max() < len(numbers):
-            rows = numbers[svc.support_]
+    for numbering in (np.flatnonzero(problem.costs), np.arange(len(problem.costs))):
+        fits = svc.support_.max(initial=0) < len(numbering)
+        if svc.shape_fit_[0] == len(problem.costs) and fits:
+            rows = numbering[svc.support_]
             same = not vectors.shape[0] or not abs(problem.X[rows] - vectors).sum()
-            if same and np.array_equal(problem.signs[rows], signs):
+            if same and (labels is None or np.array_equal(labels[rows], signs)):
                 return np.asarray(rows)
-    raise InvalidProblemError("These are not the rows that the SVC was fitted on, in their order.")
+    raise InvalidProblemError(
+        f"These are not the rows that the {type(svc).__name__} was fitted on, in their order."
+    )
 
 
-def state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProblem, Answer]:
-    """Return the problem and answer of a LinearSVC or LogisticRegression, which have no alpha."""
+def state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[Problem, Answer]:
+    """Return the same for LinearSVC, LinearSVR and LogisticRegression, which have no alpha."""
     # What scikit-learn has retired holds the word "deprecated". From 1.10, alpha stands for 1 / C.
     given = {name: value for name, value in model.get_params().items() if value != "deprecated"}
     C = given.get("C")
@@ -83,7 +100,7 @@ def state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProble
     if penalty is None or math.inf == C or given.get("multi_class") == "crammer_singer":
         raise UnsupportedError("audit needs a penalty, a finite C and the ordinary binary loss.")
     l1_ratio = {"l1": 1.0, "l2": 0.0}.get(penalty, getattr(model, "l1_ratio", None) or 0.0)
-    w = arrays.dense(model.coef_)[0]
+    w = arrays.dense(model.coef_).ravel()
     b = float(np.ravel(model.intercept_)[0])
     free_intercept = model.fit_intercept
     if free_intercept and getattr(model, "solver", "liblinear") == "liblinear":
@@ -93,6 +110,9 @@ def state_linear(model: Any, X: Matrix, y: Any, weights: Any) -> tuple[SVCProble
         w = np.append(w, b / scaling)
         b = 0.0
         free_intercept = False
+    if "epsilon" in given:
+        tube = {"epsilon": model.epsilon, "loss": model.loss, "sample_weight": weights}
+        return SVRProblem(X, y, C, fit_intercept=False, **tube), Answer(w=w, b=b, alpha=None)
     problem = SVCProblem(
         X,
         y,

@@ -16,7 +16,8 @@ from svm_cvx.model.custom_loss import resolve_loss
 from svm_cvx.model.loss_interface import Loss
 from svm_cvx.pipeline.jobs import run_jobs
 from svm_cvx.pipeline.solve import checked_time_limit, solve_quietly
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import instance_of
+from svm_cvx.problems.svc import SVCProblem
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.studies.path import best_cost, cross_validate, folds_of
 from svm_cvx.studies.tables import Study

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -13,17 +13,21 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.jobs import counted, run_jobs
-from svm_cvx.pipeline.solution import Solution, is_support
+from svm_cvx.pipeline.solution import Solution, is_support, length_of_w
 from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.svc import SVCProblem, data_of, instance_of
+from svm_cvx.problems.base import argument_names, data_of, instance_of
+from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.svr import RegressionProblem, SVRProblem
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.studies.tables import Study
-from svm_cvx.tuning.grid import TIE_DIGITS, checked_costs
+from svm_cvx.tuning.grid import checked_costs, without_noise
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from svm_cvx.tuning.metrics import Metrics
+
+WithCost = SVCProblem | RegressionProblem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -36,7 +40,8 @@ class RegularizationPath(Study):
         `C`, `objective`, `relative_gap`, `status`, `support_vectors`, `margin` (1 / |w|) and
         `errors` (training rows misclassified). With `cv`, also `cv_error`, its standard deviation
         `cv_std` over the folds, and `cv_uncertified`, the number of fold fits not certified.
-        With `scoring`, also the mean `cv_score`.
+        With `scoring`, also the mean `cv_score`. Regression has the training `rmse` in the place of
+        `errors`, and its `cv_error` is a root mean squared error too.
     solutions : list of Solution
         In the order of the Cs as given.
     best_C : float or None
@@ -58,7 +63,7 @@ class RegularizationPath(Study):
 
 
 def regularization_path(
-    problem: SVCProblem,
+    problem: WithCost,
     Cs: Iterable[float],
     cv: Any = None,
     n_jobs: int | None = None,
@@ -74,10 +79,11 @@ def regularization_path(
 
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem, SVRProblem or NuSVRProblem
     Cs : list of float
     cv : int or scikit-learn splitter, optional
-        Stratified folds for choosing `best_C`. Errors are weighted by `sample_weight`.
+        Folds for choosing `best_C`, which stratify any classes. Errors
+        are weighted by `sample_weight`.
     n_jobs : int, optional
         How many folds to run at once, through joblib. It needs `cv`.
     form, solver, tol, time_limit
@@ -96,7 +102,9 @@ def regularization_path(
     """
     import pandas as pd
 
-    instance_of(problem)
+    task = instance_of(problem).task
+    if not isinstance(problem, WithCost):
+        raise UnsupportedError(f"A path runs over C, and a {task.problem_name} has none.")
     values = checked_costs(Cs)
     _require_cv(cv, n_jobs=n_jobs, scoring=scoring, random_state=random_state)
     entry = solver if solver == "auto" else find_solver(solver)
@@ -130,18 +138,22 @@ class HeldOut:
     uncertified: Array
 
 
-def folds_of(problem: SVCProblem, cv: Any, random_state: Any = None) -> list[tuple[Array, Array]]:
+def folds_of(problem: WithCost, cv: Any, random_state: Any = None) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold."""
     from svm_cvx.tuning.folds import make_folds
 
     rows = instance_of(problem).rows
     rows.require_in_memory("cv needs the rows in memory. Choose C on a sample of them.")
     shuffle = random_state is not None
-    return make_folds(cv, problem.X, problem.signs, shuffle=shuffle, random_state=random_state)
+    has_classes = isinstance(problem, SVCProblem)
+    y = problem.signs if isinstance(problem, SVCProblem) else problem.y
+    return make_folds(
+        cv, problem.X, y, has_classes=has_classes, shuffle=shuffle, random_state=random_state
+    )
 
 
 def cross_validate(
-    problem: SVCProblem,
+    problem: WithCost,
     Cs: list[float],
     folds: list[tuple[Array, Array]],
     options: dict[str, Any],
@@ -157,7 +169,7 @@ def cross_validate(
 
 def best_cost(Cs: list[float], losses: Array) -> float:
     """Return the smallest C with the lowest mean over the folds."""
-    means = losses.mean(axis=0).round(TIE_DIGITS)
+    means = without_noise(losses.mean(axis=0))
     if np.isnan(means).all():
         raise InvalidProblemError("The metric is undefined on some fold. Use fewer folds.")
     _, C = min((mean, C) for mean, C in zip(means, Cs, strict=True) if not np.isnan(mean))
@@ -178,17 +190,21 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
         require_count_to_shuffle(cv)
 
 
-def _one_metric(scoring: Any, problem: SVCProblem) -> "Metrics":
+def _one_metric(scoring: Any, problem: WithCost) -> "Metrics":
     from svm_cvx.tuning.metrics import Metrics
 
-    metrics = Metrics(scoring, weighted=problem.sample_weight is not None)
+    metrics = Metrics(
+        scoring,
+        weighted=problem.sample_weight is not None,
+        has_classes=isinstance(problem, SVCProblem),
+    )
     if metrics.are_named:
         raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")
     return metrics
 
 
 def _warm_path(
-    problem: SVCProblem, Cs: list[float], options: dict[str, Any]
+    problem: WithCost, Cs: list[float], options: dict[str, Any]
 ) -> Iterator[tuple[float, Solution]]:
     solution = None
     for C in sorted(set(Cs)):
@@ -197,7 +213,7 @@ def _warm_path(
 
 
 def _fold(
-    problem: SVCProblem,
+    problem: WithCost,
     Cs: list[float],
     options: dict[str, Any],
     metrics: "Metrics | None",
@@ -205,44 +221,63 @@ def _fold(
     test: Array,
 ) -> list[tuple[float, float, bool]]:
     # A weight of zero drops a row, and the solution still has that row's margin.
-    weights = inputs.as_weights(problem.sample_weight, len(problem.signs))
+    weights = inputs.as_weights(problem.sample_weight, len(problem.y))
     held_out = problem.replace(sample_weight=weights * np.bincount(train, minlength=len(weights)))
     found = {}
     for C, solution in _warm_path(held_out, Cs, options):
-        error = np.average(_wrong(problem, solution)[test], weights=weights[test])
+        if isinstance(problem, SVCProblem):
+            error = np.average(_wrong(problem, solution)[test], weights=weights[test])
+        else:
+            error = _rmse(solution.margins[test], weights[test])
         score = math.nan
         if metrics:
-            classifier = _as_classifier(held_out, C, solution)
-            [score] = metrics.of(classifier, problem.X[test], problem.y[test], weights[test])
+            estimator = _as_estimator(held_out, C, solution)
+            [score] = metrics.of(estimator, problem.X[test], problem.y[test], weights[test])
         found[C] = error, score, not solution.certificate.holds
     return [found[C] for C in Cs]
 
 
-def _as_classifier(problem: SVCProblem, C: float, solution: Solution) -> Any:
+def _as_estimator(problem: WithCost, C: float, solution: Solution) -> Any:
     """Wrap a solution as the fitted estimator that a scorer expects."""
+    from svm_cvx.estimators.base import adopt
     from svm_cvx.estimators.multiclass import Fit
-    from svm_cvx.estimators.splitting import model_of
-    from svm_cvx.estimators.svc import CertifiedSVC, adopt
+    from svm_cvx.estimators.svc import CertifiedSVC
+    from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
 
-    classifier = CertifiedSVC(**model_of(problem), class_weight=problem.class_weight)
-    classifier.C = C
-    factors = data_of(problem).class_factors
-    fit = Fit(classes=problem.classes, class_weight=factors, rows=[None], solutions=[solution])
-    adopt(classifier, fit, problem.X, problem.y, problem.sample_weight)
-    return classifier
+    fit = Fit(rows=[None], solutions=[solution])
+    estimator: Any
+    if isinstance(problem, SVCProblem):
+        estimator = CertifiedSVC()
+        fit = replace(fit, classes=problem.classes, class_weight=data_of(problem).class_factors)
+    else:
+        estimator = CertifiedSVR() if isinstance(problem, SVRProblem) else CertifiedNuSVR()
+    shared = estimator.get_params().keys() & set(argument_names(type(problem)))
+    estimator.set_params(**{name: getattr(problem, name) for name in shared} | {"C": C})
+    adopt(estimator, fit, problem.X, problem.y, problem.sample_weight)
+    return estimator
+
+
+def _rmse(residuals: Array, weights: Array) -> float:
+    return math.sqrt((weights * residuals**2).sum() / weights.sum())
 
 
 def _wrong(problem: SVCProblem, solution: Solution) -> Any:
     return (problem.signs * solution.margins > 0) != (problem.signs > 0)
 
 
-def _row(problem: SVCProblem, C: float, solution: Solution) -> dict[str, Any]:
+def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:
+    fit: dict[str, float]
+    if isinstance(problem, SVCProblem):
+        fit = {"errors": int((_wrong(problem, solution) & (problem.costs > 0)).sum())}
+    else:
+        fit = {"rmse": _rmse(solution.margins, problem.costs)}
+    length = length_of_w(solution)
     return {
         "C": C,
         "objective": solution.objective,
         "relative_gap": solution.certificate.relative_gap,
         "status": solution.status,
         "support_vectors": int(is_support(solution).sum()),
-        "margin": solution.margin_width / 2,
-        "errors": int((_wrong(problem, solution) & (problem.costs > 0)).sum()),
+        "margin": 1 / length if length else math.inf,
+        **fit,
     }

@@ -4,7 +4,13 @@ import numbers
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import KFold, StratifiedGroupKFold, StratifiedKFold, check_cv
+from sklearn.model_selection import (
+    GroupKFold,
+    KFold,
+    StratifiedGroupKFold,
+    StratifiedKFold,
+    check_cv,
+)
 
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
@@ -13,13 +19,20 @@ Fold = tuple[Array, Array]  # the training rows and the test rows
 
 
 def make_folds(
-    cv: Any, X: Matrix, y: Array, *, groups: Any = None, shuffle: bool, random_state: Any = None
+    cv: Any,
+    X: Matrix,
+    y: Array,
+    *,
+    has_classes: bool,
+    groups: Any = None,
+    shuffle: bool,
+    random_state: Any = None,
 ) -> list[Fold]:
     """Split the rows. Only a number of folds is shuffled; a splitter follows its own settings."""
     try:
         if isinstance(cv, numbers.Integral):
-            cv = _splitter(int(cv), y, groups is not None, shuffle, random_state)
-        splits = check_cv(cv, y, classifier=True).split(X, y, groups)
+            cv = _splitter(int(cv), y, has_classes, groups is not None, shuffle, random_state)
+        splits = check_cv(cv, y, classifier=has_classes).split(X, y, groups)
         positions = np.arange(len(y))  # a splitter may give masks, or count from the end
         folds = [(positions[train], positions[test]) for train, test in splits]
     except InvalidProblemError:
@@ -39,28 +52,34 @@ def require_count_to_shuffle(cv: Any) -> None:
         )
 
 
-def require_usable(folds: list[Fold], y: Array, weights: Array) -> None:
-    """Refuse a fold that has nothing to test, or fewer than two classes to train on."""
+def require_usable(folds: list[Fold], y: Array, weights: Array, *, has_classes: bool) -> None:
+    """Refuse a fold that has nothing to test, or too little to train on."""
     _, labels = np.unique(y, return_inverse=True)
     for number, (train, test) in enumerate(folds, start=1):
         if not weights[test].any():
             raise InvalidProblemError(
                 f"Fold {number} has no test row with a weight above zero. Use fewer folds."
             )
-        if np.count_nonzero(np.bincount(labels[train], weights[train])) < 2:
+        if not weights[train].any():
+            raise InvalidProblemError(f"Fold {number} has no training row with a weight.")
+        if has_classes and np.count_nonzero(np.bincount(labels[train], weights[train])) < 2:
             raise InvalidProblemError(
                 f"Fold {number} leaves only one class to train on. Every class needs at least two "
                 "rows, in different folds."
             )
 
 
-def _splitter(count: int, y: Array, grouped: bool, shuffle: bool, random_state: Any) -> Any:
+def _splitter(
+    count: int, y: Array, has_classes: bool, grouped: bool, shuffle: bool, random_state: Any
+) -> Any:
     if not 2 <= count <= len(y):
         raise InvalidProblemError(
             f"cv={count} cannot split these rows. The number of folds must be from 2 to the number "
             f"of rows, which is {len(y)} (n_samples={len(y)})."
         )
     order = {"shuffle": shuffle, "random_state": random_state if shuffle else None}
+    if not has_classes:
+        return (GroupKFold if grouped else KFold)(count, **order)
     if grouped:
         return StratifiedGroupKFold(count, **order)
     _, class_sizes = np.unique(y, return_counts=True)

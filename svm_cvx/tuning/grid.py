@@ -5,7 +5,10 @@ import numbers
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from svm_cvx.data import inputs
+from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
 
@@ -13,7 +16,7 @@ from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
 DEFAULT_COSTS = tuple(2.0**power for power in range(-5, 16, 2))
 DEFAULT_GAMMAS = tuple(2.0**power for power in range(-15, 4, 2))
 
-TIE_DIGITS = 12  # mean scores that agree to here differ only by the order of their sums
+_TIE_BITS = 40  # mean scores that agree to here differ only by the order of their sums
 
 Gamma = float | str | None  # None where the kernel has no gamma
 
@@ -42,6 +45,12 @@ def checked_gammas(gammas: Any, kernel: Any) -> list[Gamma]:
         )
     name = 'Each gamma, unless "scale" or "auto",'
     return [g if g in ("scale", "auto") else inputs.as_number(name, g, 0) for g in values]
+
+
+def without_noise(means: Array) -> Array:
+    """Round mean scores so that equal ones tie, in whatever units they are."""
+    fractions, exponents = np.frexp(means)
+    return np.asarray(np.ldexp(np.round(fractions * 2.0**_TIE_BITS), exponents - _TIE_BITS))
 
 
 def _as_list(values: Any) -> list[Any]:

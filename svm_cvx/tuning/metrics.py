@@ -14,16 +14,18 @@ SINGLE = "score"  # the name of a metric that is given alone, as in GridSearchCV
 
 
 class Metrics:
-    """One scorer, or several by name. None stands for the accuracy."""
+    """One scorer, or several by name. None stands for the accuracy, or in regression for R²."""
 
-    def __init__(self, scoring: Any, *, weighted: bool) -> None:
+    def __init__(self, scoring: Any, *, weighted: bool, has_classes: bool) -> None:
+        if scoring is None and not has_classes:
+            scoring = "r2"
         if isinstance(scoring, list | tuple | set):
             scoring = {name: name for name in scoring}
         self.are_named = isinstance(scoring, Mapping)
         given = dict(scoring) if self.are_named else {SINGLE: scoring}
         if not given or not all(isinstance(name, str) for name in given):
             raise InvalidProblemError("Several metrics must be a list of names, or a dict by name.")
-        self.is_accuracy = not self.are_named and scoring in (None, "accuracy")
+        self.is_accuracy = has_classes and not self.are_named and scoring in (None, "accuracy")
         self.scorers = {name: _scorer(metric) for name, metric in given.items()}
         self._weighted = {
             name for name, s in self.scorers.items() if weighted and _takes_weights(s)
@@ -55,7 +57,8 @@ def _scorer(metric: Any) -> Any:
         return get_scorer(metric or "accuracy")
     raise InvalidProblemError(
         f"Unknown scoring {metric!r}. Use a scorer or its name in scikit-learn, such as accuracy, "
-        "balanced_accuracy, f1_macro or roc_auc."
+        "balanced_accuracy, f1_macro, roc_auc or, for regression, r2 and "
+        "neg_mean_absolute_error."
     )
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import rankdata
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.tuning.grid import TIE_DIGITS
+from svm_cvx.tuning.grid import without_noise
 from svm_cvx.tuning.trials import Trial
 
 
@@ -39,5 +39,5 @@ def _spread(name: str, by_fold: Array) -> dict[str, Array]:
 
 def _ranks(means: Array) -> Array:
     """Rank from 1, with NaN last."""
-    losses = np.where(np.isnan(means), np.inf, -means.round(TIE_DIGITS))
+    losses = np.where(np.isnan(means), np.inf, -without_noise(means))
     return np.asarray(rankdata(losses, method="min"), np.int32)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -13,14 +13,24 @@ from sklearn.utils.validation import check_is_fitted
 from svm_cvx.data import clock, inputs
 from svm_cvx.data.arrays import Array, is_lazy
 from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedError
-from svm_cvx.estimators.svc import CertifiedSVC, check_decision_rule
+from svm_cvx.estimators.base import CertifiedEstimator
+from svm_cvx.estimators.classifier import check_decision_rule
+from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.estimators.validation import checked_training_data
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
 from svm_cvx.tuning.folds import Fold, make_folds, require_count_to_shuffle, require_usable
 from svm_cvx.tuning.grid import DEFAULT_COSTS, Gamma, checked_costs, checked_gammas
 from svm_cvx.tuning.metrics import SINGLE, Metrics
 from svm_cvx.tuning.results import tabulate
-from svm_cvx.tuning.trials import SearchData, Trial, Trials
+from svm_cvx.tuning.trials import SearchData, Trial, Trials, Tunable
+
+_INHERITED_TAGS = (
+    "input_tags",
+    "target_tags",
+    "estimator_type",
+    "classifier_tags",
+    "regressor_tags",
+)
 
 
 def _refits(search: "CertifiedSearchCV") -> bool:
@@ -29,7 +39,11 @@ def _refits(search: "CertifiedSearchCV") -> bool:
     return True
 
 
-class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+def _refits_classifier(search: "CertifiedSearchCV") -> bool:
+    return _refits(search) and hasattr(search.estimator, "decision_function")
+
+
+class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Choose C and gamma by cross-validation, with a certificate for every fit.
 
     It gives what `GridSearchCV` would, but the folds share their kernel values, and each C starts
@@ -37,17 +51,17 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
     Parameters
     ----------
-    estimator : CertifiedSVC
+    estimator : CertifiedSVC, CertifiedSVR or CertifiedNuSVR
         Its other parameters hold in every fit.
     Cs : list of float, optional
         By default 2^-5, 2^-3, ..., 2^15.
     gammas : list of float, "scale" or "auto", optional
         By default 2^-15, 2^-13, ..., 2^3 for a kernel that has a gamma. Other kernels take none.
     cv : int, scikit-learn splitter, or list of (train, test) rows
-        A number of folds is shuffled and stratified, and keeps each of the `groups` in one fold.
-        As many folds as rows is leave-one-out.
+        A number of folds is shuffled, stratifies any classes, and keeps each of the `groups` in one
+        fold. As many folds as rows is leave-one-out.
     scoring : scorer or its name, or a list or dict of them, optional
-        By default the accuracy. Sample weights count in the scores too.
+        By default the accuracy, or for regression R². Sample weights count in the scores too.
     refit : bool, str or function
         Whether to fit the best cell on all rows. With several metrics it names the one that
         decides. A function gets `cv_results_`, and returns the position of the best cell.
@@ -75,7 +89,7 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
     def __init__(
         self,
-        estimator: CertifiedSVC,
+        estimator: Tunable,
         *,
         Cs: Iterable[float] | None = None,
         gammas: Iterable[float | str] | None = None,
@@ -101,15 +115,22 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         estimator = _checked_estimator(self.estimator)
         Cs = checked_costs(DEFAULT_COSTS if self.Cs is None else self.Cs)
         gammas = checked_gammas(self.gammas, estimator.kernel)
-        metrics = Metrics(self.scoring, weighted=sample_weight is not None)
+        has_classes = isinstance(estimator, CertifiedSVC)
+        metrics = Metrics(self.scoring, weighted=sample_weight is not None, has_classes=has_classes)
         deciding = self._deciding_metric(metrics)
         if self.random_state not in (0, None):
             require_count_to_shuffle(self.cv)
         data = self._checked_data(X, y, sample_weight)
         folds = make_folds(
-            self.cv, data.X, data.y, groups=groups, shuffle=True, random_state=self.random_state
+            self.cv,
+            data.X,
+            data.y,
+            has_classes=has_classes,
+            groups=groups,
+            shuffle=True,
+            random_state=self.random_state,
         )
-        require_usable(folds, data.y, data.weights)
+        require_usable(folds, data.y, data.weights, has_classes=has_classes)
 
         runner = Trials(estimator, data, Cs, metrics, serial=is_serial(self.n_jobs))
         trials = self._run(runner, Cs, gammas, folds)
@@ -119,7 +140,9 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
         self.cv_results_ = results
         self.n_splits_ = len(folds)
-        self.classes_ = inputs.distinct(data.y)
+        self.__dict__.pop("classes_", None)  # from an earlier fit with another estimator
+        if has_classes:
+            self.classes_ = inputs.distinct(data.y)
         self.scorer_ = metrics.scorers if metrics.are_named else metrics.scorers[SINGLE]
         self._metric = deciding or next(iter(metrics.scorers))
         self._choose(deciding)
@@ -136,7 +159,7 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.predict(X)  # type: ignore[no-any-return]
 
-    @available_if(_refits)  # type: ignore[untyped-decorator]
+    @available_if(_refits_classifier)  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """Return the best estimator's scores."""
         check_is_fitted(self, "best_estimator_")
@@ -152,7 +175,9 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags = get_tags(self.estimator).input_tags
+        inner = get_tags(self.estimator)
+        for name in _INHERITED_TAGS:
+            setattr(tags, name, getattr(inner, name))
         return tags
 
     def _deciding_metric(self, metrics: Metrics) -> str | None:
@@ -172,7 +197,7 @@ class CertifiedSearchCV(ClassifierMixin, MetaEstimatorMixin, BaseEstimator):  # 
         if is_lazy(X):
             raise UnsupportedError("A search needs the rows in memory. Search on a sample of them.")
         matrix, labels = checked_training_data(self, X, y)
-        if len(inputs.distinct(labels)) < 2:
+        if is_classifier(self) and len(inputs.distinct(labels)) < 2:
             inputs.two_classes(labels)  # which explains that one class is too few
         return SearchData(
             X=inputs.as_matrix(matrix),
@@ -211,13 +236,17 @@ def metric_of(search: CertifiedSearchCV) -> str:
     return search._metric  # noqa: SLF001 (this module's own class)
 
 
-def _checked_estimator(estimator: Any) -> CertifiedSVC:
-    if not isinstance(estimator, CertifiedSVC):
+def _checked_estimator(estimator: Any) -> Tunable:
+    if not isinstance(estimator, Tunable):
+        advice = "To scale the rows first, make the search the last step of a pipeline."
+        if isinstance(estimator, CertifiedEstimator):
+            advice = "It has no C to choose. To choose nu, use GridSearchCV."
         raise InvalidProblemError(
-            f"The estimator must be a CertifiedSVC, not {type(estimator).__name__}. To scale the "
-            "rows first, make the search the last step of a pipeline."
+            "The estimator must be a CertifiedSVC, CertifiedSVR or CertifiedNuSVR, not "
+            f"{type(estimator).__name__}. {advice}"
         )
-    check_decision_rule(estimator)
+    if isinstance(estimator, CertifiedSVC):
+        check_decision_rule(estimator)
     return clone(estimator)  # type: ignore[no-any-return]
 
 

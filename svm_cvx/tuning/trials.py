@@ -12,17 +12,23 @@ from sklearn.utils import _safe_indexing
 from svm_cvx.data import clock
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InfeasibleError, SolverFailedError
+from svm_cvx.estimators.base import adopt
 from svm_cvx.estimators.fitting import solve_options
 from svm_cvx.estimators.multiclass import Fit, sides_of
 from svm_cvx.estimators.scores import Ballot, Scorer
 from svm_cvx.estimators.splitting import LabelledRows
-from svm_cvx.estimators.svc import CertifiedSVC, adopt
+from svm_cvx.estimators.svc import CertifiedSVC
+from svm_cvx.estimators.svr import CertifiedRegressor
 from svm_cvx.kernels.arguments import resolve_gamma
+from svm_cvx.kernels.gram import Gram
 from svm_cvx.pipeline.solution import Solution, record_of
 from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.base import Problem
 from svm_cvx.tuning.grid import Gamma
 from svm_cvx.tuning.metrics import Metrics
+from svm_cvx.tuning.target_rows import TargetRows
+
+Tunable = CertifiedSVC | CertifiedRegressor  # the estimators that have a C
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +58,7 @@ class Trials:
 
     def __init__(
         self,
-        estimator: CertifiedSVC,
+        estimator: Tunable,
         data: SearchData,
         Cs: list[float],
         metrics: Metrics,
@@ -65,7 +71,7 @@ class Trials:
         self._metrics = metrics
         self._options = solve_options(estimator)
         self._serial = serial
-        self._shared: dict[Gamma, LabelledRows] = {}  # at most the latest
+        self._shared: dict[Gamma, LabelledRows | TargetRows] = {}  # at most the latest
 
     def run(self, gamma: Gamma, train: Array, test: Array) -> dict[float, Trial]:
         """Fit and score each C. Every binary problem starts from its solution at the C before."""
@@ -76,7 +82,10 @@ class Trials:
         table = self._table(gamma)
         split = table.split(train)
         kept = list(split.problems) if table.can_keep(train) else None
-        ballot = Ballot(sides_of(self._estimator.multiclass, split.classes))
+        ballot = None
+        if self._metrics.is_accuracy and self._estimator.kernel != "precomputed":
+            assert split.classes is not None
+            ballot = Ballot(sides_of(self._estimator.multiclass, split.classes))
 
         trials = {}
         fit = None
@@ -94,8 +103,8 @@ class Trials:
                 solutions=solutions,
             )
             fitted = clock.now()
-            if self._metrics.is_accuracy and self._estimator.kernel != "precomputed":
-                scores = [self._accuracy(table, fit, ballot, train, test)]
+            if ballot:
+                scores = [self._accuracy(table.gram, fit, ballot, train, test)]
             else:
                 scores = self._by_scorers(self._with(C=C, gamma=gamma), fit, train, test)
             trials[C] = Trial(
@@ -106,18 +115,19 @@ class Trials:
             )
         return trials
 
-    def _table(self, gamma: Gamma) -> LabelledRows:
+    def _table(self, gamma: Gamma) -> LabelledRows | TargetRows:
         if gamma in self._shared:
             return self._shared[gamma]
         self._shared.clear()
         data = self._data
-        table = LabelledRows(self._with(C=self._Cs[0], gamma=gamma), data.X, data.y, data.weights)
+        kind = LabelledRows if isinstance(self._estimator, CertifiedSVC) else TargetRows
+        table = kind(self._with(C=self._Cs[0], gamma=gamma), data.X, data.y, data.weights)
         table.share_all_values()
         if self._serial:
             self._shared[gamma] = table
         return table
 
-    def _with(self, *, C: float, gamma: Gamma) -> CertifiedSVC:
+    def _with(self, *, C: float, gamma: Gamma) -> Tunable:
         candidate = copy.copy(self._estimator)
         candidate.C = C
         if gamma is not None:
@@ -125,7 +135,7 @@ class Trials:
         return candidate
 
     def _solve(
-        self, problems: Iterable[tuple[Array | None, SVCProblem]], C: float, last: Fit | None
+        self, problems: Iterable[tuple[Array | None, Problem]], C: float, last: Fit | None
     ) -> tuple[list[Array | None], list[Solution]]:
         rows = []
         solutions = []
@@ -145,11 +155,12 @@ class Trials:
         )
 
     def _accuracy(
-        self, table: LabelledRows, fit: Fit, ballot: Ballot, train: Array, test: Array
+        self, gram: Gram | None, fit: Fit, ballot: Ballot, train: Array, test: Array
     ) -> float:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
-        cache = table.gram and table.gram.cache
+        assert fit.classes is not None
+        cache = gram and gram.cache
         if cache and all(solution.monomial_weights is None for solution in fit.solutions):
             scores = np.empty((len(test), len(fit.solutions)))
             for number, (rows, solution) in enumerate(zip(fit.rows, fit.solutions, strict=True)):
@@ -163,9 +174,7 @@ class Trials:
         weights = data.weights[test]
         return float(weights[predicted == data.y[test]].sum() / weights.sum())
 
-    def _by_scorers(
-        self, candidate: CertifiedSVC, fit: Fit, train: Array, test: Array
-    ) -> list[float]:
+    def _by_scorers(self, candidate: Tunable, fit: Fit, train: Array, test: Array) -> list[float]:
         data = self._data
         if candidate.kernel == "precomputed":
             X_train = data.X[train][:, train]

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from svm_cvx import InvalidProblemError, load_model, read_data, save_model
 from svm_cvx.cli.main import app
 from svm_cvx.files.archive import read_archive, write_archive
-from svm_cvx.files.verification import verify_classifier
+from svm_cvx.files.verification import verify_estimator
 
 FOLDER = Path(__file__).parent / "fixtures/version-1"
 NAMES = sorted(path.stem for path in FOLDER.glob("*.svm"))
@@ -184,4 +184,4 @@ def test_a_proof_that_needed_the_slow_form_of_the_kernel_still_verifies():
     X = scale(X)
     X[3] *= 300
     model = load_model(FOLDER.parent / "version-1-outlier.svm")
-    assert [proof.holds for proof in verify_classifier(model, X, y, 1e-6, False)] == [True] * 3
+    assert [proof.holds for proof in verify_estimator(model, X, y, 1e-6, False)] == [True] * 3

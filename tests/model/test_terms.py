@@ -19,7 +19,7 @@ from svm_cvx.model.answer import Answer
 from svm_cvx.pipeline.routes import route_of
 from svm_cvx.polish.improve import polish
 from svm_cvx.polish.intercept import best_intercept, optimal_intercepts
-from svm_cvx.problems.svc import instance_of
+from svm_cvx.problems.base import instance_of
 from svm_cvx.reduction.collapse import collapse, distances_at, nearest
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.registry import SOLVERS

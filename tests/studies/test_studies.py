@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pandas as pd
 import pytest
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import GridSearchCV
-from sklearn.svm import SVC, LinearSVC, NuSVC
+from sklearn.svm import SVC, LinearSVC
 
 import svm_cvx
 from svm_cvx import SVCProblem, audit, compare, compare_losses, regularization_path, solve
@@ -94,7 +94,7 @@ def test_audit_states_each_estimators_own_problem(estimator, weighted):
 
 def test_audit_refuses_what_it_cannot_judge():
     X, y = blobs()
-    for estimator, rows in ((NuSVC().fit(X, y), X), (SVC(), X), (SVC().fit(X, y), X[::-1])):
+    for estimator, rows in ((Ridge().fit(X, y), X), (SVC(), X), (SVC().fit(X, y), X[::-1])):
         with pytest.raises(svm_cvx.SVMError):
             audit(estimator, rows, y)
 

@@ -95,7 +95,8 @@ def _displacement(instance: Instance, answer: Answer, point: FeasiblePoint | Non
         return math.inf
     z = answer.point(instance.rows.centre)
     move = np.append(point.z[: len(z) - 1], point.z[-1]) - z
-    sizes = np.append(np.maximum(instance.units_near(z[:-1])[:-1], np.abs(z[:-1])), 1 + abs(z[-1]))
+    w_sizes = np.maximum(instance.units_near(z[:-1])[:-1], np.abs(z[:-1]))
+    sizes = np.append(w_sizes, instance.task.unit + abs(z[-1]))
     return float(np.abs(move / sizes).max())
 
 

@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from svm_cvx.certificate import rounding
+from svm_cvx.certificate.bounds import shifts_of
 from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.existence import MAX_ENTRIES, Condition, solution_near
 from svm_cvx.certificate.constrained.proposals import best_auxiliary, interior_point
@@ -214,10 +215,15 @@ def _with_objective(search: _Search, point: FeasiblePoint) -> FeasiblePoint | No
     w_radii = point.radii[: instance.rows.d]
     b = point.z[-1]
 
+    shifts = shifts_of(instance, Answer(w=w, b=search.uncentred(point.z)[-1], alpha=None))
+
     def total_paid(block: Block, included: Array | None) -> float:
         magnitudes = arrays.magnitudes(block.X)
         change = allowances.largest_change(magnitudes @ w_radii + point.radii[-1])
         lowest = block.margins(w, b) - rounding.margin_errors(magnitudes, w, b) - change
+        if shifts:
+            _, errors = shifts.net(block, lowest, np.zeros_like(lowest))
+            lowest -= errors
         if included is not None:  # the exact point is proved to meet these margins
             lowest = np.where(included, np.inf, lowest)
         is_feasible = loss.feasible_scale(block, lowest) == 1

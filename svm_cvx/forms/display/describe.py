@@ -5,7 +5,9 @@ from typing import cast
 
 import cvxpy as cp
 
+from svm_cvx.forms.display import family
 from svm_cvx.forms.display.expressions import Notation, exponent
+from svm_cvx.forms.display.family import DualSymbols
 from svm_cvx.forms.display.formula import Formula, Line, number, space
 from svm_cvx.forms.form import Form
 from svm_cvx.kernels.functions import Gaussian, Laplacian, Polynomial
@@ -14,7 +16,10 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.term_loss import SlackLoss
 
-LETTERS = {"slack": "ξ", "margins": "m", "alpha": "α", "multipliers": "λ", "dropped": "z"}
+LETTERS = {
+    **{"slack": "ξ", "margins": "m", "alpha": "α", "multipliers": "λ", "dropped": "z"},
+    **{"slack_star": "ξ*", "alpha_star": "α*", "residuals": "r", "rho": "ρ", "epsilon": "ε"},
+}
 
 
 def describe_form(form: Form, instance: Instance) -> Formula:
@@ -26,8 +31,7 @@ def describe_form(form: Form, instance: Instance) -> Formula:
 
 def margin_of_row(instance: Instance) -> str:
     """Write the margin of row i."""
-    row = "φ(xᵢ)" if instance.features.kernel else "xᵢ"
-    return f"yᵢ({row}·w + b)" if instance.fit_intercept else f"yᵢ({row}·w)"
+    return f"yᵢ({family.score_of_row(instance)})"
 
 
 def variables_of(variables: dict[str, cp.Variable]) -> list[str]:
@@ -43,11 +47,15 @@ def variables_of(variables: dict[str, cp.Variable]) -> list[str]:
 
 def costs_of(instance: Instance) -> list[Line]:
     """State the costs, or their range. The hard margin has none."""
-    lowest = instance.costs.min()
-    highest = instance.costs.max()
-    if lowest == highest:
-        return [Line(mathematics=f"cᵢ = {number(lowest)}")] if lowest < math.inf else []
-    return [Line(mathematics=f"{number(lowest)} ≤ cᵢ ≤ {number(highest)}")]
+    lines = []
+    for symbol, costs in family.cost_vectors(instance).items():
+        lowest = costs.min()
+        highest = costs.max()
+        if lowest < highest:
+            lines.append(Line(mathematics=f"{number(lowest)} ≤ {symbol} ≤ {number(highest)}"))
+        elif lowest < math.inf:
+            lines.append(Line(mathematics=f"{symbol} = {number(lowest)}"))
+    return lines + family.parameters_of(instance)
 
 
 def labelled(form: Form, texts: dict[str, str]) -> list[Line]:
@@ -57,19 +65,14 @@ def labelled(form: Form, texts: dict[str, str]) -> list[Line]:
 
 def _minimisation(form: Form, instance: Instance) -> Formula:
     notation = Notation()
-    loss = instance.convex_loss
-    margin = margin_of_row(instance)
     objective = _penalty(instance.penalty)
     if form.user_penalty is not None:
         objective = f"{objective} + {notation.expression(form.user_penalty)}".replace("+ −", "− ")
-    texts = {"margin": f"{margin} ≥ 1", "slack": "ξᵢ ≥ 0", "margins": f"mᵢ = {margin}"}
-    if "slack" in form.variables:
-        slack_cost = cast(SlackLoss, loss).slack_cost(_entry("ξᵢ"))
-        objective += f" + Σᵢ cᵢ {notation.factor(slack_cost)}"
-        texts["margin"] += " − ξᵢ"
-    elif "margins" in form.variables:
-        objective += f" + Σᵢ cᵢ {notation.factor(loss.expression(_entry('mᵢ')))}"
-
+    if instance.is_classifier:
+        loss, texts = _loss_and_constraints(form, instance, notation)
+    else:
+        loss, texts = family.loss_and_constraints(form, instance)
+    objective += loss
     constraints = labelled(form, texts)
     for name, constraint in form.user_constraints.items():
         text = notation.constraint(constraint)
@@ -83,6 +86,23 @@ def _minimisation(form: Form, instance: Instance) -> Formula:
     )
 
 
+def _loss_and_constraints(
+    form: Form, instance: Instance, notation: Notation
+) -> tuple[str, dict[str, str]]:
+    """Write what a classifier's form adds to the penalty, and its constraints by name."""
+    loss = instance.convex_loss
+    margin = margin_of_row(instance)
+    texts = {"margin": f"{margin} ≥ 1", "slack": "ξᵢ ≥ 0", "margins": f"mᵢ = {margin}"}
+    if "slack" in form.variables:
+        texts["margin"] += " − ξᵢ"
+        paid = cast(SlackLoss, loss).slack_cost(_entry("ξᵢ"))
+    elif "margins" in form.variables:
+        paid = loss.expression(_entry("mᵢ"))
+    else:
+        return "", texts
+    return f" + Σᵢ cᵢ {notation.factor(paid)}", texts
+
+
 def _dual(form: Form, instance: Instance) -> Formula:
     notation = Notation()
     loss = instance.convex_loss
@@ -90,15 +110,16 @@ def _dual(form: Form, instance: Instance) -> Formula:
     variables = variables_of(form.variables)
     definitions = costs_of(instance) + _kernel("k(x, z)", instance)
     ceiling = "cᵢ" if loss.dual_limit == 1 else f"{number(loss.dual_limit)} cᵢ"
-    texts = {
+    symbols = DualSymbols(gain="Σᵢ αᵢ") if instance.is_classifier else family.dual_symbols(instance)
+    texts = symbols.constraints | {
         "lower": "αᵢ ≥ 0",
         "upper": f"αᵢ ≤ {ceiling}",
-        "balance": "Σᵢ αᵢ yᵢ = 0",
-        "v": "v = Σᵢ αᵢ yᵢ xᵢ",
+        "balance": f"{symbols.balance} = 0",
+        "v": f"v = Σᵢ {symbols.coefficient} xᵢ",
     }
 
-    objective = "Σᵢ αᵢ"
-    if not loss.piecewise_linear:
+    objective = symbols.gain
+    if instance.is_classifier and not loss.piecewise_linear:
         objective = f"Σᵢ cᵢ {notation.factor(loss.dual_expression(_entry('uᵢ')))}"
         definitions.insert(0, Line(mathematics="uᵢ = αᵢ/cᵢ"))
 
@@ -107,11 +128,11 @@ def _dual(form: Form, instance: Instance) -> Formula:
         texts["multipliers"] = "λⱼ ≥ 0"
         texts["v"] += " − Gᵀλ"
         if constraints.on_b.any():
-            texts["balance"] = "Σᵢ αᵢ yᵢ = g·λ"
+            texts["balance"] = f"{symbols.balance} = g·λ"
         definitions += _affine_rows(constraints, notation)
 
     if "v" not in form.variables:
-        objective += " − ½ Σᵢ Σⱼ αᵢ αⱼ yᵢ yⱼ k(xᵢ, xⱼ)"
+        objective += f" − ½ Σᵢ Σⱼ {symbols.pair} k(xᵢ, xⱼ)"
     elif not penalty.l1:
         objective += " − ½‖v‖²"
     else:
@@ -124,7 +145,7 @@ def _dual(form: Form, instance: Instance) -> Formula:
         texts["v_lower"] = f"{inside_box} ≥ {number(-penalty.l1)}"
     return Formula(
         sense="maximise",
-        objective=objective,
+        objective=objective if symbols.gain else objective.replace(" − ", "−", 1),
         constraints=labelled(form, texts),
         variables=variables,
         definitions=definitions + notation.constants,

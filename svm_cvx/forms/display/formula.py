@@ -14,6 +14,7 @@ _WIDEST_COLUMN = 50  # a longer line would push every label off the screen, so i
 
 _SYMBOLS = {
     **{"α": r"\alpha", "λ": r"\lambda", "ξ": r"\xi", "φ": r"\phi", "Σ": r"\sum"},
+    **{"ε": r"\varepsilon", "ν": r"\nu", "ρ": r"\rho"},
     **{"≤": r"\le", "≥": r"\ge", "⪰": r"\succeq", "∈": r"\in", "ℝ": r"\mathbb{R}"},
     **{"−": "-", "·": r"\cdot", "∘": r"\circ", "×": r"\times", "½": r"\frac{1}{2}"},
     **{"‖": r"\|", "ᵀ": r"^{\top}", "∞": r"\infty", "…": r"\dots", ",": r",\,"},
@@ -98,6 +99,7 @@ def number(value: complex) -> str:
 def _latex(mathematics: str) -> str:
     text = mathematics.replace("{", r"\{").replace("}", r"\}")
     text = re.sub(r"\^\(([^()]*)\)", r"^{\1}", text)
+    text = re.sub(r"([αξc][ᵢⱼ]?)\*", r"\1^{*}", text)
     text = re.sub(r"(?<![\d.])1e\+?(-?)0*(\d+)", r"10^{\1\2}", text)
     text = re.sub(r"(\d)e\+?(-?)0*(\d+)", r"\1 × 10^{\2\3}", text)
     text = re.sub(r"[A-Za-z][A-Za-z0-9_]+", _operator_name, text)

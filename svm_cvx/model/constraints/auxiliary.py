@@ -14,7 +14,10 @@ from cvxpy.constraints import Equality
 from svm_cvx.data.arrays import Array, dense
 from svm_cvx.errors import InvalidProblemError
 
-_NAMES_OF_FORMS = ("w", "b", "slack", "margins", "alpha", "multipliers", "dropped")
+_NAMES_OF_FORMS = (
+    *("w", "b", "slack", "margins", "alpha", "multipliers", "dropped"),
+    *("slack_star", "alpha_star", "residuals"),
+)
 _REFUSED = {
     **dict.fromkeys(("boolean", "integer"), "which is not convex"),
     **dict.fromkeys(("complex", "imag", "hermitian"), "so use two real variables"),

@@ -119,6 +119,11 @@ class Constraints:
             copy.constr_id = get_id()
         return copies
 
+    @property
+    def involve_b(self) -> bool:
+        """Whether any constraint, or the penalty, holds the intercept."""
+        return bool(self.b_beyond_rows or self.on_b.any())
+
     def moved(self, centre: Array, scale: float = 1.0) -> "Constraints":
         """Return all this for the problem with rows scale * (x - centre), and P / scale^2."""
         if scale == 1 and not centre.any():
@@ -134,6 +139,23 @@ class Constraints:
             penalty=None if self.penalty is None else self.penalty_at(*former) * scale**-2,
             G=moved_rows(self.G, centre, scale),
             lifted=replace(self.lifted, G=moved_rows(self.lifted.G, centre, scale)),
+        )
+
+    def in_units(self, unit: float, size: float) -> "Constraints":
+        """Return all this for the problem in (w, b) / unit, whose objective is P / size."""
+        w = cp.Variable(self.w.shape)
+        b = cp.Variable()
+        former = (unit * w, unit * b, self.u)
+        columns = np.full(self.lifted.G.shape[1], unit)
+        columns[self.w.size : -1] = 1.0  # those of the auxiliary variables
+        return replace(
+            self,
+            w=w,
+            b=b,
+            named=self.at(*former),
+            penalty=None if self.penalty is None else self.penalty_at(*former) / size,
+            G=unit * self.G,
+            lifted=replace(self.lifted, G=self.lifted.G @ sp.diags_array(columns)),
         )
 
     def rescaled(self, weight: float, size: float = 1.0) -> tuple["Constraints", Multipliers]:

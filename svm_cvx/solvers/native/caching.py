@@ -10,6 +10,6 @@ from svm_cvx.solvers.entry import Settings
 def with_cache(instance: Instance, settings: Settings) -> Instance:
     """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
     features = instance.features
-    if features.kernel and instance.terms.n <= rows_that_fit(settings.options):
+    if features.kernel and features.width(instance.rows) <= rows_that_fit(settings.options):
         return replace(instance, features=features.cached())
     return instance

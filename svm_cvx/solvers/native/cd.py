@@ -146,6 +146,7 @@ ENTRY = Solver(
     forms=("dual",),
     takes_loss=hinge_only,
     takes_l1=False,
+    takes_nu=False,
     takes_constraints=False,
     takes_penalty=False,
     option_names=frozenset({"max_passes"}),

@@ -14,6 +14,7 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import NuClassification
 from svm_cvx.model.terms import Block
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
 from svm_cvx.solvers.native.ipm_system import Hinges, InColumns, InRows
@@ -25,6 +26,7 @@ _EXHAUSTED = 1e-14  # complementarity below this share of the objective is round
 _TO_BOUNDARY = 0.995  # of the longest step, so that every variable stays positive
 _LONGEST_STEP = 1e3  # stands in where no variable falls
 _LAGGING = 100  # w - v needs refining once its square exceeds the complementarity over this
+_SHORTEST_W = 1e-13  # of the longest that alpha could give; a shorter one is rounding error
 _LEAST_DISTANCE = 1e-3  # from the margin, in a warm start, so that it begins in the interior
 
 
@@ -42,9 +44,6 @@ class _Point:
             primal=self.primal + step * direction.primal,
             dual=self.dual + step * direction.dual,
         )
-
-    def answer(self, terms: int) -> Answer:
-        return Answer(w=self.z[:-1], b=self.z[-1], alpha=self.dual[:terms])
 
     def longest_step(self, direction: "_Point") -> float:
         """Return the step at which the first variable would reach zero."""
@@ -85,6 +84,10 @@ class _NewtonSystem:
 def iterate(instance: Instance, block: Block, start: Array | None, settings: Settings) -> Answer:
     """Step until the gap is closed, and return the best point that was met."""
     hinges = Hinges(instance, block)
+    block = hinges.block
+    if start is not None and settings.start and hinges.has_level:
+        start = np.insert(start, -1, settings.start.level)
+    least_size = _least_size(instance)
     point = _first_hard_point(hinges) if hinges.first_capped else _first_point(hinges, start)
     goal = settings.tol / (_L1_TOL_DIVISOR if hinges.l1 else _TOL_DIVISOR)
     best = point
@@ -97,7 +100,9 @@ def iterate(instance: Instance, block: Block, start: Array | None, settings: Set
         alpha = point.dual[: hinges.n]
         v = block.combine(alpha)
         v[-1] *= instance.fit_intercept
-        objective, error = _progress(instance, block, point.z[:-1], alpha, margins[: hinges.n], v)
+        objective, gap, infeasibility = _progress(instance, hinges, point, margins[: hinges.n], v)
+        size = max(abs(objective), least_size)
+        error = gap / size + infeasibility
         if error < least_error:
             best = point
             best_objective = objective
@@ -105,13 +110,13 @@ def iterate(instance: Instance, block: Block, start: Array | None, settings: Set
         if error <= goal:
             break
         products = point.primal * point.dual
-        if settings.expired or not products.sum() > _EXHAUSTED * objective:
+        if settings.expired or not products.sum() > _EXHAUSTED * size:
             status = TIME_LIMIT if settings.expired else STALLED
             break
         point = _step(_NewtonSystem(hinges, point, margins, v), products)
-        settings.report(partial(point.answer, hinges.n))
+        settings.report(partial(hinges.answer, point.z, point.dual))
     status = OPTIMAL if least_error <= settings.tol / _TOL_DIVISOR else status
-    return replace(best.answer(hinges.n), status=status, reported=best_objective)
+    return replace(hinges.answer(best.z, best.dual), status=status, reported=best_objective)
 
 
 def _step(system: _NewtonSystem, products: Array) -> _Point:
@@ -159,15 +164,28 @@ def _middle(values: Array) -> float:
     return float(np.partition(values, len(values) // 2)[len(values) // 2])
 
 
+def _least_size(instance: Instance) -> np.float64:
+    """Return the size below which an objective is zero, as that of a nu model may be."""
+    if not isinstance(instance.task, NuClassification) or not instance.alpha_total:
+        return np.float64(0.0)
+    return np.float64(_SHORTEST_W * instance.alpha_total * instance.row_length) ** 2
+
+
 def _progress(
-    instance: Instance, block: Block, w: Array, alpha: Array, margins: Array, v: Array
-) -> tuple[float, float]:
-    """Return the objective, and roughly the certificate error of this point."""
+    instance: Instance, hinges: Hinges, point: _Point, margins: Array, v: Array
+) -> tuple[float, float, float]:
+    """Return the objective, roughly the gap, and the share by which this point is infeasible."""
     loss = instance.convex_loss
+    block = hinges.block
+    alpha = point.dual[: hinges.n]
+    w = point.z[: -1 - hinges.has_level]
+    on_w = v[: len(w)]
     paid = loss.paid(block, margins).sum()
+    infeasibility = 1 - 1 / loss.feasible_scale(block, margins) + abs(v[-1]) / alpha.sum()
+    if instance.alpha_total is not None:
+        paid -= instance.alpha_total * point.z[-2]
+        infeasibility += abs(alpha.sum() / instance.alpha_total - 1)
     objective = instance.penalty.value(w) + paid
-    from_terms = paid - loss.dual_terms(block, alpha).sum() + v[:-1] @ w
-    gap = abs(from_terms + instance.penalty.gap(w, v[:-1], objective))
-    infeasibility = 1 - 1 / loss.feasible_scale(block, margins)
-    imbalance = abs(v[-1]) / alpha.sum()
-    return objective, gap / objective + infeasibility + imbalance
+    from_terms = paid - loss.dual_terms(block, alpha).sum() + on_w @ w
+    gap = abs(from_terms + instance.penalty.gap(w, on_w, objective))
+    return objective, gap, infeasibility

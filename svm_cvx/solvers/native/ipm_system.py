@@ -2,14 +2,18 @@
 
 The L1 term is one more hinge for each weight, since l1 |w| = l1 w + 2 l1 max(0, -w). Such a term
 has the weight itself as its margin, so it adds only a diagonal to the normal equations.
+
+A nu model's level is one more column, -s, whose weight has a linear term in the place of a penalty.
 """
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 
 import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
+from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.terms import Block
@@ -24,6 +28,9 @@ class Hinges:
     """
 
     def __init__(self, instance: Instance, block: Block) -> None:
+        self.has_level = instance.alpha_total is not None
+        if self.has_level:
+            block = replace(block, X=arrays.with_columns(block.X, -block.signs))
         self.block = block
         self.fit_intercept = instance.fit_intercept
         self.l1 = instance.penalty.l1
@@ -34,6 +41,15 @@ class Hinges:
         self.first_capped = self.n if isinstance(instance.loss, HardMargin) else 0
         self.curvature = np.append(np.full(d, instance.penalty.l2), 0.0)  # of the penalty
         self.linear_term = np.append(np.full(d, self.l1), 0.0)
+        if instance.alpha_total is not None:
+            self.curvature[-2] = 0.0
+            self.linear_term[-2] = -instance.alpha_total
+
+    def answer(self, z: Array, alpha: Array) -> Answer:
+        """Return the answer at these unknowns, among which any level stands before b."""
+        if self.has_level:
+            return Answer(w=z[:-2], level=z[-2], b=z[-1], alpha=alpha[: self.n])
+        return Answer(w=z[:-1], b=z[-1], alpha=alpha[: self.n])
 
     def margins(self, z: Array) -> Array:
         """Return each term's margin."""

@@ -62,7 +62,7 @@ class _KernelDescent:
         self._block = instance.terms.as_block()
         self._loss = instance.convex_loss
         gram = instance.features.gram(instance.rows)
-        self._gram = gram.cached() if instance.terms.n <= rows_that_fit({}) else gram
+        self._gram = gram.cached() if len(gram.once.sizes) <= rows_that_fit({}) else gram
         self._fit_intercept = instance.fit_intercept
         self._settings = settings
         self._steps = KernelSteps(self._gram, instance.fit_intercept, settings)

@@ -37,7 +37,7 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
     is_weight = np.arange(size) < len(model.columns)
     l1 = model.l1 * units * is_weight / worst
 
-    solver = BlockSolver(settings, paired=False, steps=_STEPS + _STEPS_PER_WEIGHT * size)
+    solver = BlockSolver(settings, sums=0, steps=_STEPS + _STEPS_PER_WEIGHT * size)
     step = np.zeros(size)
     signs = np.zeros(size)
     for _ in range(_ORTHANTS):

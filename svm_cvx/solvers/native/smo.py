@@ -6,6 +6,7 @@ decides when it is solved; smo_search.py does the work.
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -17,17 +18,27 @@ from svm_cvx.kernels.single import SINGLE_ACCURACY, in_single_precision
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
-from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver, hinge_only
+from svm_cvx.model.tasks import NuClassification
+from svm_cvx.solvers.entry import (
+    ITERATION_LIMIT,
+    OPTIMAL,
+    STALLED,
+    TIME_LIMIT,
+    Settings,
+    Solver,
+    hinge_only,
+)
 from svm_cvx.solvers.native.caching import with_cache
 from svm_cvx.solvers.native.smo_block import Box
 from svm_cvx.solvers.native.smo_search import Search
+from svm_cvx.solvers.native.smo_start import first_alpha
 
 _FIRST_ACCURACY = 100  # times tol; only the few free terms add their violation to the gap
 _ROUGHEST = 0.1  # in margins, whatever the tolerance is
 _FINEST = 1e-13  # below this, a violation is rounding error in the gradient
 _MOST_TIGHTENING = 1e-3  # in one go, since the gap is only roughly in step with the accuracy
 _TRACED = 0.5 ** np.arange(40)  # the accuracies at which a trace gets a point
-_DUST = 1e-10  # of the largest alpha; an interior-point method leaves this where zero belongs
+_ZERO = 1e-15  # of the largest squared length that alpha could give w; a few roundings
 
 _NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
 
@@ -39,17 +50,18 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     block = instance.terms.as_block()
     gram = instance.features.gram(instance.rows)
     signed_targets = block.signs * block.targets
-    beta = _first_beta(instance, settings.start)
+    beta = first_alpha(instance, settings.start) * block.signs
     box = Box(
         low=np.where(block.signs > 0, 0.0, -block.costs),
         high=np.where(block.signs > 0, block.costs, 0.0),
         beta=beta,
-        gradient=signed_targets - gram.product(beta) if settings.start else signed_targets.copy(),
+        gradient=signed_targets - gram.product(beta) if beta.any() else signed_targets.copy(),
     )
     search = Search(instance, settings)
 
-    def answer(b: float) -> Answer:
-        found = Answer(w=None, b=b, alpha=np.abs(box.beta))
+    def answer(b: Any) -> Answer:
+        intercept, level = _intercept_and_level(instance, b)
+        found = Answer(w=None, b=intercept, level=level, alpha=np.abs(box.beta))
         return instance.features.from_dual(found, instance.terms)
 
     if single := in_single_precision(gram, arrays.largest(block.costs)):
@@ -68,18 +80,38 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
         violations = np.maximum(violations, 0.0)
         dual = box.beta @ (signed_targets + box.gradient) / 2
         gap = _gap(instance, box, b, violations, dual)
-        if gap <= settings.tol * dual / 2:
+        if gap <= settings.tol * abs(dual) / 2:
             status = OPTIMAL
+            break
+        if _w_has_vanished(instance, gram, dual):
+            status = STALLED
             break
         if search.blocks.stopped or accuracy < _FINEST:
             status = TIME_LIMIT if settings.expired else ITERATION_LIMIT
             break
-        factor = max(settings.tol * dual / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
+        factor = max(settings.tol * abs(dual) / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
         accuracy = min(accuracy, worst) * factor
     return replace(answer(b), status=status, reported=float(dual))
 
 
-def _gap(instance: Instance, box: Box, b: float, violations: Array, dual: float) -> float:
+def _intercept_and_level(instance: Instance, b: Any) -> tuple[float, float]:
+    """Read both off the multipliers of the sums. A free term's gradient is b - s * level."""
+    if instance.alpha_total is None:
+        return b, 0.0
+    if not instance.fit_intercept:
+        return 0.0, -b
+    negative, positive = (b[group[0]] for group in instance.sign_groups)
+    return (negative + positive) / 2, (negative - positive) / 2
+
+
+def _w_has_vanished(instance: Instance, gram: Gram, dual: float) -> bool:
+    """Say whether D, which in these models is minus half w's squared length, is only rounding."""
+    if not isinstance(instance.task, NuClassification) or not instance.alpha_total:
+        return False
+    return bool(-2 * dual <= _ZERO * (instance.alpha_total * np.median(gram.sizes)) ** 2)
+
+
+def _gap(instance: Instance, box: Box, b: Any, violations: Array, dual: float) -> float:
     """Estimate P - D."""
     if isinstance(instance.loss, HardMargin):
         # Rescaling w to mend the worst violation costs twice its share, and alpha as much again.
@@ -93,21 +125,6 @@ def _remove_noise(search: Search, gram: Gram, box: Box, signed_targets: Array) -
     _, _, violations = search.violations(box)
     near = np.flatnonzero(violations > -_NEAR_MARGIN)
     box.gradient[near] = signed_targets[near] - gram.product(box.beta, near)
-
-
-def _first_beta(instance: Instance, start: Answer | None) -> Array:
-    """Return the start's alpha s, made feasible."""
-    signs = instance.signs
-    if start is None:
-        return np.zeros(len(signs))
-    alpha = np.clip(start.alpha, 0.0, instance.costs)
-    alpha[alpha < _DUST * arrays.largest(alpha)] = 0.0
-    imbalance = alpha @ signs if instance.fit_intercept else 0.0
-    # Take the imbalance from a few terms, so that the others stay at their bounds.
-    heavier = np.flatnonzero(signs * imbalance > 0)
-    heavier = heavier[np.argsort(alpha[heavier] / instance.costs[heavier], kind="stable")]
-    alpha[heavier] = np.clip(np.cumsum(alpha[heavier]) - abs(imbalance), 0.0, alpha[heavier])
-    return np.asarray(alpha * signs)
 
 
 ENTRY = Solver(

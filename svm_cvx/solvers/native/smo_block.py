@@ -49,6 +49,13 @@ class Box:
         """Return the positions of the multipliers that are at neither bound."""
         return ((self.low < self.beta) & (self.beta < self.high)).nonzero()[0]
 
+    def of_sign(self, positive: bool) -> "Box":
+        """Return a view in which the terms of the other sign are held where they are."""
+        moves = (self.high > 0) == positive
+        low = np.where(moves, self.low, self.beta)
+        high = np.where(moves, self.high, self.beta)
+        return Box(low=low, high=high, beta=self.beta, gradient=self.gradient)
+
     def take(self, index: Array) -> "Box":
         """Return a copy of some of the terms."""
         return Box(
@@ -69,11 +76,12 @@ class Box:
 class BlockSolver:
     """Solves block after block, within one budget of steps."""
 
-    def __init__(self, settings: Settings, *, paired: bool, steps: float) -> None:
+    def __init__(self, settings: Settings, *, sums: int, steps: float) -> None:
         from svm_cvx.solvers.native import smo_free_loops, smo_loops
 
-        self.paired = paired  # whether the multipliers keep their sum, so that only pairs can move
-        self._take_steps = smo_loops.pair_steps if self.paired else smo_loops.single_steps
+        self.sums = sums  # that the multipliers keep: none, one over all, or one for each sign
+        by_sums = (smo_loops.single_steps, smo_loops.pair_steps, smo_loops.pair_steps_by_sign)
+        self._take_steps = by_sums[sums]
         self._free_loops = smo_free_loops
         self._settings = settings
         self._steps_left = steps
@@ -123,10 +131,10 @@ class BlockSolver:
     def _newton_step(self, K: Array, box: Box, free: Array) -> int:
         """Solve for the free multipliers. Returns how many of them met a bound."""
         while len(free) and self._ridge <= _LARGEST_RIDGE:
-            system = self._free_loops.free_system(K, free, self.paired, self._ridge)
+            system = self._free_loops.free_system(K, box.high, free, self.sums, self._ridge)
             lower, failed = dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
             if not failed:
-                return self._free_loops.free_steps(K, *box.vectors, free, lower.T, self.paired)
+                return self._free_loops.free_steps(K, *box.vectors, free, lower.T, self.sums)
             self._ridge *= _RIDGE_GROWTH
         return 0
 

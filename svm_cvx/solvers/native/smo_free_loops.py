@@ -3,6 +3,8 @@
 With the other multipliers held at their bounds, D is a quadratic, and one linear solve finds its
 top. If a multiplier meets a bound on the way, it stays there and the rest go on. This is the inner
 loop of an active-set method, as in Scheinberg's, and keeps one Cholesky factor up to date.
+
+`sums` counts the sums that the multipliers keep: none, one over all, or one for each sign.
 """
 
 import math
@@ -14,21 +16,22 @@ from svm_cvx.data.compiling import compiled, compiled_sum
 
 
 @compiled
-def free_system(K: Array, free: Array, paired: bool, ridge: float) -> Array:
+def free_system(K: Array, high: Array, free: Array, sums: int, ridge: float) -> Array:
     """Return K among the free terms, plus `ridge` times its largest entry on the diagonal.
 
-    If the multipliers keep their sum, a constant in every entry changes no step. It is added,
+    Among multipliers that keep their sum, a constant in every entry changes no step. It is added,
     because the matrix can be singular in just that direction.
     """
     largest = 0.0
     for i in free:
         largest = max(largest, K[i, i])
-    constant = largest if paired else 0.0
+    constant = largest if sums else 0.0
+    groups = _groups(high, free, sums)
     system = np.empty((len(free), len(free)))
     for p in range(len(free)):
         row = K[free[p]]
         for q in range(len(free)):
-            system[p, q] = row[np.uint64(free[q])] + constant
+            system[p, q] = row[np.uint64(free[q])] + constant * (groups[p] == groups[q])
         system[p, p] += ridge * largest
     return system
 
@@ -42,7 +45,7 @@ def free_steps(
     gradient: Array,
     free: Array,
     factor: Array,
-    paired: bool,
+    sums: int,
 ) -> int:
     """Move the free multipliers, given an upper triangular factor of `free_system`.
 
@@ -51,14 +54,16 @@ def free_steps(
     count = len(free)
     position = np.empty(count)
     slope = np.empty(count)
-    moves = np.ones(count)  # 0 for a term that has met its bound
+    groups = _groups(high, free, sums)
+    moves = np.zeros((2, count))  # 1 in the row of a term's group, until it meets its bound
     for p in range(count):
+        moves[groups[p], p] = 1.0
         position[p] = beta[free[p]]
         slope[p] = gradient[free[p]]
 
     stopped = 0
-    while stopped < count - paired:
-        direction = _direction(factor, slope, moves, paired)
+    while stopped < count - min(sums, 1):
+        direction = _direction(factor, slope, moves[:sums])
         length = 1.0
         blocking = -1
         bound = 0.0
@@ -76,7 +81,7 @@ def free_steps(
             break
         position[blocking] = bound
         slope[blocking] = 0.0
-        moves[blocking] = 0.0
+        moves[groups[blocking], blocking] = 0.0
         _leave_out(factor, blocking)
         stopped += 1
 
@@ -89,24 +94,50 @@ def free_steps(
     return stopped
 
 
+@compiled
+def _groups(high: Array, free: Array, sums: int) -> Array:
+    """Return the number of the sum that each free term is in."""
+    groups = np.zeros(len(free), np.int64)
+    for p in range(len(free)):
+        groups[p] = sums == 2 and high[free[p]] > 0
+    return groups
+
+
 @compiled_sum
-def _direction(factor: Array, slope: Array, moves: Array, paired: bool) -> Array:
-    """Solve R'R d = slope - b, where b makes d add up to zero. That b is taken off `slope`."""
-    count = len(slope)
-    if paired:  # the nearer b is to zero, the fewer digits cancel below
-        _subtract(slope, _dot(slope, moves) / _dot(moves, moves), moves)
+def _direction(factor: Array, slope: Array, moves: Array) -> Array:
+    """Solve R'R d = slope - b, with a b for each row of `moves` that keeps that row's sum.
+
+    Those b are taken off `slope`.
+    """
+    _remove_means(slope, moves)  # the nearer b is to zero, the fewer digits cancel below
     direction = _forward(factor, slope)
-    if paired:
-        ones = _forward(factor, moves)
-        b = _dot(ones, direction) / _dot(ones, ones)
-        _subtract(direction, b, ones)
-        _subtract(slope, b, moves)
-    for p in range(count - 1, -1, -1):
+    members = moves.copy()
+    images = np.empty_like(moves)
+    for g in range(len(moves)):
+        image = _forward(factor, moves[g])
+        if g and _dot(images[0], images[0]):  # Gram-Schmidt, so that the first sum stays kept
+            overlap = _dot(image, images[0]) / _dot(images[0], images[0])
+            _subtract(image, overlap, images[0])
+            _subtract(members[g], overlap, members[0])
+        for p in range(len(image)):
+            images[g, p] = image[p]
+        if _dot(image, image):
+            b = _dot(image, direction) / _dot(image, image)
+            _subtract(direction, b, image)
+            _subtract(slope, b, members[g])
+    for p in range(len(slope) - 1, -1, -1):
         known = _dot(factor[p, p + 1 :], direction[p + 1 :])
         direction[p] = (direction[p] - known) / factor[p, p]
-    if paired:  # a nearly singular system magnifies the rounding in that sum
-        _subtract(direction, _dot(direction, moves) / _dot(moves, moves), moves)
+    _remove_means(direction, moves)  # a nearly singular system magnifies the rounding in a sum
     return direction
+
+
+@compiled
+def _remove_means(vector: Array, moves: Array) -> None:
+    for g in range(len(moves)):
+        count = _dot(moves[g], moves[g])
+        if count:
+            _subtract(vector, _dot(vector, moves[g]) / count, moves[g])
 
 
 @compiled

@@ -13,6 +13,7 @@ _MAGNITUDE = 2**63 - 1  # all of a float's bits but the sign
 _POSITION = 2**20 - 1  # the bits of a key that hold a position; no block is that large
 _NO_KEY = -(2**63)  # below every key; its position is 0
 _FLAT = 1e-14  # a curvature below this share of the largest diagonal entry is rounding error
+_TURN = 8  # steps; a turn costs about two more to set up, and a longer one zigzags
 _LEAST_DIAGONAL = 1e-200  # stands in for a kernel that is all zero
 
 
@@ -66,6 +67,30 @@ def pair_steps(
             key = _key(value - level, k)
             eager = max(eager, key if beta[k] < high[k] else _NO_KEY)
     return limit
+
+
+@compiled
+def pair_steps_by_sign(
+    K: Array, low: Array, high: Array, beta: Array, gradient: Array, accuracy: float, limit: int
+) -> int:
+    """Do the same where each sign keeps its own sum. The signs take turns of a few steps."""
+    own_low = np.empty(len(beta))
+    own_high = np.empty(len(beta))
+    positive = True
+    idle_turns = 0
+    steps = 0
+    while steps < limit and idle_turns < 2:
+        for k in range(len(beta)):  # the other sign is held where it is
+            moves = (high[k] > 0) == positive
+            own_low[k] = low[k] if moves else beta[k]
+            own_high[k] = high[k] if moves else beta[k]
+        taken = pair_steps(
+            K, own_low, own_high, beta, gradient, accuracy, min(_TURN, limit - steps)
+        )
+        steps += taken
+        idle_turns = 0 if taken else idle_turns + 1
+        positive = not positive
+    return steps
 
 
 @compiled

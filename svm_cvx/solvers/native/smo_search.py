@@ -7,6 +7,9 @@ size, and terms that sit firmly at a bound are set aside until the rest fit. Tha
 shrinking.
 """
 
+from dataclasses import replace
+from typing import Any
+
 import numpy as np
 
 from svm_cvx.data import inputs
@@ -38,22 +41,47 @@ class Search:
 
         steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * instance.terms.n)
         steps = inputs.as_number("max_steps", steps, 0)
-        self.blocks = BlockSolver(settings, paired=instance.fit_intercept, steps=steps)
+        sums = instance.fit_intercept + (instance.alpha_total is not None)
+        self.blocks = BlockSolver(settings, sums=sums, steps=steps)
         self._cached_terms = rows_that_fit(settings.options)
         self._loops = smo_choice_loops
 
-    def violations(self, box: Box) -> tuple[float, float, Array]:
-        """Return b, the worst violation, and each term's; negative where a bound holds it."""
-        return self._loops.violations_of(*box.vectors, self.blocks.paired)
+    def violations(self, box: Box) -> tuple[Any, float, Array]:
+        """Return b, the worst violation, and each term's; negative where a bound holds it.
+
+        Where each sign keeps its own sum it has its own b, and then there is one for each term.
+        """
+        if self.blocks.sums < 2:
+            return self._loops.violations_of(*box.vectors, bool(self.blocks.sums))
+        b_negative, worst_negative, negative = self._violations_of_sign(box, positive=False)
+        b_positive, worst_positive, positive = self._violations_of_sign(box, positive=True)
+        b = np.where(box.high > 0, b_positive, b_negative)
+        return b, max(worst_negative, worst_positive), np.maximum(negative, positive)
 
     def improve(self, gram: Gram, box: Box, accuracy: float, *, finish: bool = True) -> None:
         """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
-        if len(box.beta) > self._cached_terms:
+        if len(gram.once.sizes) > self._cached_terms:
             self._improve_large(gram, box, accuracy)
         elif len(box.beta) > _ONE_BLOCK:
             self._improve_cached(gram.cached(), box, accuracy, finish=finish)
         else:
             self.blocks.solve(gram.whole(), box, accuracy, finish=finish)
+
+    def _violations_of_sign(self, box: Box, *, positive: bool) -> tuple[float, float, Array]:
+        return self._loops.violations_of(*box.of_sign(positive).vectors, True)
+
+    def _choose_block(
+        self, box: Box, violations: Array, b: Any, kept: Array, newcomers: int
+    ) -> Array:
+        """Return some violators and the kept terms. Each sum that is kept gets its own share."""
+        if self.blocks.sums < 2:
+            return self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
+        centred = replace(box, gradient=box.gradient - b)
+        for positive in (False, True):
+            own = np.where((box.high > 0) == positive, violations, -np.inf)
+            vectors = centred.of_sign(positive).vectors
+            kept = self._loops.choose_block(*vectors, own, 0.0, kept, (newcomers + 1) // 2)
+        return kept
 
     def _improve_cached(self, gram: Gram, box: Box, accuracy: float, *, finish: bool) -> None:
         block = box.free()
@@ -63,7 +91,7 @@ class Search:
                 return
             kept = block[violations[block] > _firmly_held(worst)]
             newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.beta))
-            block = self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
+            block = self._choose_block(box, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy)
             is_last = finish and goal < _BLOCK_GAIN * accuracy
             self._improve_block(gram, box, block, goal, finish=is_last)
@@ -82,7 +110,7 @@ class Search:
                     continue
             kept = block[box.take(block).free()][: size // 2]
             newcomers = (size - len(kept)) // 2
-            block = self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
+            block = self._choose_block(box, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy / 2)
             self._improve_block(gram, box, block, goal, finish=False)
 

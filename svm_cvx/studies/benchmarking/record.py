@@ -14,9 +14,10 @@ import scipy.sparse as sp
 
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.forms.declaration import Declaration, source_of
-from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.model.tasks import Regression
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.solvers.entry import Solver
-from svm_cvx.studies.cells import Problem
+from svm_cvx.studies.cells import Solvable
 
 _PACKAGES = ("svm_cvx", "numpy", "scipy", "numba", "cvxpy")
 _PIECE_ROWS = 10_000  # hashed at a time, so that X is never copied whole
@@ -24,7 +25,7 @@ _PROCESSORS = Path("/proc/cpuinfo")  # on Linux, where `platform` does not know 
 
 
 def make_record(
-    problems: Mapping[str, Problem], solvers: Iterable[Solver], options: dict[str, Any]
+    problems: Mapping[str, Solvable], solvers: Iterable[Solver], options: dict[str, Any]
 ) -> dict[str, Any]:
     """Return the record, as plain values that JSON can hold."""
     versions = {"python": platform.python_version()}
@@ -53,7 +54,7 @@ def hardware() -> dict[str, Any]:
     }
 
 
-def _described(problem: Problem) -> dict[str, Any]:
+def _described(problem: Solvable) -> dict[str, Any]:
     if isinstance(problem, Declaration):
         return _described(source_of(problem).problem) | {"declaration": str(problem)}
     described: dict[str, Any] = {"model": repr(problem), "sha256": _data_hash(problem)}
@@ -64,8 +65,8 @@ def _described(problem: Problem) -> dict[str, Any]:
     return described
 
 
-def _data_hash(problem: SVCProblem) -> str:
-    """Hash the shape, the entries that are not zero, the signs and the costs, in any storage."""
+def _data_hash(problem: Problem) -> str:
+    """Hash the shape, the nonzero entries, the signs or targets, and the costs."""
     X = problem.X
     lengths, columns, values = (hashlib.sha256() for _ in range(3))
     for rows in _in_pieces(X):
@@ -78,7 +79,9 @@ def _data_hash(problem: SVCProblem) -> str:
     digest = hashlib.sha256(
         str(X.shape[1]).encode() + lengths.digest() + columns.digest() + values.digest()
     )
-    for vector in (problem.signs, problem.costs):
+    instance = instance_of(problem)
+    labels = instance.task.y if isinstance(instance.task, Regression) else instance.terms.signs
+    for vector in (labels, problem.costs):
         digest.update(np.array(vector, "<f8").tobytes())
     return digest.hexdigest()
 

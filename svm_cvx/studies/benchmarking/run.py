@@ -14,7 +14,7 @@ from svm_cvx.pipeline.jobs import run_jobs
 from svm_cvx.pipeline.plan import Reduce
 from svm_cvx.pipeline.solution import Attempt
 from svm_cvx.pipeline.solve import checked_time_limit, instance_behind, make_settings
-from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.problems.base import Problem
 from svm_cvx.solvers.ledger import Ledger
 from svm_cvx.solvers.run import Plan
 from svm_cvx.solvers.scope import among
@@ -22,7 +22,7 @@ from svm_cvx.studies import cells
 from svm_cvx.studies.benchmarking.record import make_record
 from svm_cvx.studies.benchmarking.result import SHIFT, Benchmark
 from svm_cvx.studies.benchmarking.watchdog import watched
-from svm_cvx.studies.cells import PASSED, Problem, Result
+from svm_cvx.studies.cells import PASSED, Result, Solvable
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,7 +34,7 @@ class _Timed:
 
 
 def benchmark(
-    problems: Mapping[str, Problem],
+    problems: Mapping[str, Solvable],
     *,
     solvers: Iterable[str] | None = None,
     forms: Iterable[str] | None = None,
@@ -52,7 +52,7 @@ def benchmark(
     Parameters
     ----------
     problems : dict
-        Each `SVCProblem` or `Declaration`, under its name.
+        Each problem or `Declaration`, under its name.
     solvers, forms : list of str, optional
         As in `compare`. A named solver that cannot take one of the problems gets a row there, with
         the status "unsupported".
@@ -103,7 +103,7 @@ def benchmark(
     return Benchmark(table=pd.DataFrame(rows), record=make_record(named, entries, options))
 
 
-def _checked_problems(problems: Any) -> dict[str, Problem]:
+def _checked_problems(problems: Any) -> dict[str, Solvable]:
     if not isinstance(problems, Mapping) or not problems:
         raise InvalidProblemError(
             'problems must be a dict of at least one problem, such as {"name": SVCProblem(X, y)}.'
@@ -112,7 +112,7 @@ def _checked_problems(problems: Any) -> dict[str, Problem]:
     if len(named) < len(problems):
         raise InvalidProblemError("Two of the problems' names are the same as text.")
     for name, problem in named.items():
-        if not isinstance(problem, SVCProblem | Declaration):
+        if not isinstance(problem, Problem | Declaration):
             raise InvalidProblemError(
                 f"Problem {name!r} is a {type(problem).__name__}. Make it with SVCProblem(X, y)."
             )
@@ -120,7 +120,7 @@ def _checked_problems(problems: Any) -> dict[str, Problem]:
 
 
 def _plan(
-    name: str, problem: Problem, forms: list[str] | None, solvers: list[str] | None, reduce: Reduce
+    name: str, problem: Solvable, forms: list[str] | None, solvers: list[str] | None, reduce: Reduce
 ) -> list[Plan | _Timed]:
     """Return the problem's plans, and a finished row for each named solver that has none."""
     planned: list[Plan | _Timed] = []
@@ -169,7 +169,7 @@ def _require_each_runs(planned: dict[str, list[Plan | _Timed]]) -> None:
 
 
 def _time_cell(
-    problem: Problem, plan: Plan, tol: float, time_limit: float | None, repeats: int
+    problem: Solvable, plan: Plan, tol: float, time_limit: float | None, repeats: int
 ) -> _Timed:
     limit = checked_time_limit(instance_behind(problem), time_limit)
     plan = replace(plan, solver=watched(plan.solver, limit))

@@ -7,19 +7,27 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.model.terms import CLASS_TARGET
+from svm_cvx.pipeline.row_views import BoundaryView
 from svm_cvx.pipeline.solution import Solution, record_of
-from svm_cvx.problems.svc import SVCProblem, data_of
-from svm_cvx.studies.plots.canvas import BLUE, ORANGE, RED, VISIBLE, axes_or_new, require_drawable
+from svm_cvx.problems.base import Problem, data_of, instance_of
+from svm_cvx.problems.nu import OneClassProblem
+from svm_cvx.problems.svr import RegressionProblem
+from svm_cvx.studies.plots.canvas import (
+    BLUE,
+    ORANGE,
+    RED,
+    axes_or_new,
+    mark_size,
+    require_drawable,
+    slacks_to_draw,
+)
 from svm_cvx.studies.plots.frame import Frame, frame_around, lay_out, share_a_scale
+from svm_cvx.studies.plots.tube import draw_tube
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _GRID = 250  # scores along each side, at which a contour looks smooth
-_MOST_SLACKS = 40  # more lines than this hide the rows
-_FEW_ROWS = 200  # with more, the marks shrink so that their total area stays the same
-_SMALLEST_MARKS = 0.15  # of their usual area
 _LARGEST_HALO = 3.0  # the slack beyond which a halo stops growing
 _AT_BOUND = 1 - 1e-4  # an alpha above this share of its cost is at it, but for inaccuracy
 _ARROW_PLACES = 41  # tried along the boundary, for the one farthest from any row
@@ -27,7 +35,7 @@ _SCORES_SHOWN = 2.0  # with one feature, at least up to here on both sides
 
 
 def plot_boundary(
-    problem: SVCProblem,
+    problem: Problem,
     solution: Solution,
     ax: "Axes | None" = None,
     *,
@@ -44,9 +52,12 @@ def plot_boundary(
     With one feature, the vertical axis is the score. Each row stands at its label, -1 or +1, and
     its slack is the line from there to the score.
 
+    One class has a boundary and no margins. For regression it draws the tube: over the only
+    feature or, with any more, over the predictions.
+
     Parameters
     ----------
-    problem : SVCProblem
+    problem : SVCProblem or another problem
     solution : Solution
     ax : matplotlib Axes, optional
     row_labels : bool or list
@@ -64,6 +75,12 @@ def plot_boundary(
     """
     require_drawable(problem, solution)
     n, d = problem.X.shape
+    texts = _row_texts(row_labels, n)
+    show_width = inputs.as_flag("show_width", show_width)
+    if isinstance(problem, RegressionProblem):
+        ax, points = draw_tube(problem, solution, ax, show_width=show_width)
+        _write_beside(ax, points, texts)
+        return ax
     if d > 2 or problem.kernel == "precomputed":
         given = (
             "a precomputed kernel has none" if problem.kernel == "precomputed" else f"there are {d}"
@@ -72,25 +89,25 @@ def plot_boundary(
             f"A boundary can be drawn for one or two features, and {given}. plot_kkt works in any "
             "dimension."
         )
-    texts = _row_texts(row_labels, n)
-    show_width = inputs.as_flag("show_width", show_width)
     X = arrays.dense(problem.X)
     names = [str(name) for name in data_of(problem).feature_names or ("feature 1", "feature 2")[:d]]
-    points = X if d == 2 else np.column_stack([X, problem.signs])
-
-    short = np.flatnonzero((solution.slack > VISIBLE) & (problem.costs > 0))
-    shown = short[np.linspace(0, len(short) - 1, min(len(short), _MOST_SLACKS)).astype(int)]
+    signs = instance_of(problem).signs
+    unit = record_of(solution).view.unit
+    points = X if d == 2 else np.column_stack([X, signs * _margin_scores(solution)[-1]])
+    shown, slack_name = slacks_to_draw(problem, solution)
     ends = _slack_ends(problem, solution, points, shown)
-    in_view = points if d == 2 else np.vstack([points, points * [1, _SCORES_SHOWN]])
+    in_view = points
+    if d == 1:
+        reach = unit * _SCORES_SHOWN
+        in_view = np.vstack([points, [points[0, 0], -reach], [points[0, 0], reach]])
     frame = frame_around(in_view, points[shown] if ends is None else ends)
 
     ax = axes_or_new(ax)
-    size = float(np.clip(_FEW_ROWS / n, _SMALLEST_MARKS, 1.0))
-    legend = _draw_classes(ax, problem, points, size)
+    size = mark_size(n)
+    legend = _draw_classes(ax, problem, solution, points, size)
     legend |= _draw_support_vectors(ax, problem, solution, points, size)
-    slack_name = "slack" if len(shown) == len(short) else f"slack ({len(shown)} of {len(short):,})"
     if len(shown) and ends is None:
-        legend[slack_name] = _draw_halos(ax, points[shown], solution.slack[shown])
+        legend[slack_name] = _draw_halos(ax, points[shown], solution.slack[shown] / unit)
     elif len(shown):
         legend[slack_name] = _draw_slack_lines(ax)
     if show_width:
@@ -118,11 +135,15 @@ def _row_texts(row_labels: Any, n: int) -> list[Any]:
     return list(row_labels)
 
 
-def _slack_ends(
-    problem: SVCProblem, solution: Solution, points: Array, rows: Array
-) -> Array | None:
+def _margin_scores(solution: Solution) -> list[float]:
+    """Return the scores of the boundary and of any margins, from the lowest up."""
+    view = record_of(solution).view
+    return [0.0] if isinstance(view, BoundaryView) else [-view.unit, 0.0, view.unit]
+
+
+def _slack_ends(problem: Problem, solution: Solution, points: Array, rows: Array) -> Array | None:
     """Return where each row's slack line ends, or None if no straight line leads to a margin."""
-    score_changes = (problem.signs * solution.slack)[rows]
+    score_changes = (instance_of(problem).signs * solution.slack)[rows]
     if problem.X.shape[1] == 1:
         return np.asarray(points[rows] - np.outer(score_changes, [0, 1]))
     w = solution.w
@@ -131,21 +152,28 @@ def _slack_ends(
     return np.asarray(points[rows] + np.outer(score_changes, w / (w @ w)))
 
 
-def _draw_classes(ax: "Axes", problem: SVCProblem, points: Array, size: float) -> dict[str, Any]:
+def _draw_classes(
+    ax: "Axes", problem: Problem, solution: Solution, points: Array, size: float
+) -> dict[str, Any]:
+    if isinstance(problem, OneClassProblem):
+        names = ["outlier", "inlier"]
+        signs = np.where(solution.roles == "outlier", -1, 1)
+    else:
+        names = [f"class {label}" for label in data_of(problem).classes]
+        signs = instance_of(problem).signs
     legend = {}
     styles: dict[int, Any] = {
         -1: {"color": BLUE, "marker": "o"},
         1: {"color": ORANGE, "marker": "^"},
     }
-    for label, (sign, style) in zip(problem.classes, styles.items(), strict=True):
-        name = f"class {label}"
-        x, y = points[problem.signs == sign].T
+    for name, (sign, style) in zip(names, styles.items(), strict=True):
+        x, y = points[signs == sign].T
         legend[name] = ax.scatter(x, y, s=20 * size, lw=0, zorder=3, label=name, **style)
     return legend
 
 
 def _draw_support_vectors(
-    ax: "Axes", problem: SVCProblem, solution: Solution, points: Array, size: float
+    ax: "Axes", problem: Problem, solution: Solution, points: Array, size: float
 ) -> dict[str, Any]:
     def rings(rows: Array, label: str, **style: Any) -> Any:
         x, y = points[rows].T
@@ -186,17 +214,18 @@ def _draw_width(ax: "Axes", solution: Solution, points: Array, frame: Frame) -> 
     from matplotlib.lines import Line2D
 
     key = Line2D([], [], color="k", marker=r"$\leftrightarrow$", markersize=11, mew=0, ls="")
-    if solution.w is None or not solution.w.any():
+    if solution.w is None or not solution.w.any() or len(_margin_scores(solution)) == 1:
         return key
     w = np.append(solution.w, 0.0)[:2]  # with one feature, the score does not depend on the height
-    to_margin = w / (w @ w)
+    to_boundary = w / (w @ w)
+    to_margin = _margin_scores(solution)[-1] * to_boundary
     ranges = frame.high - frame.low
     diagonals = [
         np.linspace(frame.low, frame.high, _ARROW_PLACES),
         np.linspace(frame.low + [0, 1] * ranges, frame.low + [1, 0] * ranges, _ARROW_PLACES),
     ]
     places = np.vstack(diagonals)
-    places -= np.outer(places @ w + solution.b, to_margin)  # onto the boundary
+    places -= np.outer(places @ w + solution.b, to_boundary)
     places = places[frame.holds(places - to_margin) & frame.holds(places + to_margin)]
     if len(places):
         clearances = [np.abs((points - place) / ranges).max(axis=1).min() for place in places]
@@ -225,7 +254,11 @@ def _draw_scores(ax: "Axes", solution: Solution, limits: Frame, d: int) -> None:
     grid = np.column_stack([x.ravel(), y.ravel()])
     scores = solution.decision_function(grid[:, :d]).reshape(x.shape)
     ax.contourf(x, y, scores, [-np.inf, 0, np.inf], colors=[BLUE, ORANGE], alpha=0.08, zorder=0)
-    lines: dict[str, Any] = {"linestyles": ["--", "-", "--"], "linewidths": [0.8, 1.6, 0.8]}
-    ax.contour(x, y, scores, [-CLASS_TARGET, 0, CLASS_TARGET], colors="k", zorder=3.5, **lines)
+    levels = _margin_scores(solution)
+    lines: dict[str, Any] = {
+        "linestyles": ["--" if level else "-" for level in levels],
+        "linewidths": [0.8 if level else 1.6 for level in levels],
+    }
+    ax.contour(x, y, scores, levels, colors="k", zorder=3.5, **lines)
     if d == 1:
         ax.plot(x[0], scores[0], color="0.4", lw=1.2, zorder=2.2, label="score")

@@ -7,8 +7,8 @@ import numpy as np
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.terms import CLASS_TARGET
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.pipeline.solution import Solution, record_of
+from svm_cvx.problems.base import Problem, instance_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -21,19 +21,22 @@ RED = "#d7191c"
 VISIBLE = 1e-3  # a slack or a violation below this would not show, and may be a solver's trace
 GAPS = (1e-16, 10)  # a gap outside this range, such as 0 or infinity, is drawn at its end
 
-_CURVE_POINTS = 501  # about one for each pixel
+CURVE_POINTS = 501  # about one for each pixel
+_MOST_SLACKS = 40  # more lines than this hide the rows
+_FEW_ROWS = 200  # with more, the marks shrink so that their total area stays the same
+_SMALLEST_MARKS = 0.15  # of their usual area
 _JUST_BELOW = 1e-9  # so that a jump at the margin is drawn upright
 
 
 def margin_grid(low: float, high: float) -> Array:
     """Return margins to draw a curve over, with one on either side of the kink."""
     kink = [CLASS_TARGET - _JUST_BELOW, CLASS_TARGET]
-    return np.sort(np.append(np.linspace(low, high, _CURVE_POINTS), kink))
+    return np.sort(np.append(np.linspace(low, high, CURVE_POINTS), kink))
 
 
-def require_drawable(problem: SVCProblem, solution: Solution | None) -> None:
+def require_drawable(problem: Problem, solution: Solution | None) -> None:
     """Refuse rows that are not at hand, and a solution of other rows."""
-    rows = instance_of(problem).rows
+    rows = instance_of(problem).rows.once
     rows.require_in_memory("This picture shows every row, so it needs them in memory.")
     if solution is not None and len(solution.alpha) != rows.n:
         raise InvalidProblemError("The solution is of another problem: their rows differ.")
@@ -46,6 +49,31 @@ def axes_or_new(ax: "Axes | None") -> "Axes":
     from matplotlib import pyplot
 
     return pyplot.subplots(layout="constrained")[1]
+
+
+def draw_against_curve(
+    ax: "Axes | None", curve: tuple[Array, Array], rows: tuple[Array, Array], off: Array
+) -> "Axes":
+    """Draw the curve that the optimum lies on, and the rows, of which those `off` it are marked."""
+    x, u = rows
+    ax = axes_or_new(ax)
+    ax.plot(*curve, c="0.7", zorder=1, label="optimality")
+    ax.scatter(x[~off], u[~off], s=14, color=BLUE, alpha=0.6, lw=0, label="rows")
+    ax.scatter(x[off], u[off], color=RED, marker="x", label=f"violations ({off.sum()})")
+    return ax
+
+
+def mark_size(rows: int) -> float:
+    """Return the share of their usual area that the marks of so many rows get."""
+    return float(np.clip(_FEW_ROWS / rows, _SMALLEST_MARKS, 1.0))
+
+
+def slacks_to_draw(problem: Problem, solution: Solution) -> tuple[Array, str]:
+    """Return some of the rows that have a slack, and their name in the legend."""
+    is_visible = solution.slack > VISIBLE * record_of(solution).view.unit
+    short = np.flatnonzero(is_visible & (problem.costs > 0))
+    shown = short[np.linspace(0, len(short) - 1, min(len(short), _MOST_SLACKS)).astype(int)]
+    return shown, "slack" if len(shown) == len(short) else f"slack ({len(shown)} of {len(short):,})"
 
 
 def finish(ax: "Axes", x_label: str, y_label: str, **legend_options: Any) -> "Axes":

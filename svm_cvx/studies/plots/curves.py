@@ -37,6 +37,8 @@ def plot_losses(ax: "Axes | None" = None) -> "Axes":
 def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
     """Draw the errors and the share of support vectors against C.
 
+    For regression it draws the root mean squared errors alone, which are in the units of y.
+
     Examples
     --------
     >>> problem = svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1])
@@ -45,9 +47,14 @@ def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
     """
     ax = axes_or_new(ax)
     table = path.table.sort_values("C")
-    rows = int((record_of(path.solutions[0]).costs > 0).sum())
-    ax.semilogx(table["C"], table["support_vectors"] / rows, ".-", c="0.5", label="support vectors")
-    ax.semilogx(table["C"], table["errors"] / rows, ".-", c=BLUE, label="training errors")
+    if "rmse" in table:
+        training_errors = table["rmse"]
+    else:
+        rows = int((record_of(path.solutions[0]).costs > 0).sum())
+        training_errors = table["errors"] / rows
+        shares = table["support_vectors"] / rows
+        ax.semilogx(table["C"], shares, ".-", c="0.5", label="support vectors")
+    ax.semilogx(table["C"], training_errors, ".-", c=BLUE, label="training errors")
     if path.best_C is not None:
         error = table["cv_error"]
         deviation = table["cv_std"]
@@ -57,7 +64,7 @@ def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
         )
         ax.axvline(path.best_C, c="k", ls=":", label=f"best C = {path.best_C:.3g}")
     ax.set_ylim(bottom=0)
-    return finish(ax, "C", "share of rows")
+    return finish(ax, "C", "root mean squared error" if "rmse" in table else "share of rows")
 
 
 def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":

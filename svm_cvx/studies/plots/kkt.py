@@ -1,6 +1,5 @@
 """`plot_kkt`: each row's multiplier against its margin."""
 
-import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,19 +7,21 @@ import numpy as np
 from svm_cvx.certificate.evaluation import evaluate
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.model.answer import Answer
-from svm_cvx.model.given_answer import checked_parts
+from svm_cvx.model.given_answer import checked_parts, completed
+from svm_cvx.model.losses import HardMargin
+from svm_cvx.model.tasks import Regression
 from svm_cvx.model.term_loss import ConvexLoss
+from svm_cvx.model.terms import CLASS_TARGET
 from svm_cvx.pipeline.solution import Solution, answer_of
-from svm_cvx.problems.svc import SVCProblem, instance_of
+from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.studies.plots.canvas import (
-    BLUE,
-    RED,
     VISIBLE,
-    axes_or_new,
+    draw_against_curve,
     finish,
     margin_grid,
     require_drawable,
 )
+from svm_cvx.studies.plots.tube import draw_tube_kkt
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -29,7 +30,7 @@ _ANY_TOL = 1e-6  # only the margins are taken from the certificate, and it needs
 
 
 def plot_kkt(
-    problem: SVCProblem,
+    problem: Problem,
     solution: Solution | None = None,
     ax: "Axes | None" = None,
     *,
@@ -40,7 +41,8 @@ def plot_kkt(
     """Draw each row's alpha / cost against its margin, over the curve that the optimum lies on.
 
     Rows off the curve break the KKT conditions and are marked. Pass a `solution`, or anyone's
-    `w`, `b` and `alpha` (with a kernel, no `w`).
+    `w`, `b` and `alpha` (with a kernel, no `w`). A margin of nu-SVC or one class is drawn as a
+    share of rho, and regression has the residual in its place.
 
     Examples
     --------
@@ -60,11 +62,19 @@ def plot_kkt(
         raise InvalidProblemError("Pass either a solution, or w, b and alpha.")
     require_drawable(problem, solution)
     given: dict[str, Any] = {"w": None} | checked_parts(instance, **parts)
-    answer = Answer(**given, multipliers=instance.zero_multipliers())
+    stated = Answer(**given, multipliers=instance.zero_multipliers())
+    evaluation = evaluate(instance, completed(instance, instance.task.in_terms(stated)), _ANY_TOL)
+    answer = evaluation.answer
+    if isinstance(instance.task, Regression):
+        return draw_tube_kkt(instance, answer, evaluation.margins, ax)
 
     counted = instance.costs > 0
-    margins = evaluate(instance, answer, _ANY_TOL).margins[counted]
-    if math.isinf(problem.C):
+    margins = evaluation.margins[counted]
+    x_label = "margin y f(x)"
+    if instance.alpha_total is not None:
+        margins = CLASS_TARGET + margins / instance.task.unit_at(answer)
+        x_label = "margin / rho"
+    if isinstance(loss, HardMargin):
         u = answer.alpha[counted] / (np.abs(answer.alpha).max() or 1.0)
         y_label = "alpha / largest alpha"
     else:
@@ -74,9 +84,6 @@ def plot_kkt(
     too_low = u < -loss.derivative(margins + VISIBLE) - VISIBLE
     off = too_high | too_low
 
-    ax = axes_or_new(ax)
     line = margin_grid(min(margins.min(), 0), max(margins.max(), 2))
-    ax.plot(line, -loss.derivative(line), c="0.7", zorder=1, label="optimality")
-    ax.scatter(margins[~off], u[~off], s=14, color=BLUE, alpha=0.6, lw=0, label="rows")
-    ax.scatter(margins[off], u[off], color=RED, marker="x", label=f"violations ({off.sum()})")
-    return finish(ax, "margin y f(x)", y_label)
+    ax = draw_against_curve(ax, (line, -loss.derivative(line)), (margins, u), off)
+    return finish(ax, x_label, y_label)

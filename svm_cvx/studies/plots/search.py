@@ -4,6 +4,7 @@ import math
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.base import is_classifier
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.studies.plots.canvas import RED, axes_or_new, finish
@@ -73,4 +74,4 @@ def _labels(values: list[Any]) -> list[str]:
 def _metric_name(search: CertifiedSearchCV, metric: str) -> str:
     if metric != SINGLE or callable(search.scoring):
         return metric
-    return str(search.scoring or "accuracy")
+    return str(search.scoring or ("accuracy" if is_classifier(search) else "r2"))

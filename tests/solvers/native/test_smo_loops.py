@@ -42,8 +42,9 @@ def test_a_newton_step_is_exact_on_the_multipliers_that_stay_free(seed, paired):
     low, high = np.minimum(signs * costs, 0), np.maximum(signs * costs, 0)
     beta = (low + high) / 2
     total, gradient, free = beta.sum(), signs - K @ beta, np.arange(len(K))
-    factor = np.ascontiguousarray(cholesky(smo_free_loops.free_system(K, free, paired, 1e-13)))
-    met = smo_free_loops.free_steps(K, low, high, beta, gradient, free, factor, paired)
+    system = smo_free_loops.free_system(K, high, free, int(paired), 1e-13)
+    factor = np.ascontiguousarray(cholesky(system))
+    met = smo_free_loops.free_steps(K, low, high, beta, gradient, free, factor, int(paired))
     held = (beta == low) | (beta == high)
     assert 0 < met == held.sum() < len(K)
     rest = np.where(held, beta, low - 10), np.where(held, beta, high + 10)

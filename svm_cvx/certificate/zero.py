@@ -1,0 +1,112 @@
+"""The two ways in which an optimum can be zero, where no relative gap can be small.
+
+A regression's is zero if a flat tube holds every row. That is a model, and is proved in exact
+arithmetic. That of nu-SVC or one class is zero if w is. That is no model, and is refused.
+"""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from svm_cvx.certificate.dual_point import feasible_dual_point
+from svm_cvx.certificate.report import Certificate
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.model.answer import Answer
+from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import NuClassification, OneClass, Regression
+from svm_cvx.model.terms import Block
+
+_VANISHED = 1e-9  # of what an entry of v could be; rounding leaves a gap near 1e-6 for a w so short
+_VANISHED_IN_KERNEL = 1e-6  # the same for its length, since a kernel gives only the square
+
+
+def attains_zero(instance: Instance, answer: Answer) -> bool:
+    """Say whether P is exactly 0 at this answer, and so optimal."""
+    task = instance.task
+    if not isinstance(task, Regression) or answer.level or answer.b_was_rounded:
+        return False
+    b = answer.b + task.offset
+    if np.any(answer.alpha if answer.w is None else answer.w) or not math.isfinite(b):
+        return False
+    reach = Fraction(task.epsilon)
+    holds_all = Fraction(task.highest) - reach <= Fraction(b) <= Fraction(task.lowest) + reach
+    return holds_all and (not instance.constraints or _is_free(instance, b))
+
+
+def flat_fit(instance: Instance) -> Answer | None:
+    """Return an answer with w = 0 at which P is exactly 0, if one is found."""
+    task = instance.task
+    if not isinstance(task, Regression) or task.highest - task.lowest > 4 * task.epsilon:
+        return None
+    middle = task.lowest + (task.highest - task.lowest) / 2
+    for b in (middle, 0.0) if instance.fit_intercept else (0.0,):
+        w = None if instance.features.kernel else np.zeros(instance.rows.d)
+        flat = task.in_terms(Answer(w=w, b=b, alpha=None))
+        flat = replace(flat, alpha=instance.terms.zeros(), multipliers=instance.zero_multipliers())
+        if attains_zero(instance, flat):
+            return flat
+    return None
+
+
+def require_nonzero_w(instance: Instance, answer: Answer, certificate: Certificate) -> None:
+    """Raise if the lower bound shows that the optimal w is zero, or too short to tell from it.
+
+    The optimum is minus half the squared length of that w, so D bounds the length.
+    """
+    if certificate.holds or not isinstance(instance.task, NuClassification):
+        return
+    length = math.sqrt(max(-2 * certificate.dual_objective, 0.0))
+    if not _has_vanished(instance.as_answered(answer), answer, length):
+        return
+    if isinstance(instance.task, OneClass):
+        cause = (
+            "The origin lies among the rows, as it does whenever they are centred, so no "
+            'hyperplane parts them from it. Use kernel="rbf", or rows that are not centred.'
+        )
+    else:
+        cause = (
+            "At this nu the two classes' reduced hulls meet, so there is no margin between them. "
+            "Raise nu, or use a kernel that parts them better."
+        )
+    raise InvalidProblemError(
+        f"The optimal w is zero, or too short to tell from zero: its length is at most "
+        f"{_rounded_up(length):.2g}. {cause}"
+    )
+
+
+def _has_vanished(instance: Instance, answer: Answer, length: float) -> bool:
+    assert instance.alpha_total
+    if instance.features.kernel:
+        sizes = instance.features.gram(instance.rows).sizes[instance.costs > 0]
+        return bool(length <= _VANISHED_IN_KERNEL * instance.alpha_total * np.median(sizes))
+    # Columns can differ in their units, so each entry of v is judged by its own.
+    alpha = feasible_dual_point(instance, answer).alpha(instance.terms.as_block(), answer.alpha)
+    v = instance.terms.total(Block.combine, alpha)[:-1]
+    return bool((np.abs(v) <= _VANISHED * instance.alpha_total * instance.terms.column_scale).all())
+
+
+def _rounded_up(length: float) -> float:
+    """Raise a bound by more than printing it to two digits can lower it."""
+    return 1.05 * length
+
+
+def _is_free(instance: Instance, b: float) -> bool:
+    """Say whether w = 0 and this b meet the constraints, at no penalty."""
+    constraints = instance.constraints
+    assert constraints
+    if constraints.u or instance.least_objective < 0:
+        return False
+    for slope, limit, equal in zip(
+        constraints.on_b, constraints.h, constraints.equality, strict=True
+    ):
+        excess = Fraction(slope) * Fraction(b) - Fraction(limit)
+        if excess > 0 or (equal and excess):
+            return False
+    z = np.append(np.zeros(instance.rows.d), b)
+    if any(not (excess <= 0).all() for excess, _ in constraints.measure_nonlinear(z)):
+        return False
+    if constraints.penalty is None:
+        return True
+    return bool(constraints.penalty_at(*constraints.split(z)).value == 0)

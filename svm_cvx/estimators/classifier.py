@@ -1,0 +1,86 @@
+"""What the two classifiers share: several binary problems, and the votes among them."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+
+from svm_cvx.data import inputs
+from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimators.base import CertifiedEstimator, Training
+from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_of
+from svm_cvx.estimators.scores import Ballot, Scorer
+
+
+class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[misc]
+    """An estimator with a problem for each pair of classes, or for each class."""
+
+    multiclass: str
+    decision_function_shape: str
+    break_ties: bool
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve each binary problem, and warn of any that is not certified."""
+        check_decision_rule(self)
+        return self._fit(X, y, sample_weight)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the scores, shaped as `SVC` shapes them."""
+        scores = self._scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if self.decision_function_shape == "ovo":
+            return -scores
+        return self._ballot.class_scores(scores)
+
+    def predict(self, X: Any) -> Array:
+        """Return the class with the most votes, or with "ovr" the highest score."""
+        scores = self._scores(X)
+        check_decision_rule(self)
+        return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what is derived from the solutions."""
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in ("_scorer", "_ballot")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "_training" in state:
+            self._set_training(state["_training"])
+
+    def _adopt(self, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
+        assert fit.classes is not None
+        self.classes_ = fit.classes
+        self.class_weight_ = fit.class_weight
+        super()._adopt(fit, X, y, sample_weight)
+
+    def _set_training(self, training: Training) -> None:
+        super()._set_training(training)
+        sides = sides_of(self.multiclass, self.classes_)
+        self._scorer = Scorer(self.solutions_, training.rows, sides)
+        self._ballot = Ballot(sides)
+
+    def _coefficient_factors(self) -> Array:
+        return np.array([orientation_of(self) * score_factor(s) for s in self.solutions_])
+
+    def _scores(self, X: Any) -> Array:
+        """Return a column of scores for each binary problem."""
+        X = self._checked_rows(X)
+        return self._scorer.scores(X)
+
+
+def check_decision_rule(classifier: CertifiedClassifier) -> None:
+    """Check the three parameters that say how the problems' scores become a class."""
+    shapes = (classifier.multiclass, classifier.decision_function_shape)
+    if shapes not in (("ovo", "ovr"), ("ovo", "ovo"), ("ovr", "ovr")):
+        raise InvalidProblemError(
+            'multiclass and decision_function_shape must each be "ovo" or "ovr", and scores '
+            f'for pairs need multiclass="ovo". They are {shapes}.'
+        )
+    if inputs.as_flag("break_ties", classifier.break_ties) and shapes != ("ovo", "ovr"):
+        raise InvalidProblemError(
+            "break_ties settles a tie in the votes of pairs by each class's score, so it needs "
+            f'multiclass="ovo" and decision_function_shape="ovr". They are {shapes}.'
+        )

@@ -1,0 +1,88 @@
+"""`CertifiedOneClassSVM`: the scikit-learn outlier detector."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin
+
+from svm_cvx.data.arrays import Array
+from svm_cvx.estimators.base import CertifiedEstimator
+
+
+class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[misc]
+    """A one-class support vector machine with a certificate.
+
+    Parameters
+    ----------
+    nu, kernel, gamma, degree, coef0
+        As in `OneClassProblem`.
+    form, solver, tol, time_limit, reduce, polish, solver_options
+        As in `solve`.
+
+    Attributes
+    ----------
+    solutions_ : list of Solution
+        The one solution.
+    coef_, dual_coef_, intercept_, n_support_, offset_, support_, support_vectors_
+        As in `OneClassSVM`.
+    fit_status_ : int
+        0 if the solution is certified, and 1 otherwise.
+
+    Examples
+    --------
+    >>> model = svm_cvx.CertifiedOneClassSVM(nu=0.2).fit([[0], [1], [2], [3], [4]])
+    >>> model.predict([[2], [40]])
+    array([ 1, -1])
+    """
+
+    _problem_name = "OneClassProblem"
+
+    def __init__(
+        self,
+        nu: float = 0.5,
+        *,
+        kernel: str | Callable[..., Any] = "rbf",
+        gamma: str | float = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        form: str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        reduce: bool | Literal["auto"] = "auto",
+        polish: bool = True,
+        solver_options: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.nu = nu
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.form = form
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit
+        self.reduce = reduce
+        self.polish = polish
+        self.solver_options = solver_options
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Solve the problem, and warn if the answer is not certified. A pipeline may pass a y."""
+        return self._fit(X, None, sample_weight)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return each row's score, which is negative for an outlier."""
+        return self._only_score(X)
+
+    def score_samples(self, X: Any) -> Array:
+        """Return the same before rho is subtracted."""
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    def predict(self, X: Any) -> Array:
+        """Return 1 for an inlier and -1 for an outlier."""
+        return np.where(self.decision_function(X) > 0, 1, -1)
+
+    @property
+    def offset_(self) -> Array:
+        return -self.intercept_

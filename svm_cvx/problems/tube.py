@@ -1,0 +1,74 @@
+"""From the rows of a regression to its terms: one for each side of the tube."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from svm_cvx.data.arrays import Array
+from svm_cvx.data.training import TrainingRows
+from svm_cvx.model.tasks import Regression
+from svm_cvx.model.terms import Terms
+from svm_cvx.model.units import power_of_two_near
+from svm_cvx.problems.parts import priced
+
+MEDIAN = 0.5  # the quantile at which both sides cost C
+
+_SAMPLED = 1_000  # targets of each block, which tell their spread well enough for a unit
+
+
+@dataclass(frozen=True, kw_only=True)
+class Survey:
+    """Where the targets lie, as `Regression` holds it."""
+
+    lowest: float
+    highest: float
+    offset: float  # which the terms subtract, since far-off targets would lose their digits
+    unit: float
+
+
+def survey(data: TrainingRows, *, may_shift: bool) -> Survey:
+    """Look at the targets of the rows that count. Only the two ends are exact."""
+
+    def ends_and_sample(X: None, start: int, y: Array, weights: Array) -> Array:
+        y = y[weights > 0]
+        return np.array([y.min(), y.max(), *y[:: len(y) // _SAMPLED + 1]]) if len(y) else y
+
+    y = np.concatenate(data.rows.scan(ends_and_sample, data.y, data.weights, read_X=False))
+    middle = float(np.partition(y, len(y) // 2)[len(y) // 2])
+    deviations = np.abs(y - middle)
+    spread = np.median(deviations) or deviations.mean() or abs(middle)
+    return Survey(
+        lowest=float(y.min()),
+        highest=float(y.max()),
+        offset=middle if may_shift else 0.0,
+        unit=power_of_two_near(float(spread)),
+    )
+
+
+def tube_terms(data: TrainingRows, task: Regression, C: float) -> Terms:
+    """Return the terms that pay above the tube, and then those that pay below it."""
+    n = data.rows.n
+    rows = data.rows.twice()
+    # Workers get these three numbers, and not the task with all its y.
+    offset = task.offset
+    epsilon = task.epsilon
+    quantile = task.quantile
+
+    def signs_of_block(X: None, start: int, y: Array) -> Array:
+        return np.where(start + np.arange(len(y)) < n, 1.0, -1.0)
+
+    def targets_of(X: None, start: int, y: Array, signs: Array) -> Array:
+        return np.asarray(signs * (y - offset) - epsilon)
+
+    def weights_of(X: None, start: int, weights: Array, signs: Array) -> Array:
+        return np.asarray(2 * np.where(signs > 0, quantile, 1 - quantile) * weights)
+
+    y = np.concatenate([data.y, data.y])
+    signs = rows.map(signs_of_block, y, read_X=False)
+    terms = Terms(
+        rows=rows,
+        signs=signs,
+        targets=rows.map(targets_of, y, signs, read_X=False),
+        costs=rows.map(weights_of, np.concatenate([data.weights] * 2), signs, read_X=False),
+    )
+    return priced(terms, C)
