@@ -6,7 +6,10 @@ from importlib.util import find_spec
 
 import svm_cvx
 
-PARTS = ("everyday", "forms", "collapse", "peers", "smooth", "hard", "growth", "features", "dask")
+PARTS = (
+    *("everyday", "forms", "collapse", "peers", "smooth", "hard", "family"),
+    *("growth", "features", "dask"),
+)
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
 EVERYDAY = (
     *("iris", "wine", "cancer", "digits", "sonar", "pima"),
@@ -22,6 +25,7 @@ class Cell:
     In the part "collapse" it may also be "group-lasso".
     In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
     In the part "everyday" it is a kernel, "grid", or a command: "help" or "predict".
+    In the part "family" it is a kernel and a model, such as "rbf-nu_svr".
     """
 
     part: str
@@ -82,6 +86,20 @@ def _hard() -> _Groups:
     yield "hard", "magic", "rbf-logistic", 1.0, ["svm_cvx"]
 
 
+def _family() -> _Groups:
+    both = ["svm_cvx", "libsvm"]
+    for data in ("diamonds", "diamonds-dollars"):
+        yield "family", data, "linear-svr", 1.0, both
+        yield "family", data, "linear-svr-no-intercept", 1.0, ["svm_cvx", "liblinear", "rehline"]
+    for data in ("concrete", "diamonds-10000"):
+        for model in ("rbf-svr", "rbf-nu_svr"):
+            for C in (1.0, 10.0):
+                yield "family", data, model, C, both
+    yield "family", "svmguide1", "rbf-nu_svc", 1.0, both
+    for data in ("concrete", "svmguide1", "diamonds-10000"):
+        yield "family", data, "rbf-one_class", 1.0, both
+
+
 def _full() -> _Groups:
     yield from _everyday(EVERYDAY, searched=["sonar", "pima", "vehicle", "svmguide1"])
     for data in ("gaussian-20000x50", "a9a"):
@@ -97,6 +115,7 @@ def _full() -> _Groups:
             yield "peers", data, "no-intercept", C, ["svm_cvx", "liblinear", "rehline"]
     yield from _smooth()
     yield from _hard()
+    yield from _family()
     for shape in ("10000x50", "100000x50", "1000000x50", "20000x10", "20000x100", "20000x300"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]
     for model in ("hinge", "constrained"):
@@ -129,5 +148,7 @@ def _quick() -> _Groups:
     yield "hard", "gaussian-60x600", "l1-logistic", 1.0, ["svm_cvx", "liblinear-primal"]
     yield "hard", "gaussian-300x20", "l1-hinge", 1.0, ["svm_cvx", "textbook"]
     yield "hard", "gaussian-1000x3", "quadratic", 1.0, ["svm_cvx", "libsvm"]
+    yield "family", "gaussian-3000x5", "linear-svr-no-intercept", 0.1, ["svm_cvx", "liblinear"]
+    yield "family", "cancer", "rbf-nu_svc", 1.0, ["svm_cvx", "libsvm"]
     for shape in ("10000x50", "100000x50"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]

@@ -84,6 +84,25 @@ def load_everyday(name: str) -> tuple[Any, Any]:
     return np.ascontiguousarray(scale(X.astype(float))), labels
 
 
+def load_family(name: str) -> tuple[Any, Any]:
+    """Return standardised rows, and labels or standardised targets.
+
+    diamonds-10000 is a seeded sample of that many rows, and diamonds-dollars keeps its prices.
+    """
+    if name in ("svmguide1", "cancer"):
+        return load_everyday(name)
+    name, _, variant = name.partition("-")
+    if name == "gaussian":
+        X, signs = load(f"gaussian-{variant}")
+        return X, scale(X[:, 0] + signs)
+    data = svm_cvx.read_data(Path(os.environ["SVM_CVX_DATA"], f"csv/{name}.csv.gz"))
+    X, y = data.X, data.y.astype(float)
+    if variant.isdecimal():
+        rows = np.random.default_rng(0).permutation(len(y))[: int(variant)]
+        X, y = X[rows], y[rows]
+    return np.ascontiguousarray(scale(X)), y if variant == "dollars" else scale(y)
+
+
 def _fashion_folder() -> Path:
     return Path(os.environ.get("FASHION_MNIST", _DEBIAN_FASHION))
 

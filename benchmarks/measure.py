@@ -15,6 +15,7 @@ import cluster
 import cvxpy as cp
 import datasets
 import everyday
+import family
 import numpy as np
 import peers
 from cells import Cell
@@ -44,6 +45,8 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
     timer = Timer(announce)
     if cell.part == "everyday":
         return everyday.measure(cell, timer)
+    if cell.part == "family":
+        return family.measure(cell, timer)
     X, y = datasets.load(cell.data)
     model = _arguments(cell, X)
 

@@ -34,6 +34,8 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
         sections += ["## Time with a free intercept over time without", _markdown(intercepts)]
     if "hard" in parts:
         sections += ["## Hard problems", *_hard(parts["hard"])]
+    if "family" in parts:
+        sections += ["## Regression, nu and one class", *_family(parts["family"])]
     if "growth" in parts:
         sections += ["## Growth", _markdown(_growth(parts["growth"]))]
     for part, columns in (("features", []), ("dask", ["passes", "peak_mb", "client_mb"])):
@@ -84,6 +86,13 @@ def _hard(rows: pd.DataFrame) -> list[str]:
     if len(measured := rows.dropna(subset="peak_mb")):
         sections += [_markdown(measured[["data", "model", "status", "seconds", "peak_mb"]])]
     return sections
+
+
+def _family(rows: pd.DataFrame) -> list[str]:
+    races = _races(rows)
+    mean = np.exp(np.log(races.loc[races["model"].str.startswith("rbf"), "ratio"]).mean())
+    summary = f"Geometric mean of the RBF models: {mean:.3g} times faster."
+    return [_markdown(races.drop(columns="ratio")), summary]
 
 
 def _seconds(row: Any) -> str:

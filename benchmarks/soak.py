@@ -1,21 +1,26 @@
 """Look for a false claim among random hostile problems: python benchmarks/soak.py [--count N].
 
+The problems are classifiers or, with --suite family, regression, the nu models and one class.
 Each problem is solved, and each answer is also disturbed and certified again. Every bound and
 every error is then held against something independent. It exits 1 on a false claim or a crash.
 """
 
+import re
 import sys
 import time
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import soak_family
+import soak_problems
 from resumable import parser_for, run_cases
-from soak_oracles import plain_cvxpy, witness_holds, zero_one_optimum
-from soak_problems import FAMILIES, Case, make_case
+from soak_oracles import plain_cvxpy, plain_nu_answer, witness_holds, zero_one_optimum
+from soak_problems import Case
 
 import svm_cvx
 from svm_cvx import Certificate, Solution, SVCProblem
@@ -23,6 +28,8 @@ from svm_cvx.certificate.constrained.feasible_point import feasible_point
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.model.answer import Answer
 from svm_cvx.problems.base import instance_of
+
+SUITES = {"classifier": soak_problems, "family": soak_family}
 
 _TIME_LIMIT = 10.0
 _EVALUATED = 1e-11  # the rounding in an objective that plain CVXPY evaluates
@@ -34,10 +41,14 @@ def main() -> None:
     parser = parser_for(__doc__, "soak")
     parser.add_argument("--count", type=int, default=20_000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--suite", choices=SUITES, default="classifier")
     arguments = parser.parse_args()
+    output = arguments.output
+    if output == parser.get_default("output"):  # the two suites use the same seeds
+        output = output.with_stem(f"soak-{arguments.suite}")
     seeds = range(arguments.first, arguments.first + arguments.count)
-    table = run_cases(run_case, seeds, arguments.output, arguments.jobs)
-    print(summary(table).to_string())
+    table = run_cases(partial(run_case, suite=arguments.suite), seeds, output, arguments.jobs)
+    print(summary(table, arguments.suite).to_string())
     faults = table.dropna(subset="fault")
     for row in faults.itertuples():
         print(f"Seed {row.case} ({row.family}): {row.fault}")
@@ -45,19 +56,19 @@ def main() -> None:
     sys.exit(1 if len(faults) else 0)
 
 
-def summary(table: pd.DataFrame) -> pd.DataFrame:
+def summary(table: pd.DataFrame, suite: str) -> pd.DataFrame:
     """Count each family's outcomes. The share is of the problems not shown to have no solution."""
     outcomes = ["certified", "uncertified", "no point", "no solution"]
     counts = pd.crosstab(table["family"], table["outcome"])
-    counts = counts.reindex(index=list(FAMILIES), columns=outcomes, fill_value=0)
+    counts = counts.reindex(index=list(SUITES[suite].FAMILIES), columns=outcomes, fill_value=0)
     counts.loc["all"] = counts.sum()
     share = counts["certified"] / counts[outcomes[:3]].sum(axis=1)
     return counts.assign(share=share.map("{:.1%}".format))
 
 
-def run_case(seed: int) -> dict[str, Any]:
+def run_case(seed: int, suite: str = "classifier") -> dict[str, Any]:
     """Solve one problem and judge what is claimed of it."""
-    family, case = make_case(seed)
+    family, case = SUITES[suite].make_case(seed)
     began = time.perf_counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -70,7 +81,7 @@ def run_case(seed: int) -> dict[str, Any]:
 
 
 def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
-    problem = solved = SVCProblem(case.X, case.y, **case.model)
+    problem = solved = case.problem()
     if case.chunk_rows:
         import dask.array as da
 
@@ -85,11 +96,17 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
     except svm_cvx.InfeasibleError:
         false = case.feasible or (case.feasible is None and _has_feasible_point(problem))
         return "no solution", ["it is feasible"] if false else []
+    except svm_cvx.InvalidProblemError as error:
+        if not (claim := re.search(r"w is zero.* at most (\S+)\. ", str(error))):
+            raise
+        return "no solution", list(_against_short_w(problem, float(claim[1])))
     except svm_cvx.SolverFailedError:
         return "no point", []
 
-    answers = [_parts(solution), _disturbed(_parts(solution), problem.fit_intercept, rng)]
-    if problem.loss == "zero_one":
+    has_b = getattr(problem, "fit_intercept", True)
+    is_zero_one = case.model.get("loss") == "zero_one"
+    answers = [_parts(solution), _disturbed(_parts(solution), has_b, rng)]
+    if is_zero_one:
         answers[1] = {"w": answers[1]["w"], "b": answers[1]["b"]}
     if (case.reference or case.plain_penalty) and (problem.penalty or problem.constraints):
         # A solver's lower bound takes its units from the answer, and zero suggests none.
@@ -97,7 +114,7 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
     proofs = [solution.certificate, *(svm_cvx.certify(problem, **other) for other in answers[1:])]
     if case.feasible is False:
         faults = ["it is infeasible" for proof in proofs if proof.primal_objective < np.inf]
-    elif problem.loss == "zero_one":
+    elif is_zero_one:
         optimum = zero_one_optimum(problem)
         faults = [fault for proof in proofs for fault in _outside(proof, optimum, optimum)]
     elif case.reference:
@@ -149,7 +166,7 @@ def _against_exact_check(
         # Both evaluate the same points, so each allowance must cover its own rounding. Under
         # constraints each finds its own feasible point, and only the optimum links them.
         at_least = exact.primal_objective
-        if problem.constraints:
+        if instance_of(problem).constraints:
             at_least = max(other.dual_objective for other in exacts)
         yield from _outside(proof, at_least, exact.dual_objective)
 
@@ -164,11 +181,13 @@ def _holds_at_its_own_point(
     instance = instance_of(problem)
     if not instance.constraints:
         return False
-    point = feasible_point(instance, Answer(**answer), proof.primal_objective)
+    point = feasible_point(
+        instance, instance.task.in_terms(Answer(**answer)), proof.primal_objective
+    )
     if point is None:
         return False
     w = point.z[:-1]
-    b = shift_intercept(point.z[-1], w, -instance.rows.centre)
+    b = shift_intercept(point.z[-1], w, -instance.rows.centre) + getattr(instance.task, "offset", 0)
     return svm_cvx.certify(problem, **answer | {"w": w, "b": b}, exact=True).holds
 
 
@@ -199,6 +218,16 @@ def _against_known_points(
         yield from _outside(proof, -np.inf, least + _EVALUATED * abs(least))
         if proof.holds and objective - proof.primal_objective > proof.tol * abs(objective):
             yield f"the answer's own objective is {objective!r}, not {proof.primal_objective!r}"
+
+
+def _against_short_w(problem: Any, length: float) -> Iterator[str]:
+    """The optimum is minus half w's squared length, so no point may have a lower objective."""
+    answer = plain_nu_answer(problem)
+    if (
+        answer
+        and svm_cvx.certify(problem, **answer, exact=True).primal_objective < -(length**2) / 2
+    ):
+        yield f"the optimal w is longer than {length:g}"
 
 
 def _has_feasible_point(problem: SVCProblem) -> bool:

@@ -10,8 +10,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 from flint import fmpq, fmpq_mat
+from sklearn.metrics.pairwise import pairwise_kernels
 
 import svm_cvx
+from svm_cvx.problems.base import instance_of
 
 # Each tolerance is below the room of 1e-7 that the reference problems keep inside a constraint.
 _SOLVERS = [
@@ -57,6 +59,31 @@ def plain_cvxpy(problem: svm_cvx.SVCProblem) -> tuple[Any, float, float] | None:
                 _meet_equalities(w, constraints)
                 return w.value, float(b.value), float(objective.value)
     return None
+
+
+def plain_nu_answer(problem: Any) -> dict[str, Any] | None:
+    """Solve the dual of nu-SVC or one class as a textbook has it, for an answer to try."""
+    signs = getattr(problem, "signs", None)
+    y = np.ones(len(problem.costs)) if signs is None else signs
+    kernel = instance_of(problem).features.kernel
+    features = problem.X
+    if kernel:
+        arguments = {"gamma": kernel.gamma, "degree": problem.degree, "coef0": problem.coef0}
+        K = pairwise_kernels(problem.X, metric=problem.kernel, filter_params=True, **arguments)
+        values, vectors = np.linalg.eigh(K)
+        features = vectors * np.sqrt(np.maximum(values, 0))
+    alpha = cp.Variable(len(y))
+    v = (sp.diags_array(y) @ features).T @ alpha
+    constraints = [
+        alpha >= 0,
+        alpha <= problem.costs,
+        cp.sum(alpha) == problem.nu * problem.costs.sum(),
+    ]
+    if signs is not None:
+        constraints.append(y @ alpha == 0)
+    with suppress(cp.SolverError):
+        cp.Problem(cp.Minimize(cp.norm(v)), constraints).solve("CLARABEL")
+    return None if alpha.value is None else {"alpha": alpha.value}
 
 
 def _meet_equalities(w: cp.Variable, constraints: list[cp.Constraint]) -> None:

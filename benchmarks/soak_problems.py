@@ -23,6 +23,7 @@ class Case:
     X: Any
     y: Any
     model: dict[str, Any]
+    kind: Any = svm_cvx.SVCProblem
     options: dict[str, Any] = field(default_factory=dict)
     chunk_rows: int | None = None  # if given, the rows go on Dask
     feasible: bool | None = True  # whether the constraints leave a point; None if unknown
@@ -30,6 +31,11 @@ class Case:
     reference: "Case | None" = None
     factor: float = 1.0
     plain_penalty: Callable[..., Any] | None = None  # with no auxiliary variable, to evaluate
+
+    def problem(self) -> Any:
+        """State the problem. One class has no y."""
+        data = (self.X,) if self.y is None else (self.X, self.y)
+        return self.kind(*data, **self.model)
 
 
 class HuberHinge(svm_cvx.Loss):
@@ -63,18 +69,18 @@ def make_case(seed: int) -> tuple[str, Case]:
     return family, FAMILIES[family][0](np.random.default_rng(seed))
 
 
-def _pick(rng: Generator, *choices: Any) -> Any:
+def pick(rng: Generator, *choices: Any) -> Any:
     return choices[rng.integers(len(choices))]
 
 
-def _blobs(rng: Generator, n: int, d: int, distance: float | None = None) -> tuple[Any, Any]:
-    y = np.where(rng.random(n) < _pick(rng, 0.5, 0.5, 0.1), 1.0, -1.0)
+def blobs(rng: Generator, n: int, d: int, distance: float | None = None) -> tuple[Any, Any]:
+    y = np.where(rng.random(n) < pick(rng, 0.5, 0.5, 0.1), 1.0, -1.0)
     y[:2] = 1, -1
-    distance = _pick(rng, 0, 1, 5) if distance is None else distance
+    distance = pick(rng, 0, 1, 5) if distance is None else distance
     return rng.normal(size=(n, d)) + distance / math.sqrt(d) * y[:, None], y
 
 
-def _hostile(rng: Generator, X: Any) -> Any:
+def hostile(rng: Generator, X: Any) -> Any:
     """Give the rows the ills of real tables: ties, rare and redundant columns, units, offsets."""
     n, d = X.shape
     if rng.random() < 0.2:
@@ -85,9 +91,9 @@ def _hostile(rng: Generator, X: Any) -> Any:
         rare = 1.0 * (np.arange(n) == rng.integers(n))
         X[:, 0] = (rare - rare.mean()) / rare.std()
     if rng.random() < 0.15:
-        X[:, -1] = _pick(rng, X[:, :-1].sum(axis=1), np.full(n, 0.1), np.zeros(n))
-    sizes = 10 ** rng.uniform(-1, 1, _pick(rng, 1, d))
-    sizes = sizes ** _pick(rng, 0, 1, 3, 5)
+        X[:, -1] = pick(rng, X[:, :-1].sum(axis=1), np.full(n, 0.1), np.zeros(n))
+    sizes = 10 ** rng.uniform(-1, 1, pick(rng, 1, d))
+    sizes = sizes ** pick(rng, 0, 1, 3, 5)
     if rng.random() < 0.25:
         return sp.csr_array(X * sizes * (rng.random(X.shape) < 0.5))
     offsets = rng.choice([-1, 0, 1], d) * 10 ** rng.uniform(0, 6, d)
@@ -98,88 +104,88 @@ def _model(rng: Generator, n: int, decades: float = 4.0, **fixed: Any) -> dict[s
     weights = rng.lognormal(0, 2, n) * ((rng.random(n) < 0.8) | (np.arange(n) < 2))
     model = {
         "C": 10 ** rng.uniform(-decades, decades),
-        "loss": _pick(rng, *LOSSES),
+        "loss": pick(rng, *LOSSES),
         "fit_intercept": bool(rng.random() < 0.8),
-        "sample_weight": _pick(rng, None, None, weights),
-        "class_weight": _pick(rng, None, None, "balanced"),
+        "sample_weight": pick(rng, None, None, weights),
+        "class_weight": pick(rng, None, None, "balanced"),
     }
     return model | fixed
 
 
-def _small(rng: Generator) -> tuple[int, int]:
-    return _pick(rng, (4, 1), (12, 2), (30, 3), (60, 8), (6, 20))
+def small_shape(rng: Generator) -> tuple[int, int]:
+    return pick(rng, (4, 1), (12, 2), (30, 3), (60, 8), (6, 20))
 
 
 def _linear(rng: Generator) -> Case:
-    X, y = _blobs(rng, *_small(rng))
-    return Case(X=_hostile(rng, X), y=y, model=_model(rng, len(y)))
+    X, y = blobs(rng, *small_shape(rng))
+    return Case(X=hostile(rng, X), y=y, model=_model(rng, len(y)))
 
 
 def _l1(rng: Generator) -> Case:
-    X, y = _blobs(rng, *_small(rng))
-    model = _model(rng, len(y), l1_ratio=_pick(rng, 0.1, 0.7, 1.0, 1.0))
-    return Case(X=_hostile(rng, X), y=y, model=model)
+    X, y = blobs(rng, *small_shape(rng))
+    model = _model(rng, len(y), l1_ratio=pick(rng, 0.1, 0.7, 1.0, 1.0))
+    return Case(X=hostile(rng, X), y=y, model=model)
 
 
-def _kernel_arguments(rng: Generator) -> dict[str, Any]:
-    kernel = _pick(rng, "rbf", "laplacian", "poly")
-    gamma = _pick(rng, "scale", "scale", 10 ** rng.uniform(-2, 1))
+def kernel_arguments(rng: Generator) -> dict[str, Any]:
+    kernel = pick(rng, "rbf", "laplacian", "poly")
+    gamma = pick(rng, "scale", "scale", 10 ** rng.uniform(-2, 1))
     return {
         "kernel": kernel,
         "gamma": gamma,
         "degree": int(rng.integers(1, 4)),
-        "coef0": _pick(rng, 0.0, 1.0),
+        "coef0": pick(rng, 0.0, 1.0),
     }
 
 
 def _kernel(rng: Generator) -> Case:
     # The largest has more support vectors than one tile of the Gram matrix holds.
-    X, y = _blobs(rng, *(_small(rng) if rng.random() < 0.95 else (170, 2)))
-    model = _model(rng, len(y), **_kernel_arguments(rng))
+    X, y = blobs(rng, *(small_shape(rng) if rng.random() < 0.95 else (170, 2)))
+    model = _model(rng, len(y), **kernel_arguments(rng))
     options = {"solver": "smo"} if model["loss"] == "hinge" and rng.random() < 0.2 else {}
-    return Case(X=_hostile(rng, X), y=y, model=model, options=options)
+    return Case(X=hostile(rng, X), y=y, model=model, options=options)
 
 
 def _hard(rng: Generator) -> Case:
-    X, y = _blobs(rng, *_small(rng))
-    shape = _pick(rng, {}, {}, {"l1_ratio": _pick(rng, 0.5, 1.0)}, _kernel_arguments(rng))
+    X, y = blobs(rng, *small_shape(rng))
+    shape = pick(rng, {}, {}, {"l1_ratio": pick(rng, 0.5, 1.0)}, kernel_arguments(rng))
     if rng.random() < 0.1:  # two rows of opposite classes that differ in their last digits
         X[1] = X[0] * (1 + 2.0 ** -rng.integers(30, 53))
     return Case(
-        X=_hostile(rng, X), y=y, model=_model(rng, len(y), C=math.inf, loss="hinge", **shape)
+        X=hostile(rng, X), y=y, model=_model(rng, len(y), C=math.inf, loss="hinge", **shape)
     )
 
 
 def _wide(rng: Generator) -> tuple[Any, Any]:
     """Wide enough for the working sets, and for Newton's method in the multipliers."""
-    X, y = _blobs(rng, _pick(rng, 8, 30), _pick(rng, 230, 520))
-    return _hostile(rng, X), y
+    X, y = blobs(rng, pick(rng, 8, 30), pick(rng, 230, 520))
+    return hostile(rng, X), y
 
 
 def _wide_l1(rng: Generator) -> Case:
     X, y = _wide(rng)
-    return Case(X=X, y=y, model=_model(rng, len(y), l1_ratio=_pick(rng, 0.01, 0.5, 1.0, 1.0)))
+    return Case(X=X, y=y, model=_model(rng, len(y), l1_ratio=pick(rng, 0.01, 0.5, 1.0, 1.0)))
 
 
 def _wide_smooth(rng: Generator) -> Case:
     X, y = _wide(rng)
-    return Case(X=X, y=y, model=_model(rng, len(y), loss=_pick(rng, *LOSSES[2:])))
+    return Case(X=X, y=y, model=_model(rng, len(y), loss=pick(rng, *LOSSES[2:])))
 
 
 def _polynomial(rng: Generator) -> Case:
     """High degrees on unscaled rows, which are sometimes enough for a collapse of the monomials."""
-    X, y = _blobs(rng, *_pick(rng, (4, 1), (12, 2), (60, 1), (60, 3), (1_100, 1)))
-    kernel = _kernel_arguments(rng) | {"kernel": "poly", "degree": int(rng.integers(2, 6))}
-    X = _pick(rng, _hostile(rng, X.copy()), X * 10 ** rng.uniform(0, 2))
+    X, y = blobs(rng, *pick(rng, (4, 1), (12, 2), (60, 1), (60, 3), (1_100, 1)))
+    kernel = kernel_arguments(rng) | {"kernel": "poly", "degree": int(rng.integers(2, 6))}
+    X = pick(rng, hostile(rng, X.copy()), X * 10 ** rng.uniform(0, 2))
     return Case(X=X, y=y, model=_model(rng, len(y), 3, **kernel))
 
 
 def _large_cost(rng: Generator) -> Case:
     """The largest is solved by conjugate gradients, if its loss is smooth."""
-    X, y = _blobs(rng, 720 if rng.random() < 0.05 else 80, 2)
-    kernel = {"kernel": _pick(rng, "rbf", "laplacian"), "gamma": 2 ** rng.uniform(-7, 3)}
+    X, y = blobs(rng, 720 if rng.random() < 0.05 else 80, 2)
+    kernel = {"kernel": pick(rng, "rbf", "laplacian"), "gamma": 2 ** rng.uniform(-7, 3)}
     model = _model(rng, len(y), C=2 ** rng.uniform(10, 20), **kernel)
-    return Case(X=_hostile(rng, X), y=y, model=model)
+    return Case(X=hostile(rng, X), y=y, model=model)
 
 
 def _affine_constraints(rng: Generator, X: Any, intercept: bool) -> tuple[Any, bool | None]:
@@ -205,14 +211,14 @@ def _affine_constraints(rng: Generator, X: Any, intercept: bool) -> tuple[Any, b
         (lambda w, b: [a @ w >= 1, a @ w + tilt * w[0] / unit[0] <= 1 - tilt], None),
         (lambda w, b: [a @ w >= 1, a @ w <= 1 - tilt], False),
     ]
-    return _pick(rng, *kinds)
+    return pick(rng, *kinds)
 
 
 def _affine(rng: Generator) -> Case:
     hard = rng.random() < 0.2
-    X, y = _blobs(rng, *_small(rng), distance=5 if hard else None)
-    X = _hostile(rng, X)
-    model = _model(rng, len(y), 3, l1_ratio=_pick(rng, 0.0, 0.0, 0.5, 1.0))
+    X, y = blobs(rng, *small_shape(rng), distance=5 if hard else None)
+    X = hostile(rng, X)
+    model = _model(rng, len(y), 3, l1_ratio=pick(rng, 0.0, 0.0, 0.5, 1.0))
     model["constraints"], feasible = _affine_constraints(rng, X, model["fit_intercept"])
     if hard:
         model |= {"C": math.inf, "loss": "hinge"}
@@ -221,10 +227,10 @@ def _affine(rng: Generator) -> Case:
 
 def _nonlinear(rng: Generator) -> Case:
     """X / R and C R^2 is the same problem, with w R times as long and P R^2 times as large."""
-    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4)))
+    X, y = blobs(rng, *pick(rng, (4, 2), (12, 2), (40, 4)))
     model, radius = _model(rng, len(y), 2), 10 ** rng.uniform(-1, 0.5)
-    R = _pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
-    model["l1_ratio"] = _pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0
+    R = pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
+    model["l1_ratio"] = pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0
     # Each takes the length of a unit of w, and a share `room` by which plain CVXPY stays inside.
     kinds: list[Callable[..., Any]] = [
         lambda w, b, R, room: [cp.norm(w) <= radius * R * (1 - room)],
@@ -241,7 +247,7 @@ def _nonlinear(rng: Generator) -> Case:
         ],
         lambda w, b, R, room: [cp.norm(w) <= radius * R, w[0] >= 1.01 * radius * R],
     ]
-    kind = _pick(rng, *kinds)
+    kind = pick(rng, *kinds)
     reference = Case(X=X, y=y, model=model | {"constraints": lambda w, b: kind(w, b, 1.0, 1e-7)})
     scaled = model | {"C": model["C"] * R**2, "constraints": lambda w, b: kind(w, b, R, 0.0)}
     feasible = kind is not kinds[-1]
@@ -288,14 +294,14 @@ def _penalties(rng: Generator, d: int, unit: float) -> list[tuple[Any, Any]]:
 
 def _own_penalty(rng: Generator) -> Case:
     """Plain CVXPY gets the penalty with no auxiliary variable, and in units of 1 as above."""
-    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4), (40, 4), (1_100, 2)))
-    R = _pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
-    model = _model(rng, len(y), 2, l1_ratio=_pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0)
+    X, y = blobs(rng, *pick(rng, (4, 2), (12, 2), (40, 4), (40, 4), (1_100, 2)))
+    R = pick(rng, 1.0, 10 ** rng.uniform(-6, 9))
+    model = _model(rng, len(y), 2, l1_ratio=pick(rng, 0.0, 0.5, 1.0) if R == 1 else 0.0)
     if len(y) > 40:
         model["loss"] = "hinge"
     strength = 10 ** rng.uniform(-3, 3)
-    unit = _pick(rng, 1.0, 10 ** rng.uniform(-9, 9))
-    plain, lifted = _pick(rng, *_penalties(rng, X.shape[1], unit))
+    unit = pick(rng, 1.0, 10 ** rng.uniform(-9, 9))
+    plain, lifted = pick(rng, *_penalties(rng, X.shape[1], unit))
     reference = Case(X=X, y=y, model=model | {"penalty": lambda w, b: strength * plain(w, b)})
 
     stated = lifted or (lambda w, b: (plain(w, b), []))
@@ -309,24 +315,24 @@ def _own_penalty(rng: Generator) -> Case:
 
 def _hostile_penalty(rng: Generator) -> Case:
     """No other solver can be trusted on such rows, so only the penalty's value is independent."""
-    X, y = _blobs(rng, *_pick(rng, (4, 2), (12, 2), (40, 4)))
-    model = _model(rng, len(y), 3, l1_ratio=_pick(rng, 0.0, 0.0, 0.5, 1.0))
+    X, y = blobs(rng, *pick(rng, (4, 2), (12, 2), (40, 4)))
+    model = _model(rng, len(y), 3, l1_ratio=pick(rng, 0.0, 0.0, 0.5, 1.0))
     strength = 10 ** rng.uniform(-3, 3)
-    plain, lifted = _pick(rng, *_penalties(rng, X.shape[1], 1.0))
+    plain, lifted = pick(rng, *_penalties(rng, X.shape[1], 1.0))
     stated = lifted or (lambda w, b: (plain(w, b), []))
     model["penalty"] = lambda w, b: strength * stated(w, b)[0]
     model["constraints"] = lambda w, b: stated(w, b)[1]
-    X = _hostile(rng, X)
+    X = hostile(rng, X)
     return Case(X=X, y=y, model=model, plain_penalty=lambda w, b: strength * plain(w, b))
 
 
 def _custom(rng: Generator) -> Case:
     """A loss or a kernel of the user's own. Plain CVXPY gets such a kernel's features."""
-    X, y = _blobs(rng, *_small(rng))
+    X, y = blobs(rng, *small_shape(rng))
     model = _model(rng, len(y), 2)
-    kind = _pick(rng, "loss", "precomputed", "function")
+    kind = pick(rng, "loss", "precomputed", "function")
     if kind == "loss":
-        model |= {"loss": HuberHinge(), "l1_ratio": _pick(rng, 0.0, 0.5)}
+        model |= {"loss": HuberHinge(), "l1_ratio": pick(rng, 0.0, 0.5)}
         return Case(X=X, y=y, model=model, reference=Case(X=X, y=y, model=model))
     if kind == "precomputed":
         reference = Case(X=X, y=y, model=model)
@@ -337,24 +343,24 @@ def _custom(rng: Generator) -> Case:
 
 
 def _zero_one(rng: Generator) -> Case:
-    X, y = _blobs(rng, *_pick(rng, (5, 1), (8, 2), (10, 2)), distance=_pick(rng, 0.5, 2))
-    unit = _pick(rng, 1.0, 10 ** rng.uniform(-6, 6))
+    X, y = blobs(rng, *pick(rng, (5, 1), (8, 2), (10, 2)), distance=pick(rng, 0.5, 2))
+    unit = pick(rng, 1.0, 10 ** rng.uniform(-6, 6))
     model = _model(rng, len(y), 3, loss="zero_one")
     model["C"] /= unit**2
-    X = _pick(rng, X, X, X.round(), X + 1e4, X * [1e2, 1e-2][: X.shape[1]])
+    X = pick(rng, X, X, X.round(), X + 1e4, X * [1e2, 1e-2][: X.shape[1]])
     return Case(X=X * unit, y=y, model=model)
 
 
 def _collapse(rng: Generator) -> Case:
-    X, y = _blobs(rng, int(rng.integers(1_000, 2_500)), int(rng.integers(1, 7)))
-    X = _hostile(rng, X)
+    X, y = blobs(rng, int(rng.integers(1_000, 2_500)), int(rng.integers(1, 7)))
+    X = hostile(rng, X)
     model = _model(rng, len(y), loss="hinge")
-    extra = _pick(rng, "plain", "plain", "plain", "hard", "l1", "constraints")
+    extra = pick(rng, "plain", "plain", "plain", "hard", "l1", "constraints")
     feasible = True
     if extra == "hard":
         model["C"] = math.inf
     elif extra == "l1":
-        model["l1_ratio"] = _pick(rng, 0.5, 1.0)
+        model["l1_ratio"] = pick(rng, 0.5, 1.0)
     elif extra == "constraints":
         model["constraints"], feasible = _affine_constraints(rng, X, model["fit_intercept"])
     return Case(X=X, y=y, model=model, feasible=feasible)
@@ -363,8 +369,8 @@ def _collapse(rng: Generator) -> Case:
 def _blocks(rng: Generator) -> Case:
     """Rows in memory are summed in blocks of at most 32,768, and on Dask chunk by chunk."""
     on_dask = rng.random() < 0.5
-    X, y = _blobs(rng, 300 if on_dask else 34_000, 2)
-    X = _hostile(rng, X)
+    X, y = blobs(rng, 300 if on_dask else 34_000, 2)
+    X = hostile(rng, X)
     X = X.toarray() if sp.issparse(X) else X
     return Case(X=X, y=y, model=_model(rng, len(y)), chunk_rows=110 if on_dask else None)
 

@@ -25,7 +25,7 @@ def soak(monkeypatch):
 
 
 def seeds_of(soak, family):
-    return (seed for seed in range(1_000) if soak.make_case(seed)[0] == family)
+    return (seed for seed in range(1_000) if soak.soak_problems.make_case(seed)[0] == family)
 
 
 def run_soak(count, output):
@@ -43,7 +43,7 @@ def test_a_slice_has_no_false_claim_and_resumes(soak, tmp_path):
     table = pd.read_csv(tmp_path / "soak.csv")
     assert sorted(table["case"]) == list(range(200))
     certified = table[table["outcome"] == "certified"]
-    assert set(certified["family"]) == set(soak.FAMILIES)
+    assert set(certified["family"]) == set(soak.soak_problems.FAMILIES)
     assert len(certified) > 0.95 * (table["outcome"] != "no solution").sum()
 
 
