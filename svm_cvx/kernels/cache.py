@@ -54,8 +54,12 @@ class RowCache:
         return np.asarray(arrays.read_only(self._values))
 
     def copy(self, rows: Array, columns: Array, block: Array) -> None:
-        """Write K[rows][:, columns] into `block`. No row may be named twice."""
+        """Write K[rows][:, columns] into `block`. A row may be named twice once it is kept."""
         self._loops.gather(self._values, self._fetch(rows), columns, block)
+
+    def compute(self, rows: Array) -> None:
+        """Make sure that these distinct rows are kept."""
+        self._fetch(rows)
 
     def product(self, weights: Array) -> Array:
         """Return K @ weights, summed in the same tiles as `Kernel.product` takes."""

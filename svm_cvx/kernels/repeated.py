@@ -25,11 +25,13 @@ class RepeatedGram(Gram):
         return self.distinct
 
     def block(self, index: Array) -> Array:
-        rows, places = self._rows_of(index)
-        return self.distinct.block(rows).take(places, axis=0).take(places, axis=1)
+        rows = self.owners[index]
+        if self.cache:
+            self.cache.compute(np.unique(rows))
+        return self.distinct.block(rows)
 
     def whole(self) -> Array:
-        return self.distinct.whole().take(self.owners, axis=0).take(self.owners, axis=1)
+        return self.block(np.arange(len(self.owners)))
 
     def product(self, weights: Array, index: Array | None = None) -> Array:
         by_row = np.zeros((len(self.distinct.sizes), *weights.shape[1:]), weights.dtype)

@@ -114,6 +114,7 @@ class SquaredEpsilonInsensitive(SquaredHinge):
     """The square of that."""
 
     name = "squared_epsilon_insensitive"
+    longest_b_step = np.inf  # the targets may be far off, and any slope comes with curvature
 
 
 class Logistic(ConvexLoss):

@@ -45,6 +45,8 @@ class ConvexLoss(TermLoss, Loss):
     suits only a classifier's terms.
     """
 
+    longest_b_step = 1.0  # in margins, for Newton's method, where the loss may have no curvature
+
     @cached_property
     def cones(self) -> frozenset[str]:
         x = cp.Variable(2)

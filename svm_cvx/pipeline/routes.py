@@ -10,6 +10,7 @@ import numpy as np
 
 from svm_cvx.certificate.evaluation import Evaluation, evaluate_given, kernel_rounding_is_at_fault
 from svm_cvx.certificate.infeasibility.separability import require_separable
+from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.data import clock
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
@@ -113,6 +114,7 @@ class ConvexRoute(Route):
 
         began = clock.now()
         own = evaluation = self.mend_and_evaluate(answer, settings.tol)
+        require_nonzero_w(instance, own.answer, own.certificate)
         if kernel_rounding_is_at_fault(own) and not settings.expired:
             evaluation = self._overcome_rounding(own, settings.tol, polished=polished)
         settings.ledger.certificate_seconds += clock.now() - began

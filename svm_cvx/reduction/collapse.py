@@ -98,7 +98,11 @@ class Collapse:
 
         def draw_in(block: Block, distances: Array, margins: Array) -> Array:
             nearer = np.where(np.abs(distances) <= radius, 0.0, distances)
-            nearer[_is_misplaced(loss, radius, block, distances, margins)] *= share_left
+            wrong = _is_misplaced(loss, radius, block, distances, margins)
+            # A row with great leverage moves far, and is the one to hold the answer in place.
+            moves = np.abs(block.distances(margins) - distances)[wrong]
+            if len(moves):
+                nearer[wrong] *= share_left * np.minimum(np.median(moves) / moves, 1.0)
             return nearer
 
         terms = self.whole.terms

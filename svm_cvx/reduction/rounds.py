@@ -69,6 +69,7 @@ class Reduction:
                     raise
                 break
             own = project_and_evaluate(self.instance, reduced.lift(answer), settings.tol)
+            require_nonzero_w(self.instance, own.answer, own.certificate)
             outcome = self._improve(reduced, answer, own)
             results = [best_of(*results, outcome.evaluation.polished_from(own))]
             split = outcome.wider
@@ -121,7 +122,6 @@ class Reduction:
             refined = project_and_evaluate(whole, reduced.lift(on_small.answer), tol)
             on_whole = best_of(on_whole, refined)
 
-        require_nonzero_w(whole, on_whole.answer, on_whole.certificate)
         margins = on_whole.margins
         objective = np.nan_to_num(abs(on_whole.certificate.dual_objective), posinf=0.0)
         if isinstance(whole.loss, HardMargin):

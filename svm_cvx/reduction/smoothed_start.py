@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.terms import Block, Targets, Terms
@@ -45,6 +45,7 @@ _EASY = 3e3  # the total cost * squared row length, per column, at which a cold 
 _MOST_CONTINUATION = 1e5  # caps the factor on the penalty, and so the stages at six
 _CONTINUATION_STEP = 8  # by which that factor falls at each stage
 _HARD_COST = 1e3  # over the squared row length, finds much the same terms as an infinite cost
+_SWING = 2.0  # times its last move, by which a term may yet move in either direction
 _WORTH_COPYING = 3  # terms are set aside once at most one in this many is near the band
 
 
@@ -119,6 +120,12 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
     previous_band = np.inf
     while True:
         band, converged = _converge(descent, width, settings)
+        if before_setting_aside and (
+            again := _with_swung_terms(before_setting_aside, descent, width)
+        ):
+            descent = again
+            _narrow(descent, _NARROWING * width, settings)
+            band, converged = _converge(descent, width, settings)
         if before_setting_aside and _has_left_its_terms(descent, width):
             descent = before_setting_aside
             band, converged = _converge(descent, width, settings)
@@ -132,7 +139,8 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
         before_setting_aside = None
         if 0 < 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
             before_setting_aside = descent
-            descent = _set_aside(descent, radius=width)
+            near = descent.terms.map(partial(_is_within, width), descent.margins, read_X=False)
+            descent = _set_aside(descent, near)
         width = _narrow(descent, width, settings)
         previous_band = band
 
@@ -148,6 +156,28 @@ def _with_finite_costs(instance: Instance) -> Terms:
 def _has_left_its_terms(descent: Descent, width: float) -> bool:
     """Say whether most terms that were near the margin no longer are, so others were needed."""
     return 2 * _count_within(descent, _NARROWING * width) < descent.terms.n
+
+
+def _with_swung_terms(before: Descent, after: Descent, width: float) -> Descent | None:
+    """Set terms aside anew, if the steps since have swung some far across their kink.
+
+    In regression a row far from the others pulls on the fit from either side. Once it is set aside,
+    nothing stops the fit from running past it. Returns None if that did not happen.
+    """
+    if before.instance.is_classifier:
+        return None
+    radius = _NARROWING * width
+    step = after.z - before.z
+
+    def may_matter(block: Block, margins: Array) -> tuple[Array, bool]:
+        distances = np.abs(block.distances(margins))
+        moves = np.abs(block.margins(step[:-1], step[-1]))
+        counts = block.costs > 0
+        swung = counts & (distances > radius) & (moves > distances + radius)
+        return counts & (distances <= np.maximum(radius, _SWING * moves)), bool(swung.any())
+
+    near, have_swung = before.terms.map_blocks(may_matter, before.margins)
+    return _set_aside(before, near) if any(have_swung) else None
 
 
 def _stopped_shrinking(band: int, previous_band: float, width: float) -> bool:
@@ -259,14 +289,13 @@ def _is_within(radius: float, block: Block, margins: Array) -> Array:
     return np.asarray((np.abs(block.distances(margins)) <= radius) & (block.costs > 0))
 
 
-def _set_aside(descent: Descent, *, radius: float) -> Descent:
+def _set_aside(descent: Descent, near: RowVector) -> Descent:
     """Go on with the terms near the margin; those well inside it become a linear term."""
 
     def linear_term(block: Block, margins: Array, near: Array) -> Array:
         return block.combine(block.costs * ((margins < block.targets) & ~near))
 
     terms = descent.terms
-    near = terms.map(partial(_is_within, radius), descent.margins, read_X=False)
     narrowed = Descent(descent.instance, terms.select(near), descent.z)
     narrowed.linear_term = descent.linear_term + terms.total(linear_term, descent.margins, near)
     return narrowed

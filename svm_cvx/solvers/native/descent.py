@@ -199,7 +199,8 @@ class Descent:
     def _whole_hessian(self, hessian: Array, gradient: Array) -> Array:
         hessian.flat[:: len(gradient) + 1] += self._curvature
         # Where no term has any curvature, this caps the step in b at one margin.
-        hessian[-1, -1] = max(hessian[-1, -1], abs(gradient[-1]), _LEAST_CURVATURE)
+        capping = abs(gradient[-1]) / self.instance.convex_loss.longest_b_step
+        hessian[-1, -1] = max(hessian[-1, -1], capping, _LEAST_CURVATURE)
         return hessian
 
     def _penalty_gradient(self, z: Array) -> Array:

@@ -118,7 +118,7 @@ class _KernelDescent:
             return 0.0
         d_scores = self._gram.product(d_beta)
         # Where no term has any curvature, this caps the step in b at one margin.
-        b_curvature = max(curvatures.sum(), abs(wanted.sum()), TINY)
+        b_curvature = max(curvatures.sum(), abs(wanted.sum()) / self._loss.longest_b_step, TINY)
         d_b = self._fit_intercept * (wanted.sum() - curvatures @ d_scores) / b_curvature
         change = d_scores + d_b
 

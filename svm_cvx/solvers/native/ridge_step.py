@@ -31,6 +31,7 @@ class RidgeSteps:
     def __init__(self, instance: Instance, terms: Terms) -> None:
         self._terms = terms
         self._fit_intercept = instance.fit_intercept
+        self._longest_b_step = instance.convex_loss.longest_b_step
         self._may_factor = terms.d <= MAX_HESSIAN_COLUMNS
         self._products = _MOST_PRODUCTS
         if self._may_factor:
@@ -44,7 +45,7 @@ class RidgeSteps:
         own = own.copy()
         # Where no term has any curvature, this caps the step in b at one margin.
         in_b = self._terms.total(lambda _, curvatures: curvatures.sum(), curvatures, read_X=False)
-        own[-1] = max(abs(gradient[-1]) - in_b, 0.0) + arrays.TINY
+        own[-1] = max(abs(gradient[-1]) / self._longest_b_step - in_b, 0.0) + arrays.TINY
         if self._factors:
             return z + self._direct(gradient, own, curvatures)
         step, converged = self._iterative(gradient, own, curvatures, settings)
