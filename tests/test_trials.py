@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import svm_cvx
+from svm_cvx import OneClassProblem
 from svm_cvx.certificate.infeasibility import separability
 from svm_cvx.certificate.verdict import conclude
 from tests.support import OVERLAP, SIGNS, blobs
@@ -28,9 +29,9 @@ def seeds_of(soak, family):
     return (seed for seed in range(1_000) if soak.soak_problems.make_case(seed)[0] == family)
 
 
-def run_soak(count, output):
+def run_soak(count, output, *options):
     command = [sys.executable, BENCHMARKS / "soak.py", "--count", str(count), "--output", output]
-    result = subprocess.run(command, capture_output=True, text=True)
+    result = subprocess.run([*command, *options], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -45,6 +46,31 @@ def test_a_slice_has_no_false_claim_and_resumes(soak, tmp_path):
     certified = table[table["outcome"] == "certified"]
     assert set(certified["family"]) == set(soak.soak_problems.FAMILIES)
     assert len(certified) > 0.95 * (table["outcome"] != "no solution").sum()
+
+
+def test_a_slice_of_the_other_models_has_no_false_claim(soak, tmp_path):
+    assert "100 problems, 0 with" in run_soak(100, tmp_path / "soak.csv", "--suite", "family")
+    table = pd.read_csv(tmp_path / "soak.csv")
+    certified = table[table["outcome"] == "certified"]
+    assert set(certified["family"]) == set(soak.soak_family.FAMILIES)
+
+
+@pytest.mark.parametrize("bound", ["lower", "upper"])
+@pytest.mark.parametrize("family", ["regression, kernel", "nu-SVR", "one class, kernel"])
+def test_it_catches_a_false_bound_of_another_model(soak, family, bound, monkeypatch):
+    def false(**parts):
+        moved = parts[bound] + (1e-7 if bound == "lower" else -1e-7) * abs(parts[bound])
+        return conclude(**parts | {bound: moved})
+
+    monkeypatch.setattr("svm_cvx.certificate.evaluation.conclude", false)
+    seed = next(seed for seed in range(100) if soak.soak_family.make_case(seed)[0] == family)
+    assert f"{bound} bound" in soak.run_case(seed, "family")["fault"]
+
+
+def test_it_catches_a_false_claim_that_w_is_zero(soak):
+    problem = OneClassProblem([[1.0], [2.0]], kernel="linear")  # w is 1
+    assert list(soak._against_short_w(problem, 0.9))
+    assert not list(soak._against_short_w(problem, 1.1))
 
 
 @pytest.mark.parametrize("bound", ["lower", "upper"])

@@ -98,9 +98,11 @@ def diagnose(
 
     faults = sorted((fault for part in on_margins for fault in part.faults), reverse=True)
     fair_share = tol * objective / instance.terms.n
+    rows = instance.rows.once.n  # a regression's second terms repeat them
+    worst = [term % rows for share, term in faults[:_NAMED_ROWS] if share > fair_share]
     return Diagnosis(
         kkt={name: math.inf if math.isnan(r) else abs(float(r)) for name, r in kkt.items()},
-        worst_rows=tuple(row for share, row in faults[:_NAMED_ROWS] if share > fair_share),
+        worst_rows=tuple(dict.fromkeys(worst)),
         margin_error=_largest(part.margin_error for part in on_margins),
     )
 

@@ -237,3 +237,12 @@ class _RepeatedRows(MemoryRows):
     def originals(self, mask: RowVector) -> tuple[Matrix, Array]:
         numbers = np.flatnonzero(mask)
         return arrays.take(self.once.X, numbers % self.once.n), numbers
+
+
+def in_memory(X: Matrix, weights: Array, *, may_centre: bool, repeated: bool) -> Rows:
+    """Return the rows of X. If they are `repeated`, the second half of X is the first again."""
+    if not repeated:
+        return MemoryRows(X, weights=weights, may_centre=may_centre)
+    half = len(weights) // 2
+    once = MemoryRows(arrays.row_range(X, 0, half), weights=weights[:half], may_centre=may_centre)
+    return once.twice()

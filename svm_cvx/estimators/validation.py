@@ -58,7 +58,8 @@ def _is_matrix(X: Any) -> bool:
 
 def _as_column(y: Any) -> Any:
     """Flatten a column with scikit-learn's warning. Text is left for our own error to name."""
-    return column_or_1d(y, warn=True) if np.ndim(y) != 1 else y
+    y = np.asarray(y)
+    return column_or_1d(y, warn=True) if y.ndim != 1 else y
 
 
 @contextmanager

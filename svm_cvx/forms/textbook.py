@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array
 from svm_cvx.forms import nu_svc, nu_svr, one_class, svr
 from svm_cvx.forms.dual import dual
 from svm_cvx.forms.form import Form
@@ -17,7 +17,7 @@ _CLASSIFIER = {"primal": primal, "hinge": hinge, "dual": dual}
 
 def textbook_form(instance: Instance, name: str) -> Form:
     """Declare this form of the instance's model, with the ridge, the hinge and an intercept."""
-    X = rows_of_form(instance)
+    X = instance.rows.once.X
     n = X.shape[0]
     c = instance.costs[:n]
     task = instance.task
@@ -37,14 +37,8 @@ def textbook_form(instance: Instance, name: str) -> Form:
     return _with_targets(form, instance) if isinstance(task, LooseTerms) else form
 
 
-def rows_of_form(instance: Instance) -> Matrix:
-    """Return the rows that a form has. Regression's has each once, though it has two terms."""
-    task = instance.task
-    return instance.rows.once.X[: len(task.y)] if isinstance(task, Regression) else instance.X
-
-
 def row_costs(instance: Instance) -> Array:
-    """Return the cost of each of those rows, before a quantile tilts it."""
+    """Return the cost of each of the user's rows, before a quantile tilts it."""
     if isinstance(instance.task, Regression):
         return np.asarray(instance.costs.reshape(2, -1).mean(axis=0))
     return instance.costs

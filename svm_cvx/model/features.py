@@ -8,7 +8,7 @@ import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.data.rows import MemoryRows, Rows
+from svm_cvx.data.rows import Rows, in_memory
 from svm_cvx.kernels.functions import Kernel
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
 from svm_cvx.kernels.monomials import Monomials, monomials_of
@@ -139,7 +139,8 @@ class KernelFeatures(Features):
         return self.K
 
     def explicit(self, terms: Terms, fit_intercept: bool) -> Terms:
-        rows = MemoryRows(self.K.factor, weights=terms.costs, may_centre=fit_intercept)
+        repeated = bool(terms.rows.repeats)
+        rows = in_memory(self.K.factor, terms.costs, may_centre=fit_intercept, repeated=repeated)
         return replace(terms, rows=rows)
 
     def explicit_objection(self) -> str | None:

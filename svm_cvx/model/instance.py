@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.data.arrays import Array, Matrix, RowVector
-from svm_cvx.data.rows import MemoryRows, Rows
+from svm_cvx.data.rows import Rows, in_memory
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.features import Features, LinearFeatures, MonomialFeatures
@@ -157,19 +157,25 @@ class Instance:
         """Return multipliers of zero for every constraint."""
         return self.constraints.zero_multipliers() if self.constraints else {}
 
-    def with_terms(self, block: Block) -> "Instance":
-        """Return the same model, with linear features, on other terms."""
-        rows = MemoryRows(block.X, weights=block.costs, may_centre=self.fit_intercept)
+    def with_terms(self, block: Block, *, repeated: bool = False) -> "Instance":
+        """Return the same model, with linear features, on other terms.
+
+        If their rows are `repeated`, the second half of them is the first again.
+        """
+        rows = in_memory(block.X, block.costs, may_centre=self.fit_intercept, repeated=repeated)
         terms = Terms(rows=rows, signs=block.signs, targets=block.targets, costs=block.costs)
         return replace(self, terms=terms, features=LinearFeatures())
 
     def with_rows(self, X: Matrix, *, costs: Array) -> "Instance":
         """Return the same signs and targets with other rows and costs."""
-        return self.with_terms(replace(self.terms.as_block(X), costs=costs))
+        return self.with_terms(
+            replace(self.terms.as_block(X), costs=costs), repeated=bool(self.rows.repeats)
+        )
 
     def subset(self, index: Array) -> "Instance":
-        """Return the same model on some of the terms."""
-        part = self.with_terms(self.terms.as_block(self.X).take(index))
+        """Return the same model on some of the terms, which are all those of their rows."""
+        block = self.terms.as_block(self.X).take(index)
+        part = self.with_terms(block, repeated=bool(self.rows.repeats))
         return replace(part, features=self.features.subset(index), task=self.task.subset(index))
 
     def with_explicit_features(self) -> "Instance":

@@ -10,7 +10,6 @@ from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import require_form
 from svm_cvx.forms.declaration import Declaration, Source
 from svm_cvx.forms.form import Form
-from svm_cvx.forms.textbook import rows_of_form
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.tasks import Regression
 from svm_cvx.pipeline.routes import route_of
@@ -55,7 +54,7 @@ def declare(problem: Problem, form: str) -> Declaration:
 
 
 def _margins(form: Form, instance: Instance) -> cp.Expression:
-    X = rows_of_form(instance.with_explicit_features())
+    X = instance.with_explicit_features().rows.once.X
     w = form.variables["w"]
     b = form.variables.get("b", cp.Constant(0.0))
     if isinstance(instance.task, Regression):

@@ -213,6 +213,7 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
         record.costs, start.alpha
     )
     stays = np.resize(was_at_bound, instance.terms.n) & np.isfinite(instance.costs)
+    stays &= record.piecewise_linear  # for no other loss is the cost a bound
     at_bound = np.where(hint.alpha > 0, instance.costs, 0.0)
     known = np.where(np.isnan(hint.alpha), 0.0, hint.alpha)  # a declaration may have no alpha
     return replace(hint, alpha=np.where(stays, at_bound, known))

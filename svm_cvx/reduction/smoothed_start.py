@@ -5,6 +5,7 @@ then narrows, and terms far from it are set aside, until it holds only a few ter
 Widths are in units of the margin. None of these numbers can change the optimum, only the time.
 """
 
+import copy
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -24,6 +25,7 @@ _NARROWING = 4.0  # a larger factor means fewer widths, but more steps at each
 _WARM_WIDTH = _WIDEST / _NARROWING**2  # a start from a similar problem skips the first two
 _NARROW = 0.05  # below this, a band that keeps most of its terms holds those on the margin
 _NARROWEST = 1e-3  # and below this, one that keeps many does
+_LEAST_NOISE = 1e-7  # of the targets' spread; with less, the fit is taken to be exact
 _MOST = 0.7  # of the terms in the band before
 _MANY = 0.4  # of the same
 
@@ -132,7 +134,12 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
         if last_result and not converged:  # a wider band that is right beats a narrow one
             return last_result
         holds_few = band <= terms_to_keep(terms.d) and width <= widest
-        if holds_few or _stopped_shrinking(band, previous_band, width) or settings.expired:
+        is_stuck = _stopped_shrinking(band, previous_band, width)
+        if (
+            holds_few
+            or (is_stuck and not _may_hide_noise(instance, band, width))
+            or settings.expired
+        ):
             return SmoothedStart(z=descent.z, width=width)
 
         last_result = SmoothedStart(z=descent.z, width=2 * width)
@@ -180,6 +187,12 @@ def _with_swung_terms(before: Descent, after: Descent, width: float) -> Descent 
     return _set_aside(before, near) if any(have_swung) else None
 
 
+def _may_hide_noise(instance: Instance, band: int, width: float) -> bool:
+    """Say whether a regression fits so well that its band must narrow further to lose any rows."""
+    holds_most_rows = 2 * band > instance.rows.once.n
+    return not instance.is_classifier and holds_most_rows and width > _LEAST_NOISE
+
+
 def _stopped_shrinking(band: int, previous_band: float, width: float) -> bool:
     if width < _NARROWEST:
         return band > _MANY * previous_band
@@ -222,8 +235,18 @@ def _narrow(descent: Descent, width: float, settings: Settings) -> float:
     Otherwise terms that belong on the margin drop out, and Newton finds them again one at a time.
     """
     loss = _Narrowing(width / _NARROWING)
+    before = copy.copy(descent)
     descent.step(loss, *descent.derivatives(loss), settings, search=False)
+    # Where only a few far rows hold a regression in some direction, this step can fly off along it.
+    if not descent.instance.is_classifier and _rises(before, descent, SmoothedHinge(loss.width)):
+        descent.z = before.z
+        descent.margins = before.margins
     return loss.width
+
+
+def _rises(before: Descent, after: Descent, loss: SmoothedHinge) -> bool:
+    set_aside = after.linear_term @ (after.z - before.z)
+    return bool(after.objective(loss) - set_aside > before.objective(loss))
 
 
 def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, bool]:

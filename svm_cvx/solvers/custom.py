@@ -10,7 +10,7 @@ from typing import Any
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.textbook import nu_of, row_costs, rows_of_form
+from svm_cvx.forms.textbook import nu_of, row_costs
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.auxiliary import fresh_copies
 from svm_cvx.model.given_answer import checked_parts, completed
@@ -116,7 +116,7 @@ def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
 
 def _as_problem(instance: Instance) -> Problem:
     task = instance.task
-    X = rows_of_form(instance)
+    X = instance.rows.once.X
     weights = row_costs(instance)
     if instance.alpha_total is not None:
         nu = nu_of(instance)

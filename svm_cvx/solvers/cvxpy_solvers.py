@@ -14,7 +14,6 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.extensions import build_form, gram_dual
 from svm_cvx.forms.form import Form
 from svm_cvx.forms.reading import read_answer
-from svm_cvx.forms.textbook import rows_of_form
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.cones import EXPONENTIAL, POWER, SECOND_ORDER, SEMIDEFINITE
 from svm_cvx.model.instance import Instance
@@ -80,7 +79,7 @@ class CvxpyRun:
 
 def _declare(instance: Instance, form: str) -> Form:
     """Declare the form. Where X X' is about as small as X, the dual is faster without v."""
-    X = rows_of_form(instance)
+    X = instance.rows.once.X
     if form == "dual" and instance.ridge_only and X.shape[0] ** 2 <= 2 * arrays.stored(X):
         return gram_dual(instance, arrays.dense(X @ X.T))
     return build_form(instance, form)

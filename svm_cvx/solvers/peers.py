@@ -10,7 +10,7 @@ import scipy.sparse as sp
 from svm_cvx.data import arrays, clock, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.textbook import nu_of, row_costs, rows_of_form
+from svm_cvx.forms.textbook import nu_of, row_costs
 from svm_cvx.kernels.functions import Gaussian, Polynomial
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.given_answer import completed
@@ -81,7 +81,7 @@ def _libsvm_model(instance: Instance) -> Any:
 
 def _libsvm_kernel(instance: Instance) -> tuple[Matrix, dict[str, Any]]:
     """Return the rows and LIBSVM's own kernel, or the Gram matrix of one that it lacks."""
-    X = rows_of_form(instance)
+    X = instance.rows.once.X
     match instance.features.kernel:
         case None:
             return X, {"kernel": "linear"}
@@ -106,7 +106,7 @@ def _run_liblinear(instance: Instance, form: str, settings: Settings) -> Answer:
         model = LinearSVC("l1" if l1_ratio else "l2", instance.loss.name)
     tol = _TOL_FACTOR * settings.tol
     model.set_params(tol=tol, max_iter=_LIBLINEAR_EPOCHS, fit_intercept=False, random_state=0)
-    status = _fit(model, rows_of_form(instance), instance, settings)
+    status = _fit(model, instance.rows.once.X, instance, settings)
     return replace(settings.optimal_multipliers(instance), w=model.coef_.ravel(), status=status)
 
 

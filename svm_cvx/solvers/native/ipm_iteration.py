@@ -28,6 +28,9 @@ _LONGEST_STEP = 1e3  # stands in where no variable falls
 _LAGGING = 100  # w - v needs refining once its square exceeds the complementarity over this
 _SHORTEST_W = 1e-13  # of the longest that alpha could give; a shorter one is rounding error
 _LEAST_DISTANCE = 1e-3  # from the margin, in a warm start, so that it begins in the interior
+# With targets of 0, a cold start shows no distance. One too small jams the steps, and one too large
+# costs only a few more.
+_UNKNOWN_DISTANCE = 16.0
 
 
 @dataclass(kw_only=True, slots=True)
@@ -88,7 +91,9 @@ def iterate(instance: Instance, block: Block, start: Array | None, settings: Set
     if start is not None and settings.start and hinges.has_level:
         start = np.insert(start, -1, settings.start.level)
     least_size = _least_size(instance)
-    point = _first_hard_point(hinges) if hinges.first_capped else _first_point(hinges, start)
+    has_no_scale = start is None and isinstance(instance.task, NuClassification)
+    least = _UNKNOWN_DISTANCE if has_no_scale else _LEAST_DISTANCE
+    point = _first_hard_point(hinges) if hinges.first_capped else _first_point(hinges, start, least)
     goal = settings.tol / (_L1_TOL_DIVISOR if hinges.l1 else _TOL_DIVISOR)
     best = point
     best_objective = math.nan
@@ -137,11 +142,11 @@ def _step(system: _NewtonSystem, products: Array) -> _Point:
     return point.moved(corrector, min(_TO_BOUNDARY * point.longest_step(corrector), 1.0))
 
 
-def _first_point(hinges: Hinges, z: Array | None) -> _Point:
+def _first_point(hinges: Hinges, z: Array | None, least_distance: float) -> _Point:
     """Return a feasible primal point at z, or at zero, whose products are all equal."""
     z = np.zeros(len(hinges.curvature)) if z is None else z
     distances = hinges.margins(z) - hinges.targets
-    typical_distance = max(_middle(np.abs(distances[: hinges.n])), _LEAST_DISTANCE)
+    typical_distance = max(_middle(np.abs(distances[: hinges.n])), least_distance)
     product = _middle(hinges.block.costs) * typical_distance
     # surplus - slack = distance and alpha + mu = cost leave a quadratic equation for each term.
     floor = product / hinges.costs
