@@ -6,6 +6,7 @@ import math
 import re
 import shutil
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ import cvxpy as cp
 import svm_cvx
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import forms_of
-from svm_cvx.model.losses import LOSSES
+from svm_cvx.model.losses import LOSSES, REGRESSION_LOSSES
 from svm_cvx.problems.base import instance_of
 from svm_cvx.solvers.registry import SOLVERS
 
@@ -41,19 +42,40 @@ def pages() -> dict[str, str]:
 def _combinations() -> str:
     lines = ["# What combines with what", "", NOTICE, ""]
     lines += [
-        "Weights, and fitting without an intercept, combine with everything. L1, a penalty and",
-        "constraints combine with each other and with the hard margin, but not with a kernel.",
-        "Anything absent raises `UnsupportedError` before any work.",
-        "",
-        "| Loss | With | Primal | Hinge form | Dual |",
-        "| --- | --- | --- | --- | --- |",
+        "Weights combine with everything, and fitting without an intercept with all but the nu",
+        "models. L1, a penalty and constraints combine with each other and with the hard margin,",
+        "but not with a kernel. Anything absent is refused before any work.",
     ]
-    for loss in LOSSES:
-        for name, variant in VARIANTS.items():
+    X = [[0, 0], [1, 1]]
+    y = [0, 1]
+    classifiers = {loss: partial(svm_cvx.SVCProblem, X, y, loss=loss) for loss in LOSSES}
+    lines += _solver_table("SVCProblem", "Loss", classifiers, VARIANTS)
+
+    regressions = {loss: partial(svm_cvx.SVRProblem, X, y, loss=loss) for loss in REGRESSION_LOSSES}
+    variants = {name: v for name, v in VARIANTS.items() if name != "hard margin"}
+    lines += _solver_table(
+        "SVRProblem", "Loss", regressions, variants | {"quantile": {"quantile": 0.9}}
+    )
+
+    nu_models = {
+        "NuSVCProblem": partial(svm_cvx.NuSVCProblem, X, y),
+        "NuSVRProblem": partial(svm_cvx.NuSVRProblem, X, y),
+        "OneClassProblem": partial(svm_cvx.OneClassProblem, X, kernel="linear"),
+    }
+    variants = {name: VARIANTS[name] for name in ("nothing else", "kernel")}
+    lines += _solver_table("The nu models", "Problem", nu_models, variants)
+    return "\n".join(lines) + "\n"
+
+
+def _solver_table(
+    title: str, heading: str, makers: dict[str, Any], variants: dict[str, dict[str, Any]]
+) -> list[str]:
+    lines = ["", f"## {title}", "", f"| {heading} | With | Primal | Hinge form | Dual |"]
+    lines += ["| --- | --- | --- | --- | --- |"]
+    for model, make in makers.items():
+        for name, variant in variants.items():
             try:
-                instance = instance_of(
-                    svm_cvx.SVCProblem([[0, 0], [1, 1]], [0, 1], loss=loss, **variant)
-                )
+                instance = instance_of(make(**variant))
             except UnsupportedError:
                 continue
             able = [entry for entry in SOLVERS.values() if entry.objection(instance) is None]
@@ -61,21 +83,21 @@ def _combinations() -> str:
                 ", ".join(e.name for e in able if form in e.forms and form in forms_of(instance))
                 for form in ("primal", "hinge", "dual")
             ]
-            lines.append(f"| {loss} | {name} | {' | '.join(cells)} |")
-    return "\n".join(lines) + "\n"
+            lines.append(f"| {model} | {name} | {' | '.join(cells)} |")
+    return lines
 
 
 def _reference() -> str:
     lines = ["# API reference", "", NOTICE, ""]
     lines += [
         "Only the names in `svm_cvx.__all__`, listed here, are public. Submodules, and names that",
-        "start with an underscore, may change. `CertifiedSVC` also has the usual methods of a",
-        "scikit-learn classifier, such as `score` and `get_params`.",
+        "start with an underscore, may change. The estimators also have scikit-learn's usual",
+        "methods, such as `score` and `get_params`.",
     ]
     for name in svm_cvx.__all__:
         item = getattr(svm_cvx, name)
         title = name
-        if inspect.isfunction(item) or name in ("SVCProblem", "CertifiedSVC", "CertifiedSearchCV"):
+        if inspect.isfunction(item) or name.endswith("Problem") or name.startswith("Certified"):
             title += _signature(item)
         elif issubclass(item, Exception):
             title += f"({', '.join(base.__name__ for base in item.__bases__)})"
@@ -101,7 +123,7 @@ def _methods(cls: type) -> list[str]:
 
 
 def _draw_figures() -> None:
-    for page in ("tutorial.md", "worked-example.md", "tuning.md", "own-solver.md"):
+    for page in ("tutorial.md", "worked-example.md", "tuning.md", "own-solver.md", "family.md"):
         text = (DOCS / page).read_text(encoding="utf-8")
         names: dict[str, Any] = {}
         with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from svm_cvx import (
@@ -28,8 +29,12 @@ PAIRS = {
     "nu_svc": (CertifiedNuSVC, NuSVC),
     "one_class": (CertifiedOneClassSVM, OneClassSVM),
 }
-# Its class weights of 1,000 and 0.0001 admit no nu above 3e-7. NuSVC fails it too.
-NO_FEASIBLE_NU = "check_class_weight_classifiers"
+# Their weights leave a class too light for nu=0.5. scikit-learn expects NuSVC to fail them too.
+NO_FEASIBLE_NU = (
+    "check_class_weight_classifiers",
+    "check_sample_weight_equivalence_on_dense_data",
+    "check_sample_weight_equivalence_on_sparse_data",
+)
 
 
 @parametrize_with_checks(
@@ -37,17 +42,22 @@ NO_FEASIBLE_NU = "check_class_weight_classifiers"
         CertifiedSVR(),
         CertifiedSVR(kernel="rbf", loss=SQUARED),
         CertifiedNuSVR(),
-        CertifiedNuSVC(nu=0.35, kernel="rbf"),
+        CertifiedNuSVC(kernel="rbf"),
         CertifiedOneClassSVM(),
         CertifiedSearchCV(CertifiedSVR(), Cs=[1, 10], cv=2),
     ]
 )
 def test_scikit_learn_conventions(estimator, check):
-    if check.func.__name__ == NO_FEASIBLE_NU:
+    if isinstance(estimator, CertifiedNuSVC) and check.func.__name__ in NO_FEASIBLE_NU:
         with pytest.raises(InvalidProblemError, match="infeasible for these class sizes"):
             check(estimator)
     else:
         check(estimator)
+
+
+@pytest.mark.parametrize("check", NO_FEASIBLE_NU[1:])
+def test_weights_are_repeats_at_a_nu_that_they_admit(check):
+    getattr(estimator_checks, check)("CertifiedNuSVC", CertifiedNuSVC(nu=0.3, kernel="rbf"))
 
 
 def scores_of(model, X):

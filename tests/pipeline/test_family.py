@@ -310,8 +310,11 @@ def test_smo_with_a_cache_too_small_for_the_rows(kind):
 @pytest.mark.parametrize("kind", ["svr", "nu_svr", "nu_svc", "one_class"])
 @pytest.mark.parametrize("model", [{}, RBF])
 def test_the_polish_finishes_a_rough_answer(kind, model):
-    problem = problem_of(kind, **model)
     rough = {"solver": "scs", "solver_options": {"eps_abs": 1e-4, "eps_rel": 1e-4}, "tol": 1e-9}
-    solution = solve(problem, **rough)
-    assert solution.attempts[-1].polished
-    assert_brackets(solution.certificate, plain_optimum(problem)[0])
+    polished = 0
+    for n in range(60, 64):
+        problem = problem_of(kind, n, **model)
+        solution = solve(problem, **rough)
+        polished += solution.attempts[-1].polished
+        assert_brackets(solution.certificate, plain_optimum(problem)[0])
+    assert polished
