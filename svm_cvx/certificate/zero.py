@@ -19,7 +19,8 @@ from svm_cvx.model.tasks import NuClassification, OneClass, Regression
 from svm_cvx.model.terms import Block
 
 _VANISHED = 1e-9  # of what an entry of v could be; rounding leaves a gap near 1e-6 for a w so short
-_VANISHED_IN_KERNEL = 1e-6  # the same for its length, since a kernel gives only the square
+# Where the hulls only touch, v falls as the root of a solver's accuracy, and gets no further.
+_FADED = 1e-6
 
 
 def attains_zero(instance: Instance, answer: Answer) -> bool:
@@ -50,15 +51,18 @@ def flat_fit(instance: Instance) -> Answer | None:
     return None
 
 
-def require_nonzero_w(instance: Instance, answer: Answer, certificate: Certificate) -> None:
+def require_nonzero_w(
+    instance: Instance, answer: Answer, certificate: Certificate, *, tried_all: bool = False
+) -> None:
     """Raise if the lower bound shows that the optimal w is zero, or too short to tell from it.
 
-    The optimum is minus half the squared length of that w, so D bounds the length.
+    The optimum is minus half the squared length of that w, so D bounds the length, and a negative P
+    shows that it is not zero. Once a solve has `tried_all` its attempts, a looser bound will do.
     """
-    if certificate.holds or not isinstance(instance.task, NuClassification):
+    if not isinstance(instance.task, NuClassification) or certificate.primal_objective < 0:
         return
     length = math.sqrt(max(-2 * certificate.dual_objective, 0.0))
-    if not _has_vanished(instance.as_answered(answer), answer, length):
+    if not _has_vanished(instance.as_answered(answer), answer, length, tried_all):
         return
     if isinstance(instance.task, OneClass):
         cause = (
@@ -76,15 +80,16 @@ def require_nonzero_w(instance: Instance, answer: Answer, certificate: Certifica
     )
 
 
-def _has_vanished(instance: Instance, answer: Answer, length: float) -> bool:
+def _has_vanished(instance: Instance, answer: Answer, length: float, tried_all: bool) -> bool:
     assert instance.alpha_total
-    if instance.features.kernel:
+    if instance.features.kernel:  # which gives only the square of the length
         sizes = instance.features.gram(instance.rows).sizes[instance.costs > 0]
-        return bool(length <= _VANISHED_IN_KERNEL * instance.alpha_total * np.median(sizes))
+        return bool(length <= _FADED * instance.alpha_total * np.median(sizes))
     # Columns can differ in their units, so each entry of v is judged by its own.
     alpha = feasible_dual_point(instance, answer).alpha(instance.terms.as_block(), answer.alpha)
     v = instance.terms.total(Block.combine, alpha)[:-1]
-    return bool((np.abs(v) <= _VANISHED * instance.alpha_total * instance.terms.column_scale).all())
+    share = _FADED if tried_all else _VANISHED
+    return bool((np.abs(v) <= share * instance.alpha_total * instance.terms.column_scale).all())
 
 
 def _rounded_up(length: float) -> float:

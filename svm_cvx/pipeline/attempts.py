@@ -63,6 +63,8 @@ def try_plans(
             outcomes.append(flat_outcome(instance, outcomes[0].plan, flat, settings.tol))
 
     is_certified = outcomes[-1].attempt.status == "certified"
+    if min(outcome.objective for outcome in outcomes) >= 0 and not is_certified:
+        _require_a_model(outcomes)
     if stand_in and settings.expired and not is_certified:
         outcomes += better_estimate(outcomes, settings, automatic)
     candidates = [outcome for outcome in outcomes if outcome.evaluation]
@@ -114,11 +116,18 @@ def _try_in_turn(
             evaluate = partial(route.mend_and_evaluate, tol=settings.tol)
             own = replace(own, listener=history.listener(plan.solver.name, own.ledger, evaluate))
         outcomes.append(_try(route, plan, own, polished))
-        if found := outcomes[-1].evaluation:
-            require_nonzero_w(route.instance, found.answer, found.certificate)
         if outcomes[-1].attempt.status == "certified" or settings.expired:
             break
     return outcomes
+
+
+def _require_a_model(outcomes: list[Outcome]) -> None:
+    """Raise if an answer, before or after its polish, shows that a nu model's w is about zero."""
+    for outcome in outcomes:
+        found = outcome.evaluation
+        for evaluation in filter(None, (found and found.unpolished, found)):
+            instance = outcome.route.instance
+            require_nonzero_w(instance, evaluation.answer, evaluation.certificate, tried_all=True)
 
 
 def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> Outcome:

@@ -5,6 +5,7 @@ import dask.array as da
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from sklearn.preprocessing import scale
 
 from svm_cvx import (
     InvalidProblemError,
@@ -228,6 +229,16 @@ def test_a_w_of_zero_is_an_error_that_says_why(n, solver):
         solve(OneClassProblem(X - X.mean(axis=0), kernel="linear"), solver=solver)
     with pytest.raises(InvalidProblemError, match=r"w is zero.*Raise nu"):
         solve(NuSVCProblem(X, np.arange(n) % 2, nu=0.3), solver=solver)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_w_of_zero_where_rare_categories_make_the_hulls_only_touch(seed):
+    rng = np.random.default_rng(seed)
+    labels = np.arange(600) % 2
+    rare = np.eye(600)[:, :24:2]  # each is in one row, of the first class
+    X = scale(np.column_stack([rng.normal(size=(600, 5)), rare]))
+    with pytest.raises(InvalidProblemError, match="w is zero"):
+        solve(NuSVCProblem(X, labels, nu=0.4))
 
 
 def test_a_w_of_zero_with_a_kernel():

@@ -108,6 +108,10 @@ def iterate(instance: Instance, block: Block, start: Array | None, settings: Set
         objective, gap, infeasibility = _progress(instance, hinges, point, margins[: hinges.n], v)
         size = max(abs(objective), least_size)
         error = gap / size + infeasibility
+        if least_size and error > 1:
+            # Where the optimal w is zero, the relative gap never falls, and only v shows progress.
+            longest = alpha.sum() * instance.row_length
+            error = 1 + np.linalg.norm(v[: len(point.z) - 2]) / longest + infeasibility
         if error < least_error:
             best = point
             best_objective = objective
