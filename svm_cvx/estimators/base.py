@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.estimators.kind import StatesProblem
 from svm_cvx.estimators.multiclass import Fit, SupportVectors, no_support_vectors, support_vectors
 from svm_cvx.estimators.validation import checked_rows, checked_training_data
 from svm_cvx.pipeline.advice import warn_if_uncertified
@@ -24,10 +25,8 @@ class Training:
     encoding: Any = None  # how a file's columns became features, if it was fitted on one
 
 
-class CertifiedEstimator(BaseEstimator):  # type: ignore[misc]
+class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
     """An estimator of one problem. A classifier overrides what several problems change."""
-
-    _problem_name: ClassVar[str]  # by name, since a loaded model predicts without CVXPY
 
     kernel: str | Callable[..., Any]
     solutions_: list[Solution]
@@ -121,11 +120,6 @@ def support_vectors_of(
 def adopt(estimator: CertifiedEstimator, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
     """Give an estimator its fitted attributes."""
     estimator._adopt(fit, X, y, sample_weight)  # noqa: SLF001 (this module's own class)
-
-
-def problem_name_of(estimator: CertifiedEstimator) -> str:
-    """Return the name of the problem class that an estimator states."""
-    return estimator._problem_name  # noqa: SLF001 (this module's own class)
 
 
 def training_of(estimator: CertifiedEstimator) -> Training:

@@ -9,7 +9,7 @@ from sklearn.base import ClassifierMixin
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
-from svm_cvx.estimators.base import problem_name_of
+from svm_cvx.estimators.kind import problem_name_of
 from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.cache import rows_that_fit

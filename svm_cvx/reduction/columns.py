@@ -17,7 +17,8 @@ from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.polish.projection import project_and_evaluate
-from svm_cvx.reduction.smoothed_start import SmoothedHinge, smoothed_start
+from svm_cvx.reduction.smoothed_hinge import SmoothedHinge
+from svm_cvx.reduction.smoothed_start import smoothed_start
 from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.native.derivatives import gradient_of
 

@@ -12,17 +12,24 @@ from functools import partial
 import numpy as np
 
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.arrays import Array
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
-from svm_cvx.model.terms import Block, Targets, Terms
+from svm_cvx.model.terms import Block, Terms
 from svm_cvx.model.units import in_units
+from svm_cvx.reduction.setting_aside import (
+    count_within,
+    has_left_its_terms,
+    is_within,
+    set_aside,
+    with_swung_terms,
+)
+from svm_cvx.reduction.smoothed_hinge import NARROWING, Narrowing, SmoothedHinge
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.native.descent import Descent, thinned
 
 _WIDEST = 2.0  # from w = 0, every classifier's term is then at the edge of the band
-_NARROWING = 4.0  # a larger factor means fewer widths, but more steps at each
-_WARM_WIDTH = _WIDEST / _NARROWING**2  # a start from a similar problem skips the first two
+_WARM_WIDTH = _WIDEST / NARROWING**2  # a start from a similar problem skips the first two
 _NARROW = 0.05  # below this, a band that keeps most of its terms holds those on the margin
 _NARROWEST = 1e-3  # and below this, one that keeps many does
 _LEAST_NOISE = 1e-7  # of the targets' spread; with less, the fit is taken to be exact
@@ -47,7 +54,6 @@ _EASY = 3e3  # the total cost * squared row length, per column, at which a cold 
 _MOST_CONTINUATION = 1e5  # caps the factor on the penalty, and so the stages at six
 _CONTINUATION_STEP = 8  # by which that factor falls at each stage
 _HARD_COST = 1e3  # over the squared row length, finds much the same terms as an infinite cost
-_SWING = 2.0  # times its last move, by which a term may yet move in either direction
 _WORTH_COPYING = 3  # terms are set aside once at most one in this many is near the band
 
 
@@ -58,40 +64,6 @@ class SmoothedStart:
     z: Array
     width: float
     level: float = 0.0
-
-
-@dataclass(frozen=True)
-class SmoothedHinge:
-    """The hinge, made quadratic where the margin is within `width` / 2 of its target."""
-
-    width: float
-
-    def values(self, margins: Array, targets: Targets) -> Array:
-        slopes = SmoothedHinge.slopes(self, margins, targets)
-        return np.asarray(slopes * (margins - targets + self.width / 2 * (-1 - slopes)))
-
-    def slopes(self, margins: Array, targets: Targets) -> Array:
-        slopes: Array = margins - (targets + self.width / 2)
-        slopes *= 1 / self.width
-        return slopes.clip(-1.0, 0.0, out=slopes)
-
-    def curvatures(self, margins: Array, targets: Targets) -> Array:
-        return np.asarray((np.abs(margins - targets) <= self.width / 2) * (1 / self.width))
-
-
-class _Narrowing(SmoothedHinge):
-    """The narrower parabola, continued over the terms of the wider band that came before it."""
-
-    def slopes(self, margins: Array, targets: Targets) -> Array:
-        on_parabola = (margins - targets) / self.width - 1 / 2
-        on_hinge = -1.0 * (margins < targets)
-        return np.asarray(np.where(self._was_in_band(margins, targets), on_parabola, on_hinge))
-
-    def curvatures(self, margins: Array, targets: Targets) -> Array:
-        return np.asarray(self._was_in_band(margins, targets) * (1 / self.width))
-
-    def _was_in_band(self, margins: Array, targets: Targets) -> Array:
-        return np.asarray(np.abs(margins - targets) <= self.width * _NARROWING / 2)
 
 
 def terms_to_keep(d: int) -> int:
@@ -123,12 +95,12 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
     while True:
         band, converged = _converge(descent, width, settings)
         if before_setting_aside and (
-            again := _with_swung_terms(before_setting_aside, descent, width)
+            again := with_swung_terms(before_setting_aside, descent, width)
         ):
             descent = again
-            _narrow(descent, _NARROWING * width, settings)
+            _narrow(descent, NARROWING * width, settings)
             band, converged = _converge(descent, width, settings)
-        if before_setting_aside and _has_left_its_terms(descent, width):
+        if before_setting_aside and has_left_its_terms(descent, width):
             descent = before_setting_aside
             band, converged = _converge(descent, width, settings)
         if last_result and not converged:  # a wider band that is right beats a narrow one
@@ -146,8 +118,8 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
         before_setting_aside = None
         if 0 < 2 * band <= min(terms.rows.working_rows, descent.terms.n // _WORTH_COPYING):
             before_setting_aside = descent
-            near = descent.terms.map(partial(_is_within, width), descent.margins, read_X=False)
-            descent = _set_aside(descent, near)
+            near = descent.terms.map(partial(is_within, width), descent.margins, read_X=False)
+            descent = set_aside(descent, near)
         width = _narrow(descent, width, settings)
         previous_band = band
 
@@ -158,33 +130,6 @@ def _with_finite_costs(instance: Instance) -> Terms:
         return terms
     cost = _HARD_COST / (float(terms.column_scale @ terms.column_scale) or 1.0)
     return terms.with_costs(lambda block: cost * (block.costs > 0))
-
-
-def _has_left_its_terms(descent: Descent, width: float) -> bool:
-    """Say whether most terms that were near the margin no longer are, so others were needed."""
-    return 2 * _count_within(descent, _NARROWING * width) < descent.terms.n
-
-
-def _with_swung_terms(before: Descent, after: Descent, width: float) -> Descent | None:
-    """Set terms aside anew, if the steps since have swung some far across their kink.
-
-    In regression a row far from the others pulls on the fit from either side. Once it is set aside,
-    nothing stops the fit from running past it. Returns None if that did not happen.
-    """
-    if before.instance.is_classifier:
-        return None
-    radius = _NARROWING * width
-    step = after.z - before.z
-
-    def may_matter(block: Block, margins: Array) -> tuple[Array, bool]:
-        distances = np.abs(block.distances(margins))
-        moves = np.abs(block.margins(step[:-1], step[-1]))
-        counts = block.costs > 0
-        swung = counts & (distances > radius) & (moves > distances + radius)
-        return counts & (distances <= np.maximum(radius, _SWING * moves)), bool(swung.any())
-
-    near, have_swung = before.terms.map_blocks(may_matter, before.margins)
-    return _set_aside(before, near) if any(have_swung) else None
 
 
 def _may_hide_noise(instance: Instance, band: int, width: float) -> bool:
@@ -234,7 +179,7 @@ def _narrow(descent: Descent, width: float, settings: Settings) -> float:
 
     Otherwise terms that belong on the margin drop out, and Newton finds them again one at a time.
     """
-    loss = _Narrowing(width / _NARROWING)
+    loss = Narrowing(width / NARROWING)
     before = copy.copy(descent)
     descent.step(loss, *descent.derivatives(loss), settings, search=False)
     # Where only a few far rows hold a regression in some direction, this step can fly off along it.
@@ -256,7 +201,7 @@ def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, 
     """
     loss = SmoothedHinge(width)
     sample_size = _HESSIAN_TERMS_PER_COLUMN * descent.terms.d + _HESSIAN_TERMS
-    band = _count_within(descent, width / 2)
+    band = count_within(descent, width / 2)
     for _ in range(_STEPS):
         if settings.expired:
             break
@@ -298,27 +243,4 @@ def _crossings_and_band(
     targets = arrays.pick(block.targets, far)
     shift = loss.slopes(before[far] + change[far], targets) - loss.slopes(before[far], targets)
     crossings = np.count_nonzero(np.abs(shift) > _CROSSING)
-    return np.array([crossings, np.count_nonzero(_is_within(loss.width / 2, block, after))])
-
-
-def _count_within(descent: Descent, radius: float) -> int:
-    def count(block: Block, margins: Array) -> int:
-        return int(np.count_nonzero(_is_within(radius, block, margins)))
-
-    return int(descent.terms.total(count, descent.margins, read_X=False))
-
-
-def _is_within(radius: float, block: Block, margins: Array) -> Array:
-    return np.asarray((np.abs(block.distances(margins)) <= radius) & (block.costs > 0))
-
-
-def _set_aside(descent: Descent, near: RowVector) -> Descent:
-    """Go on with the terms near the margin; those well inside it become a linear term."""
-
-    def linear_term(block: Block, margins: Array, near: Array) -> Array:
-        return block.combine(block.costs * ((margins < block.targets) & ~near))
-
-    terms = descent.terms
-    narrowed = Descent(descent.instance, terms.select(near), descent.z)
-    narrowed.linear_term = descent.linear_term + terms.total(linear_term, descent.margins, near)
-    return narrowed
+    return np.array([crossings, np.count_nonzero(is_within(loss.width / 2, block, after))])

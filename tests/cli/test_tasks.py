@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
 from sklearn.metrics import r2_score, root_mean_squared_error
+from sklearn.preprocessing import scale
 from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
 from typer.testing import CliRunner
 
@@ -57,6 +58,15 @@ def test_regression_is_fitted_measured_and_verified(file, options, theirs):
     assert "RMSE" in run(f"predict m.svm {file}").stderr
     assert "is certified" in run(f"verify m.svm {file} --exact").stdout
     assert Path("t.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_regression_on_dask_is_saved_and_verified():
+    pd.read_csv("targets.csv").to_parquet("targets.parquet")
+    run("fit targets.parquet -o m.svm --task regress --standardize --scheduler threads")
+    expected = SVR(kernel="linear", tol=1e-9).fit(scale(X), Y).coef_
+    np.testing.assert_allclose(load_model("m.svm")[-1].coef_, expected, atol=1e-3)
+    for options in ("", "--scheduler threads"):
+        assert "is certified" in run(f"verify m.svm targets.parquet {options}").stdout
 
 
 def test_a_quantile_reaches_the_model_and_new_rows_need_no_target():

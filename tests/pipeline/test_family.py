@@ -82,6 +82,27 @@ def test_a_penalty_and_a_curved_constraint(kind, n, scale):
     assert_brackets(solve(problem).certificate, scale**2 * optimum)
 
 
+def b_through_a_variable(w, b):
+    limit = cp.Variable()
+    return [b <= limit, limit <= 2]
+
+
+@pytest.mark.parametrize(
+    "own",
+    [
+        {"constraints": b_through_a_variable},
+        {"constraints": lambda w, b: [cp.square(b) <= 4]},
+        {"penalty": lambda w, b: 30 * cp.square(b)},
+        {"penalty": lambda w, b: -30 * cp.log(2 - b)},
+    ],
+)
+def test_whatever_holds_b_sees_the_users_own_and_not_that_of_the_centred_targets(own):
+    problem = problem_of("svr", **own)
+    solution = solve(problem)
+    assert solution.b < 2 + 1e-6
+    assert_brackets(solution.certificate, plain_optimum(problem)[0])
+
+
 @pytest.mark.parametrize("quantile", [0.1, 0.5, 0.75])
 def test_a_quantile_leaves_its_share_of_the_rows_below(quantile):
     problem = problem_of("svr", 400, epsilon=0, quantile=quantile, C=10)
