@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import NotSeparableError
+from svm_cvx.errors import InvalidProblemError, NotSeparableError
 from svm_cvx.estimators.multiclass import Fit, sides_of
 from svm_cvx.estimators.splitting import split_into_problems
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
 from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.solve import solve_quietly
 from svm_cvx.problems.base import Problem
+from svm_cvx.problems.nu import NuSVCProblem
 from svm_cvx.solvers.registry import find_solver
 
 _SOLVE_ARGUMENTS = ("form", "tol", "time_limit", "reduce", "polish", "solver_options")
@@ -55,3 +56,8 @@ def _solve_part(
         if rows is not None:
             error.witness = np.bincount(rows, error.witness, total)
         raise
+    except InvalidProblemError as error:
+        if rows is None or not isinstance(problem, NuSVCProblem):
+            raise
+        first, second = problem.classes.tolist()
+        raise InvalidProblemError(f"For the classes {first!r} and {second!r}: {error}") from error

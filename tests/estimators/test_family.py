@@ -123,6 +123,14 @@ def test_with_many_classes_the_nu_that_an_error_names_suits_every_problem(multic
     assert model.set_params(nu=largest).fit(X, y).fit_status_ == 0
 
 
+def test_a_w_of_zero_names_its_pair_of_classes():
+    X, _ = noisy_plane(90)
+    y = np.resize(["a", "b", "c"], 90)
+    X[y == "a"] += 9
+    with pytest.raises(InvalidProblemError, match="For the classes 'b' and 'c': The optimal w is"):
+        CertifiedNuSVC(nu=0.2).fit(X, y)
+
+
 def test_text_targets_are_refused_by_name():
     with pytest.raises(InvalidProblemError, match="Regression needs numbers in y"):
         CertifiedSVR().fit([[0], [1]], ["low", "high"])
