@@ -194,14 +194,15 @@ def _with_totals(problem: Problem, alpha: list[fmpq]) -> list[fmpq]:
     for sign in signs:
         members = np.flatnonzero(problem.signs == sign).tolist()
         present = sum(alpha[i] for i in members)
-        support = [i for i in members if alpha[i]]
-        rising = support if sum(costs[i] for i in support) >= total else members
-        room = sum(costs[i] for i in rising) - present
-        for i in rising:
-            if present > total:
+        if present > total:
+            for i in members:
                 alpha[i] *= total / present
-            elif present < total:
-                alpha[i] += (costs[i] - alpha[i]) * (total - present) / room
+        for rising in ([i for i in members if alpha[i]], members):  # support vectors first
+            lack = total - sum(alpha[i] for i in members)
+            room = sum(costs[i] - alpha[i] for i in rising)
+            if lack:
+                for i in rising:
+                    alpha[i] += (costs[i] - alpha[i]) * lack / max(room, lack)
     return alpha
 
 

@@ -67,6 +67,11 @@ def test_it_catches_a_false_bound_of_another_model(soak, family, bound, monkeypa
     assert f"{bound} bound" in soak.run_case(seed, "family")["fault"]
 
 
+@pytest.mark.parametrize("seed", [2947, 3747, 6248])
+def test_both_checks_repair_alpha_alike_where_the_support_has_just_enough_room(soak, seed):
+    assert not soak.run_case(seed, "family")["fault"]
+
+
 def test_it_catches_a_false_claim_that_w_is_zero(soak):
     problem = OneClassProblem([[1.0], [2.0]], kernel="linear")  # w is 1
     assert list(soak._against_short_w(problem, 0.9))

@@ -114,16 +114,15 @@ def _with_prescribed_totals(instance: Instance, answer: Answer) -> DualPoint:
 
 
 def _with_total(alpha: Array, costs: Array, total: float) -> Array:
-    """Shrink alpha, or raise it towards the costs: only the support vectors, if they suffice."""
-    lack = total - alpha.sum()
-    if not abs(lack) > _MET * total:
-        return alpha
-    if lack < 0:
+    """Shrink alpha, or raise it towards the costs: first the support vectors, and then the rest."""
+    if alpha.sum() > (1 + _MET) * total:
         return np.asarray(alpha * (total / alpha.sum()))
-    room = costs - alpha
-    if room @ (alpha > 0) >= lack:
-        room *= alpha > 0
-    return np.asarray(np.minimum(alpha + room * (lack / max(room.sum(), lack)), costs))
+    for may_rise in (alpha > 0, costs > 0):
+        lack = total - alpha.sum()
+        if lack > _MET * total:
+            room = (costs - alpha) * may_rise
+            alpha = np.minimum(alpha + room * (lack / max(room.sum(), lack)), costs)
+    return alpha
 
 
 def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> Array:

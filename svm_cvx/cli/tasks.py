@@ -128,9 +128,8 @@ def _chosen(model: ModelOptions) -> _Model:
 def _arguments(model: ModelOptions, more: dict[str, Any]) -> dict[str, Any]:
     """Return what was typed, so that each model keeps its own defaults for the rest."""
     chosen = _chosen(model)
-    given = {
-        name: getattr(model, name) for name in model.typed & set(chosen.options) & set(vars(model))
-    }
+    wanted = model.typed.intersection(chosen.options)
+    given = {name: value for name, value in vars(model).items() if name in wanted}
     if "intercept" in given:
         given["fit_intercept"] = given.pop("intercept")
     if "C" not in chosen.options:

@@ -94,10 +94,9 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
     previous_band = np.inf
     while True:
         band, converged = _converge(descent, width, settings)
-        if before_setting_aside and (
-            again := with_swung_terms(before_setting_aside, descent, width)
-        ):
-            descent = again
+        mended = before_setting_aside and with_swung_terms(before_setting_aside, descent, width)
+        if mended:
+            descent = mended
             _narrow(descent, NARROWING * width, settings)
             band, converged = _converge(descent, width, settings)
         if before_setting_aside and has_left_its_terms(descent, width):
@@ -107,11 +106,8 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
             return last_result
         holds_few = band <= terms_to_keep(terms.d) and width <= widest
         is_stuck = _stopped_shrinking(band, previous_band, width)
-        if (
-            holds_few
-            or (is_stuck and not _may_hide_noise(instance, band, width))
-            or settings.expired
-        ):
+        is_stuck = is_stuck and not _may_hide_noise(instance, band, width)
+        if holds_few or is_stuck or settings.expired:
             return SmoothedStart(z=descent.z, width=width)
 
         last_result = SmoothedStart(z=descent.z, width=2 * width)
