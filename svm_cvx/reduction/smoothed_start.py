@@ -90,7 +90,7 @@ def _in_margin_units(instance: Instance, settings: Settings, widest: float) -> S
         descent, width = _first_steps(instance, terms, settings)
 
     last_result = None
-    before_setting_aside = None
+    before_setting_aside: Descent | None = None
     previous_band = np.inf
     while True:
         band, converged = _converge(descent, width, settings)
