@@ -77,11 +77,10 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
             imbalance = difference
         elif totals[heavier] > 0:
             shrink[heavier] = totals[1 - heavier] / totals[heavier]
-            if not shrink[heavier] >= TINY:  # it has lost its digits, and only zero surely balances
-                shrink[:] = 0.0
     if instance.alpha_total is not None and totals.min() > instance.total_by_sign:
         shrink *= instance.total_by_sign / totals.min()
-        shrink *= shrink.min() >= TINY
+    if not shrink.min() >= TINY:  # it has lost its digits, and only zero surely balances
+        shrink[:] = 0.0
     if constraints:
         multipliers = np.where(on_b == 0, 1.0, shrink.take(on_b > 0)) * multipliers
     return DualPoint(

@@ -9,10 +9,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.conversion import WHOLE_NUMBERS
 from svm_cvx.errors import InvalidProblemError
 
 CLASSES_SHOWN = 5  # in an error about too many, which should fit on a line
-_EXACT_INTEGERS = 2.0**53  # float64 holds every integer up to here
 _LARGEST_TARGET = 1e150  # its square is still finite
 
 
@@ -121,7 +121,7 @@ def as_targets(y: Any, n: int) -> Array:
                 )
     floats = as_vector("y", targets, n)
     if targets.dtype.kind in "iuO":
-        large = np.flatnonzero(np.abs(floats) >= _EXACT_INTEGERS)
+        large = np.flatnonzero(np.abs(floats) >= WHOLE_NUMBERS)
         if rounded := [row for row in large.tolist() if int(floats[row]) != int(targets[row])]:
             raise InvalidProblemError(
                 f"y is {targets[rounded[0]]} in row {rounded[0]}, which float64 would round. "

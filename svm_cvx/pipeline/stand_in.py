@@ -112,29 +112,26 @@ def _best_constant(instance: Instance) -> _Constant | None:
         return None
     if instance.alpha_total is not None:
         return None
-    if not instance.is_classifier:
-        return _best_flat_fit(instance)
-    # At w = 0 the terms of one sign all have the same margin, so two terms stand for them all.
-    costs = instance.terms.total(lambda part: totals_by_sign(part.signs, part.costs), read_X=False)
-    block = Block(X=np.zeros((2, 1)), signs=_SIGNS, targets=CLASS_TARGET, costs=costs)
-    b = 0.0
-    if instance.fit_intercept:
-        b = best_intercept(instance.with_terms(block), np.zeros(2))
-        b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
-    with np.errstate(all="ignore"):
-        paid = float(loss.paid(block, b * _SIGNS).sum())
-    return _Constant(b=b, objective=paid * (1 - _ROUNDING) + instance.least_objective)
-
-
-def _best_flat_fit(instance: Instance) -> _Constant:
-    """Do the same for regression, whose terms each have a target of their own."""
+    if instance.is_classifier:
+        instance = _with_a_term_for_each_sign(instance)
     b = 0.0
     if instance.fit_intercept:
         b = best_intercept(instance, instance.terms.zeros())
         b = _nearest_feasible(instance.constraints, b) if instance.constraints else b
-    loss = instance.convex_loss
-    paid = instance.terms.total(lambda part: loss.paid(part, b * part.signs).sum(), read_X=False)
+
+    def paid_by(block: Block) -> float:
+        with np.errstate(all="ignore"):
+            return float(loss.paid(block, b * block.signs).sum())
+
+    paid = instance.terms.total(paid_by, read_X=False)
     return _Constant(b=b, objective=paid * (1 - _ROUNDING) + instance.least_objective)
+
+
+def _with_a_term_for_each_sign(instance: Instance) -> Instance:
+    """At w = 0 a classifier's terms of one sign all have the same margin, so one stands for all."""
+    costs = instance.terms.total(lambda part: totals_by_sign(part.signs, part.costs), read_X=False)
+    block = Block(X=np.zeros((2, 1)), signs=_SIGNS, targets=CLASS_TARGET, costs=costs)
+    return instance.with_terms(block)
 
 
 def _meets_constraints(certificate: Certificate) -> bool:

@@ -10,9 +10,8 @@ from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.levels import best_offsets
 from svm_cvx.model.tasks import OneClass
-from svm_cvx.polish.intercept import Interval, is_pinned, optimal_intercepts
+from svm_cvx.polish.intercept import NARROWEST_RANGE, Interval, is_pinned, optimal_intercepts
 
-_POINT = 1e-4  # of a margin; a narrower range is only the solver's inaccuracy
 # Of rho. It is far above the rounding of a score, and far below what would show in the gap.
 _INSIDE = 1e-9
 
@@ -43,7 +42,9 @@ def _middle_intercept(instance: Instance, evaluation: Evaluation) -> tuple[Answe
     if is_pinned(instance, evaluation):
         return None, (float(answer.b), float(answer.b))
     low, high = optimal_intercepts(instance, answer, evaluation.margins)
-    return replace(answer, b=(low + high) / 2) if 0 < high - low < np.inf else None, (low, high)
+    has_middle = 0 < high - low < np.inf
+    middle = replace(answer, b=(low + high) / 2) if has_middle else None
+    return middle, (low, high)
 
 
 def _middle_offsets(instance: Instance, evaluation: Evaluation) -> tuple[Answer | None, Interval]:
@@ -53,7 +54,7 @@ def _middle_offsets(instance: Instance, evaluation: Evaluation) -> tuple[Answer 
     if isinstance(instance.task, OneClass):
         # Rounding would put the rows on the boundary on either side of it. They are no outliers.
         return replace(best, level=best.level - _INSIDE * abs(best.level)), (0.0, 0.0)
-    least = _POINT * instance.task.unit_at(best)
+    least = NARROWEST_RANGE * instance.task.unit_at(best)
     move = max(abs(best.b - answer.b), abs(best.level - answer.level))
     if offsets.leeway > least:
         return best, (best.b - offsets.leeway, best.b + offsets.leeway)

@@ -23,7 +23,8 @@ from svm_cvx.model.units import with_targets_in
 
 Interval = tuple[float, float]
 
-_POINT = 1e-4  # a narrower range lies between terms that are on the margin, but for inaccuracy
+# Of a margin. A narrower range lies between terms that are on the margin, but for inaccuracy.
+NARROWEST_RANGE = 1e-4
 _BALANCED = 1e-12  # slopes that cancel to this share of their sizes count as zero
 # A solver may stop just outside a flat range, so it is also looked for at these shifts.
 _PROBES = np.array([0.0, -1e-7, 1e-7, -1e-4, 1e-4])
@@ -45,7 +46,7 @@ def optimal_intercepts(instance: Instance, answer: Answer, margins: RowVector) -
     high *= unit
     if instance.constraints and low < high:
         low, high = _feasible_shifts(instance.constraints, np.append(answer.weights, b), low, high)
-    return (b + low, b + high) if high - low > _POINT * unit else (b, b)
+    return (b + low, b + high) if high - low > NARROWEST_RANGE * unit else (b, b)
 
 
 def is_pinned(instance: Instance, evaluation: Evaluation) -> bool:
@@ -63,7 +64,7 @@ def is_pinned(instance: Instance, evaluation: Evaluation) -> bool:
 
     hold = max(instance.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
     gap = certificate.primal_objective - certificate.dual_objective
-    return 2 * gap < _POINT * instance.task.unit * hold
+    return 2 * gap < NARROWEST_RANGE * instance.task.unit * hold
 
 
 @np.errstate(all="ignore")
