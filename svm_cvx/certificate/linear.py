@@ -52,22 +52,21 @@ def linear_bounds(
     penalty = rounding.norm_factor(len(w)) * instance.penalty.value(w)
     dual_terms = found.sums.dual - dual.sum_error * found.sums.dual_size
 
-    from_entries: Any = 0.0
+    v_error: Any = 0.0
     if entry_error := instance.features.entry_error:
         offsets = found.alpha_sum * np.abs(instance.rows.centre)
-        from_entries = rounding.entry_errors(found.v_size, offsets, entry_error)
+        v_error = rounding.entry_errors(found.v_size, offsets, entry_error)
 
     if dual.mass_to_move:
-        from_entries = from_entries + dual.mass_to_move * instance.terms.column_maxima
+        v_error = v_error + dual.mass_to_move * instance.terms.column_maxima
         dual_terms -= dual.mass_to_move * float(np.abs(instance.terms.targets).max())
     largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
-    lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
+    lower = lower_bound(instance.penalty, dual_terms, largest_v + v_error)
     allowance = lower_bound(instance.penalty, dual_terms, np.abs(found.v)) - lower
-    if allowance > _ROUNDING_SHARE * tol * _size(
-        instance, dual_terms, lower
-    ):  # the terms of v cancel
+    size = _size(instance, dual_terms, lower)
+    if allowance > _ROUNDING_SHARE * tol * size:  # the terms of v cancel
         largest_v = _largest_extended_v(instance, answer, dual, found)
-        lower = lower_bound(instance.penalty, dual_terms, largest_v + from_entries)
+        lower = lower_bound(instance.penalty, dual_terms, largest_v + v_error)
 
     return Bounds(
         lower=lower,

@@ -39,7 +39,10 @@ def attains_zero(instance: Instance, answer: Answer) -> bool:
 def flat_fit(instance: Instance) -> Answer | None:
     """Return an answer with w = 0 at which P is exactly 0, if one is found."""
     task = instance.task
-    if not isinstance(task, Regression) or task.highest - task.lowest > 4 * task.epsilon:
+    if not isinstance(task, Regression):
+        return None
+    tube_width = 2 * task.epsilon
+    if task.highest - task.lowest > 2 * tube_width:  # far beyond what rounding could explain
         return None
     middle = task.lowest + (task.highest - task.lowest) / 2
     for b in (middle, 0.0) if instance.fit_intercept else (0.0,):

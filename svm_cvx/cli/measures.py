@@ -14,36 +14,19 @@ from svm_cvx.estimators.svr import CertifiedRegressor
 from svm_cvx.pipeline.row_views import TubeView
 from svm_cvx.pipeline.solution import record_of
 
+Measures = tuple[dict[str, Any], str]  # by name, and as a sentence
 
-def measures_of(
-    estimator: CertifiedEstimator, predictions: Array, y: Any
-) -> tuple[dict[str, Any], str]:
+
+def measures_of(estimator: CertifiedEstimator, predictions: Array, y: Any) -> Measures:
     """Return the measures by name, and a sentence that is empty if they need the missing y."""
-    count = len(predictions)
     if isinstance(estimator, CertifiedOneClassSVM):
-        flagged = int((predictions < 0).sum())
-        return {
-            "flagged": flagged / count
-        }, f"Flagged {flagged / count:.2%} ({flagged:,} of {count:,})."
+        return _share_flagged(predictions)
     if isinstance(estimator, CertifiedRegressor):
-        if y is None:
-            return {"rmse": None, "r2": None}, ""
-        targets = inputs.as_targets(y, count)
-        mean_square = float(np.mean((targets - predictions) ** 2))
-        variance = float(targets.var()) if np.ptp(targets) else 0.0
-        r2 = 1 - mean_square / variance if variance else None
-        rmse = math.sqrt(mean_square)
-        explained = "undefined, as the target is constant" if r2 is None else f"{r2:.4f}"
-        return {"rmse": rmse, "r2": r2}, f"RMSE {rmse:.6g}, R² {explained} ({count:,} rows)."
-    if y is None:
-        return {"accuracy": None}, ""
-    correct = int((predictions.astype(object) == y.astype(object)).sum())
-    return {
-        "accuracy": correct / count
-    }, f"Accuracy {correct / count:.2%} ({correct:,} of {count:,})."
+        return _regression_errors(predictions, y)
+    return _accuracy(predictions, y)
 
 
-def training_measures(estimator: CertifiedEstimator) -> tuple[dict[str, Any], str]:
+def training_measures(estimator: CertifiedEstimator) -> Measures:
     """Return them for the training rows, from the margins. A classifier's would need its votes."""
     if isinstance(estimator, CertifiedClassifier):
         return {}, ""
@@ -54,3 +37,32 @@ def training_measures(estimator: CertifiedEstimator) -> tuple[dict[str, Any], st
         y = np.asarray(view.y)
         return measures_of(estimator, y - margins, y)
     return measures_of(estimator, np.where(margins + solution.b > 0, 1, -1), None)
+
+
+def _share_flagged(predictions: Array) -> Measures:
+    count = len(predictions)
+    flagged = int((predictions < 0).sum())
+    share = flagged / count
+    return {"flagged": share}, f"Flagged {share:.2%} ({flagged:,} of {count:,})."
+
+
+def _regression_errors(predictions: Array, y: Any) -> Measures:
+    if y is None:
+        return {"rmse": None, "r2": None}, ""
+    count = len(predictions)
+    targets = inputs.as_targets(y, count)
+    mean_square = float(np.mean((targets - predictions) ** 2))
+    variance = float(targets.var()) if np.ptp(targets) else 0.0
+    r2 = 1 - mean_square / variance if variance else None
+    rmse = math.sqrt(mean_square)
+    explained = "undefined, as the target is constant" if r2 is None else f"{r2:.4f}"
+    return {"rmse": rmse, "r2": r2}, f"RMSE {rmse:.6g}, R² {explained} ({count:,} rows)."
+
+
+def _accuracy(predictions: Array, y: Any) -> Measures:
+    if y is None:
+        return {"accuracy": None}, ""
+    count = len(predictions)
+    correct = int((predictions.astype(object) == y.astype(object)).sum())
+    share = correct / count
+    return {"accuracy": share}, f"Accuracy {share:.2%} ({correct:,} of {count:,})."

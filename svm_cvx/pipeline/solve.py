@@ -209,9 +209,8 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
         return replace(hint, alpha=np.zeros(instance.terms.n if rows.in_memory else 0))
     # A row at its bound is likely to stay there.
     record = record_of(start)
-    was_at_bound = np.abs(start.alpha) >= _AT_BOUND * record.view.ceilings(
-        record.costs, start.alpha
-    )
+    ceilings = record.view.ceilings(record.costs, start.alpha)
+    was_at_bound = np.abs(start.alpha) >= _AT_BOUND * ceilings
     stays = np.resize(was_at_bound, instance.terms.n) & np.isfinite(instance.costs)
     stays &= record.piecewise_linear  # for no other loss is the cost a bound
     at_bound = np.where(hint.alpha > 0, instance.costs, 0.0)

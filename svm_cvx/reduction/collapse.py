@@ -115,7 +115,9 @@ def has_optimum(small: Instance) -> bool:
     costs = totals_by_sign(small.signs, small.convex_loss.finite_costs(small.costs))
     if small.alpha_total is None:
         return bool(costs.all())
-    return bool(costs[1 - small.fit_intercept :].min() > _SPARE_COST * small.total_by_sign)
+    negative, positive = costs
+    scarcest = min(negative, positive) if small.fit_intercept else positive  # as in one class
+    return bool(scarcest > _SPARE_COST * small.total_by_sign)
 
 
 def distances_at(terms: Terms, z: Array, level: float = 0.0) -> RowVector:

@@ -186,8 +186,8 @@ def _narrow(descent: Descent, width: float, settings: Settings) -> float:
 
 
 def _rises(before: Descent, after: Descent, loss: SmoothedHinge) -> bool:
-    set_aside = after.linear_term @ (after.z - before.z)
-    return bool(after.objective(loss) - set_aside > before.objective(loss))
+    linear_change = after.linear_term @ (after.z - before.z)
+    return bool(after.objective(loss) - linear_change > before.objective(loss))
 
 
 def _converge(descent: Descent, width: float, settings: Settings) -> tuple[int, bool]:

@@ -62,9 +62,8 @@ def draw_tube(
         edges = (predictions + epsilon * np.sign(solution.margins))[shown]
         ax.vlines(x[shown], edges, y[shown], color=RED, lw=0.9, zorder=3.2, label=name)
     feature = str((data_of(problem).feature_names or ["feature 1"])[0])
-    return finish(ax, feature if has_one_feature else "prediction", "target"), np.column_stack(
-        [x, y]
-    )
+    finish(ax, feature if has_one_feature else "prediction", "target")
+    return ax, np.column_stack([x, y])
 
 
 def draw_tube_kkt(instance: Instance, answer: Answer, margins: Array, ax: "Axes | None") -> "Axes":
