@@ -30,16 +30,18 @@ def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float
         X = sp.csc_matrix(X) if sp.issparse(X) else np.asfortranarray(X)
     kernel = {"kernel": "linear"} | {key: model[key] for key in _KERNEL_ARGUMENTS if key in model}
     l1_ratio = model.get("l1_ratio", 0.0)
+    # LogisticRegression has no C from scikit-learn 1.10 on. A weight on each row says the same.
+    costs = None if C == 1 else np.full(len(y), C)
 
     def fit(tol: float) -> Any:
-        common = {"C": C, "tol": tol, "max_iter": _FOREVER}
+        common = {"tol": tol, "max_iter": _FOREVER}
         if name == "textbook":
             return _textbook(X, y, C, l1=bool(l1_ratio), own_penalty=model.get("penalty"))
         if name == "skglm":
             from skglm import SparseLogisticRegression
 
-            options = {"tol": tol, "max_iter": _FOREVER, "fit_intercept": False}
-            return SparseLogisticRegression(alpha=1 / (C * len(y)), **options).fit(X, y)
+            alpha = 1 / (C * len(y))
+            return SparseLogisticRegression(alpha, fit_intercept=False, **common).fit(X, y)
         if name == "libsvm":
             return SVC(C=C, tol=tol, cache_size=200, **kernel).fit(X, y)
         if name == "intelex":
@@ -48,14 +50,15 @@ def prepare(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[float
             threads = int(os.environ["OMP_NUM_THREADS"])
             return IntelSVC(C=C, tol=tol, cache_size=200, n_jobs=threads, **kernel).fit(X, y)
         if name == "rehline":
-            return _rehline(X, y, common)
+            return _rehline(X, y, common | {"C": C})
         if name in ("lbfgs", "newton-cholesky", "newton-cg"):
-            return LogisticRegression(solver=name, **common).fit(X, y)
+            return LogisticRegression(solver=name, **common).fit(X, y, costs)
         common |= {"fit_intercept": False, "random_state": 0}
         if loss == "logistic":
-            return LogisticRegression(solver="liblinear", l1_ratio=l1_ratio, **common).fit(X, y)
+            logistic = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio, **common)
+            return logistic.fit(X, y, costs)
         penalty = "l1" if l1_ratio else "l2"
-        return LinearSVC(penalty, loss, dual=name == "liblinear", **common).fit(X, y)
+        return LinearSVC(penalty, loss, dual=name == "liblinear", C=C, **common).fit(X, y)
 
     return fit
 

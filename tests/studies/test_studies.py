@@ -66,6 +66,7 @@ def test_audit_finds_svc_two_percent_short_on_raw_breast_cancer():
     )
 
 
+# Whichever of the two this version of scikit-learn has not deprecated.
 STRONGER = {"alpha": 4.0} if hasattr(LogisticRegression(), "alpha") else {"C": 0.25}
 
 
@@ -78,7 +79,6 @@ STRONGER = {"alpha": 4.0} if hasattr(LogisticRegression(), "alpha") else {"C": 0
         LinearSVC(tol=1e-10, intercept_scaling=3, class_weight="balanced"),
         LinearSVC(tol=1e-10, loss="hinge", max_iter=10**6, random_state=0),
         LinearSVC(tol=1e-10, penalty="l1", max_iter=10**5, random_state=0),
-        LogisticRegression(tol=1e-12, solver="newton-cholesky", C=3),
         LogisticRegression(tol=1e-12, solver="newton-cholesky", **STRONGER),
         LogisticRegression(tol=1e-10, solver="liblinear"),
         LogisticRegression(tol=1e-10, solver="saga", l1_ratio=0.4, max_iter=10**5, random_state=0),

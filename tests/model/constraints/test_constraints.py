@@ -114,9 +114,11 @@ def test_constraints_are_frozen_when_the_problem_is_made():
 )
 def test_l1_zeros_are_exact_and_match_liblinear(options):
     X, y = cancer()
-    model = {"C": 0.1, "l1_ratio": 1, "fit_intercept": False}
-    expected = LogisticRegression(solver="liblinear", tol=1e-10, **model).fit(X, y).coef_[0]
-    w = solve(SVCProblem(X, y, loss="logistic", **model), **options).w
+    model = {"l1_ratio": 1, "fit_intercept": False}
+    problem = SVCProblem(X, y, 0.1, loss="logistic", **model)
+    theirs = LogisticRegression(solver="liblinear", tol=1e-10, **model)
+    expected = theirs.fit(X, y, sample_weight=np.full(len(y), 0.1)).coef_[0]
+    w = solve(problem, **options).w
     np.testing.assert_array_equal(w == 0, expected == 0)
     np.testing.assert_allclose(w, expected, atol=1e-3)
 

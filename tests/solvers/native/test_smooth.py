@@ -61,7 +61,8 @@ def test_conjugate_gradients_give_way_to_a_hessian_where_they_crawl(monkeypatch)
     X = X @ (np.geomspace(1, 1e3, 600)[:, None] * np.linalg.qr(X[:600])[0])
     hessians = calls_of(monkeypatch, ridge_step, "NormalEquations")
     solution = solved_at_once(SVCProblem(X, y, 1e-3, loss="logistic"), polish=False)
-    theirs = LogisticRegression(C=1e-3, solver="newton-cholesky", tol=1e-10).fit(X, y)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10)
+    theirs.fit(X, y, sample_weight=np.full(len(y), 1e-3))
     assert hessians
     np.testing.assert_allclose(
         solution.w, theirs.coef_[0], atol=solution.certificate.w_distance_bound
