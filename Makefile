@@ -34,7 +34,7 @@ $(VENV)/.core: pyproject.toml
 	touch $@
 
 $(VENV)/.test: $(VENV)/.core
-	$(BIN)/python -m pip install --quiet --editable ".[dev,exact,mip,dask]"
+	$(BIN)/python -m pip install --quiet --editable ".[dev,exact,mip,dask,onnx]"
 	touch $@
 
 $(VENV)/.bench: $(VENV)/.core

@@ -2,7 +2,8 @@
 
 import sys
 from collections.abc import Callable
-from functools import cache
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any, TypeVar, cast
 
 from svm_cvx.data import clock
@@ -28,7 +29,10 @@ def compiled_sum(function: Function) -> Function:
 
 def _compile(function: Function, *, fastmath: bool | set[str]) -> Function:
     with clock.paused():
-        compiler = njit(cache=True, nogil=True, error_model="numpy", fastmath=fastmath)
+        compiler = partial(njit, nogil=True, error_model="numpy", fastmath=fastmath)
+        # Where Numba finds no writable folder, each process compiles the loop for itself.
+        with suppress(RuntimeError):
+            return cast(Function, compiler(function, cache=True))
         return cast(Function, compiler(function))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.data.arrays import EPS, Array
+from svm_cvx.data.frames import in_pandas
 from svm_cvx.errors import InvalidProblemError
 
 WHOLE_NUMBERS = 2.0**53  # up to here float64 holds every integer
@@ -18,6 +19,7 @@ _HARMLESS = 1e-9
 
 def require_lossless(X: Any) -> None:
     """Raise if converting X to float64 rounds an integer, or blurs a column of wider numbers."""
+    X = in_pandas(X)
     if hasattr(X, "columns") and hasattr(X, "items"):
         for name, column in X.items():
             if may_round(column.dtype):

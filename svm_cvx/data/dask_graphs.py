@@ -1,4 +1,8 @@
-"""Dask graphs of one task per chunk of rows, which cost far less to schedule than `delayed`."""
+"""Dask graphs of one task per chunk of rows, which cost far less to schedule than `delayed`.
+
+They are arrays of `dask.array.core`. With query planning, `dask.array` gives another class, which
+cannot be built from a graph. `as_graph_array` converts it.
+"""
 
 import uuid
 from collections.abc import Callable
@@ -7,13 +11,15 @@ from operator import itemgetter
 from typing import Any
 
 import dask
-import dask.array as da
 import numpy as np
+from dask.array import core as da
+from dask.array.utils import meta_from_array
+from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
 from svm_cvx.data import inputs
-from svm_cvx.data.arrays import RowVector, is_lazy
+from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.data.conversion import may_round, require_lossless
 from svm_cvx.errors import InvalidProblemError
 
@@ -64,6 +70,52 @@ def fetch(carrier: Any) -> list[Any]:
     return list(Delayed(name, graph).compute(optimize_graph=False))
 
 
+def of_each_chunk(summary: Callable[[Any], Any], array: Any) -> list[Any]:
+    """Bring a summary of each chunk to the client. Query planning breaks `array.max()` and such."""
+    return fetch(per_chunk(lambda _, chunk: summary(chunk), array.chunks[0], array))
+
+
+def column_moments(X: Any) -> tuple[Array, Array]:
+    """Return each column's mean and variance, in one pass."""
+    moments = of_each_chunk(lambda rows: len(rows) and (rows.mean(axis=0), rows.var(axis=0)), X)
+    means, variances = np.swapaxes([pair for pair in moments if pair], 0, 1)
+    counts = [length for length in X.chunks[0] if length]
+    mean = np.average(means, axis=0, weights=counts)
+    return mean, np.average(variances + (means - mean) ** 2, axis=0, weights=counts)
+
+
+def as_graph_array(collection: Any) -> Any:
+    """Return a Dask frame, series or planned array as an array that holds its own graph."""
+    if isinstance(collection, da.Array):
+        return collection
+    planned = collection.optimize()
+    keys = list(flatten(planned.__dask_keys__()))
+    name = f"svm_cvx-{uuid.uuid4().hex}"
+    if hasattr(planned, "chunks"):
+        chunks = planned.chunks
+        meta = meta_from_array(planned)
+        layer: dict[Any, Any] = {(name, *key[1:]): key for key in keys}
+    else:
+        from dask.dataframe.utils import make_meta
+
+        meta = np.asarray(make_meta(planned))
+        widths = [(width,) for width in meta.shape[1:]]
+        chunks = ((np.nan,) * len(keys), *widths)
+        tail = (0,) * len(widths)
+        layer = {(name, i, *tail): (np.asarray, key) for i, key in enumerate(keys)}
+    return da.Array({**planned.__dask_graph__(), **layer}, name, chunks, meta=meta)
+
+
+def end_to_end(array: Any) -> Any:
+    """Return an array of whole rows followed by itself."""
+    name = f"svm_cvx-{uuid.uuid4().hex}"
+    keys = list(flatten(array.__dask_keys__())) * 2
+    layer = {(name, i, *key[2:]): key for i, key in enumerate(keys)}
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=[array])
+    lengths, *widths = array.chunks
+    return da.Array(graph, name, (lengths * 2, *widths), meta=meta_from_array(array))
+
+
 def as_row_chunks(X: Any, *, training: bool = False) -> Any:
     """Return a Dask array or frame as an array of whole rows, with known chunk lengths."""
     if hasattr(X, "columns"):
@@ -73,7 +125,8 @@ def as_row_chunks(X: Any, *, training: bool = False) -> Any:
         inputs.as_matrix(empty)  # names any column that is not numeric
         if training and any(map(may_round, X.dtypes)):
             X = X.map_partitions(_lossless, meta=empty)
-        X = X.astype(float).to_dask_array()
+        X = X.astype(float)
+    X = as_graph_array(X)
     if X.ndim != 2:
         raise InvalidProblemError(f"X must have two dimensions, but its shape is {X.shape}.")
     X = _with_lengths(X)
@@ -82,9 +135,7 @@ def as_row_chunks(X: Any, *, training: bool = False) -> Any:
 
 def chunked_like(name: str, values: Any, lengths: Lengths) -> RowVector:
     """Return a vector, lazy or not, in the chunks of X."""
-    if hasattr(values, "to_dask_array"):
-        values = values.to_dask_array()
-    values = _with_lengths(values) if is_lazy(values) else np.asarray(values)
+    values = _with_lengths(as_graph_array(values)) if is_lazy(values) else np.asarray(values)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.shape != (sum(lengths),):
         raise InvalidProblemError(

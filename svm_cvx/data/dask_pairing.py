@@ -8,7 +8,7 @@ import scipy.sparse as sp
 from dask.base import tokenize
 
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
-from svm_cvx.data.dask_graphs import fetch, per_chunk
+from svm_cvx.data.dask_graphs import as_graph_array, fetch, per_chunk
 from svm_cvx.errors import InvalidProblemError, RowsChangedError
 
 # Dask's shuffle on disk, the default without a Client, gathers rows in the order that they arrive.
@@ -82,9 +82,8 @@ def _is_frame(collection: Any) -> bool:
 def _reordered(first: Any, second: Any) -> bool:
     if first.npartitions != second.npartitions or tokenize(first) == tokenize(second):
         return False
-    hashes = [
-        index.to_series().map_partitions(_hashes).to_dask_array() for index in (first, second)
-    ]
+    series = [index.to_series().map_partitions(_hashes) for index in (first, second)]
+    hashes = map(as_graph_array, series)
     return any(fetch(per_chunk(_is_permutation, (1,) * first.npartitions, *hashes)))
 
 

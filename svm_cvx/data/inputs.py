@@ -10,6 +10,7 @@ import scipy.sparse as sp
 
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.conversion import WHOLE_NUMBERS
+from svm_cvx.data.frames import in_pandas
 from svm_cvx.errors import InvalidProblemError
 
 CLASSES_SHOWN = 5  # in an error about too many, which should fit on a line
@@ -42,11 +43,13 @@ def as_flag(name: str, value: Any) -> bool:
 
 def column_names(X: Any) -> tuple[Any, ...] | None:
     """Return a data frame's column names."""
+    X = in_pandas(X)
     return tuple(X.columns) if hasattr(X, "columns") else None
 
 
 def as_matrix(X: Any, first_row: int = 0) -> Matrix:
     """Return X as a finite float64 NumPy or CSR array, sharing its memory where it is one."""
+    X = in_pandas(X)
     names = column_names(X)
     if not sp.issparse(X):
         X = _as_floats("X", X)
@@ -94,9 +97,15 @@ def as_weights(sample_weight: Any, n: int) -> Array:
     return weights
 
 
+def with_python_strings(y: Any) -> Any:
+    """Return an array of NumPy's StringDType as one of objects, which every library can sort."""
+    is_string_dtype = isinstance(y, np.ndarray) and y.dtype.kind == "T"
+    return y.astype(object) if is_string_dtype else y
+
+
 def as_labels(y: Any, n: int) -> Array:
     """Return one label for each row."""
-    labels = _one_per_row("y", np.asarray(y), n)
+    labels = _one_per_row("y", np.asarray(with_python_strings(y)), n)
     if labels.dtype.kind == "O":
         import pandas as pd
 
@@ -185,9 +194,12 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
         raise InvalidProblemError(
             f'class_weight must be None, "balanced" or a dict by label, not {class_weight!r}.'
         )
-    for label in class_weight:
-        if label not in labels:
-            raise InvalidProblemError(f"class_weight names {label!r}, but the labels are {labels}.")
+    # As in SVC, a further label is one that a fold lacks, unless it may be a misspelling.
+    unknown = [label for label in class_weight if label not in labels]
+    if unknown and not all(label in class_weight for label in labels):
+        raise InvalidProblemError(
+            f"class_weight names {unknown[0]!r}, but the labels are {labels}."
+        )
     return np.array([as_number(f"class_weight[{k!r}]", class_weight.get(k, 1), 0) for k in labels])
 
 

@@ -15,30 +15,32 @@ from threadpoolctl import ThreadpoolController
 T = TypeVar("T")
 
 _lock = threading.Lock()
-_limit = ExitStack()
 _holders = 0
 _allowed = 1  # BLAS's threads before the limit
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Limit BLAS to one thread. The limit is the process's, so the last solve out restores it."""
+    """Limit BLAS to one thread, unless it has just one already.
+
+    The solve that sets the limit lifts it, even if others are still running, since threadpoolctl
+    ignores a change that comes from another thread.
+    """
     global _holders, _allowed
+    limit = ExitStack()
     with _lock:
+        counts = [library.num_threads for library in _blas().lib_controllers]
         if not _holders:
-            libraries = _blas().lib_controllers
-            counts = [library.num_threads for library in libraries]
             _allowed = min(counts, default=1)
-            if max(counts, default=1) > 1:
-                _limit.enter_context(_blas().limit(limits=1))
+        if max(counts, default=1) > 1:
+            limit.enter_context(_blas().limit(limits=1))
         _holders += 1
     try:
         yield
     finally:
         with _lock:
             _holders -= 1
-            if not _holders:
-                _limit.close()
+            limit.close()
 
 
 def for_each(work: Callable[[T], None], parts: Sequence[T], *, threaded: bool) -> None:

@@ -1,7 +1,8 @@
 """What the five estimators share: fitting by `solve`, and the attributes that follow from it."""
 
+import copy
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -11,9 +12,10 @@ from sklearn.utils.validation import check_is_fitted
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.estimators.kind import StatesProblem
 from svm_cvx.estimators.multiclass import Fit, SupportVectors, no_support_vectors, support_vectors
-from svm_cvx.estimators.validation import checked_rows, checked_training_data
+from svm_cvx.estimators.objects import as_precomputed, compares_objects, kernel_values
+from svm_cvx.estimators.validation import check_lazy_features, checked_rows, checked_training_data
 from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.solution import Solution
+from svm_cvx.pipeline.solution import Solution, record_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,6 +25,7 @@ class Training:
     rows: list[Array | None]  # of each problem; None for all rows
     sample_weight: Any
     encoding: Any = None  # how a file's columns became features, if it was fitted on one
+    objects: Any = None  # the samples, if they are not rows of numbers
 
 
 class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
@@ -60,12 +63,21 @@ class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
         """Solve each problem, and warn of any that is not certified."""
         from svm_cvx.estimators.fitting import solve_all
 
-        if not is_lazy(X):
+        objects = copy.copy(X) if compares_objects(self, X) else None
+        stated = self
+        if objects is not None:
+            stated, X = as_precomputed(self, objects)
+        if is_lazy(X):
+            check_lazy_features(self, X, reset=True)
+        else:
             X, y = checked_training_data(self, X, y)
-        fit = solve_all(self, X, y, sample_weight)
+        fit = solve_all(stated, X, y, sample_weight)
         for solution in fit.solutions:
             warn_if_uncertified(solution, stacklevel=4)
         self._adopt(fit, X, y, sample_weight)
+        if objects is not None:
+            self._training = replace(self._training, objects=objects)
+            self.support_vectors_ = np.zeros((0, 0))  # as with a precomputed kernel
         return self
 
     def _adopt(self, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
@@ -91,7 +103,14 @@ class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
 
     def _checked_rows(self, X: Any) -> Matrix:
         check_is_fitted(self)
-        return X if is_lazy(X) else checked_rows(self, X)
+        if self._training.objects is not None:
+            return kernel_values(self.kernel, X, self._training.objects)
+        if not is_lazy(X):
+            return checked_rows(self, X)
+        # A model that was fitted on a Dask frame picks the columns of another by their names.
+        if record_of(self.solutions_[0]).predictor.feature_names is None:
+            check_lazy_features(self, X, reset=False)
+        return X
 
     def _only_score(self, X: Any) -> Array:
         X = self._checked_rows(X)

@@ -28,6 +28,7 @@ _PROBLEMS: dict[str, Any] = {
 }
 _DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
 _REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
+_LEFT_OUT = -1  # in place of the position of a class that has no weight
 
 # Up to here, pairs share one K. Beyond, each needs so little of it that copying would cost more.
 _FEW_ROWS = 300
@@ -76,7 +77,9 @@ class LabelledRows:
         self._classifier = classifier
         options = classifier.solver_options
         self._cached_rows = rows_that_fit(options if isinstance(options, Mapping) else {})
-        self._class_factors(self.labels, self.weights, self.classes)  # refuses a class of no weight
+        totals = np.bincount(self.labels, self.weights)
+        if np.count_nonzero(totals) < 2:
+            self._class_factors(totals, self.classes)  # which names a class of no weight
 
         self._model = model_of(classifier)
         if classifier.gamma == "scale" and classifier.kernel in KERNELS_WITH_GAMMA:
@@ -84,7 +87,7 @@ class LabelledRows:
         self._whole: SVCProblem | None = None
         self.gram: Gram | None = None
         if problem_name_of(classifier) == CLASSIFICATION and parts_need_no_check(classifier):
-            first_class = self.labels == 0
+            first_class = self.labels == np.flatnonzero(totals)[0]
             self._whole = SVCProblem(self.X, first_class, sample_weight=self.weights, **self._model)
             features = instance_of(self._whole).features
             self.gram = features.K if isinstance(features, KernelFeatures) else None
@@ -106,15 +109,21 @@ class LabelledRows:
         return len(sides) == 1 or bool(entries <= self._cached_rows**2)
 
     def split(self, among: Array | None = None) -> Subproblems:
-        """State the problems of all rows, or of some. Row numbers then count within `among`."""
+        """State the problems of all rows, or of some. Row numbers then count within `among`.
+
+        A class whose rows all have weight zero is left out, as if it had no rows.
+        """
         numbers = np.arange(len(self.y)) if among is None else among
-        present = np.flatnonzero(np.bincount(self.labels[numbers]))
+        totals = np.bincount(self.labels[numbers], self.weights[numbers])
+        present = np.flatnonzero(totals)
         classes = self.classes[present]
-        labels = np.searchsorted(present, self.labels[numbers])
-        factors = self._class_factors(labels, self.weights[numbers], classes)
+        positions = np.full(len(totals), _LEFT_OUT)
+        positions[present] = np.arange(len(present))
+        labels = positions[self.labels[numbers]]
+        factors = self._class_factors(totals[present], classes)
         weights = self.weights[numbers] * factors[labels]
         if "nu" in self._model:
-            self._require_feasible_nu(np.bincount(labels, weights), classes)
+            self._require_feasible_nu(totals[present] * factors, classes)
 
         def problems() -> Iterator[tuple[Array | None, Problem]]:
             for negative, positive in sides_of(self._classifier.multiclass, classes):
@@ -136,12 +145,12 @@ class LabelledRows:
             totals = np.array([totals.min(), totals.sum() - totals.min()])
         require_feasible_nu(nu, totals, classes)
 
-    def _class_factors(self, labels: Array, weights: Array, classes: Array) -> Array:
+    def _class_factors(self, totals: Array, classes: Array) -> Array:
         class_weight = self._classifier.class_weight
         if isinstance(class_weight, dict) and len(classes) < len(self.classes):
             absent = set(self.classes.tolist()) - set(classes.tolist())  # as from a fold
             class_weight = {k: weight for k, weight in class_weight.items() if k not in absent}
-        return inputs.class_factors(class_weight, classes, np.bincount(labels, weights))
+        return inputs.class_factors(class_weight, classes, totals)
 
     def _problem(
         self, rows: Array | None, is_positive: Array, classes: Array, weights: Array

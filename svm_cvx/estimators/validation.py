@@ -23,6 +23,7 @@ def checked_training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array
     """Return X and y as arrays, and record the features on the estimator. One class has no y."""
     if not (isinstance(estimator, ClassifierMixin) or is_classifier(estimator)):
         return _checked_without_classes(estimator, X, y)
+    y = inputs.with_python_strings(y)
     is_ready = _is_matrix(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
     is_ready = is_ready and y.dtype.kind in _DISCRETE
     with _our_errors():
@@ -40,6 +41,16 @@ def checked_rows(estimator: Any, X: Any) -> Matrix:
         return validate_data(
             estimator, X, reset=False, skip_check_array=_is_matrix(X), **_AS_MATRIX
         )
+
+
+def check_lazy_features(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Record or compare the features of a Dask collection, without computing its rows."""
+    if hasattr(X, "columns"):
+        from dask.dataframe.utils import make_meta
+
+        X = make_meta(X)
+    with _our_errors():
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
 
 
 def _checked_without_classes(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Any]:

@@ -46,6 +46,10 @@ def build(content: Entry) -> Any:
     """Return the estimator, or the Pipeline that ends in it."""
     estimator = _estimator(content["classifier"], content.get("model"))
     estimator.solutions_ = [_solution(stored) for stored in content["solutions"]]
+    # Release 0.1.0 kept the names of a Dask frame's columns only in the predictor.
+    names = content["solutions"][0]["predictor"]["feature_names"]
+    if names and all(isinstance(name, str) for name in names):
+        vars(estimator).setdefault("feature_names_in_", np.array(names, dtype=object))
     training = Training(
         rows=content["classifier"]["rows"],
         sample_weight=content["classifier"]["sample_weight"],

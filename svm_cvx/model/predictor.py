@@ -8,6 +8,7 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
+from svm_cvx.data.frames import in_pandas
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.functions import FEW_SPARSE_ROWS, Kernel
 from svm_cvx.kernels.monomials import Monomials
@@ -36,7 +37,7 @@ class Predictor:
 
     def decision_function(self, X: Any) -> RowVector:
         """Return the score of each row; for Dask data, lazily."""
-        X = self._by_name(X)
+        X = self._by_name(in_pandas(X))
         if is_lazy(X):
             from svm_cvx.data.dask_graphs import as_row_chunks
 

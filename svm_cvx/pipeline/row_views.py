@@ -101,7 +101,8 @@ class TubeView(RowView):
         return self.epsilon - np.abs(margins)
 
     def ceilings(self, costs: RowVector, alpha: RowVector) -> RowVector:
-        return 2 * costs * np.where(alpha < 0, 1 - self.quantile, self.quantile)
+        share = (alpha < 0) * (1 - self.quantile) + (alpha >= 0) * self.quantile
+        return 2 * costs * share
 
     def role_numbers(self, margins: RowVector) -> RowVector:
         sides = self._sides(margins)

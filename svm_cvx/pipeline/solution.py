@@ -213,7 +213,7 @@ class Solution:
 
     @cached_property
     def support(self) -> RowVector:
-        return np.flatnonzero(is_support(self))
+        return arrays.marked_rows(is_support(self))
 
     @cached_property
     def roles(self) -> RowVector:
@@ -314,7 +314,8 @@ def is_support(solution: Solution) -> RowVector:
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
         floor = np.clip(view.distances(solution.margins) / view.unit, _NEGLIGIBLE, _SURELY_SUPPORT)
     alpha = np.abs(solution.alpha) if isinstance(view, TubeView) else solution.alpha
-    return alpha > floor * np.minimum(view.ceilings(record.costs, solution.alpha), alpha.max())
+    largest = arrays.over_rows(np.maximum, alpha)
+    return alpha > floor * np.minimum(view.ceilings(record.costs, solution.alpha), largest)
 
 
 def _same(first: Any, second: Any) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, over_rows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.jobs import counted, run_jobs
@@ -258,7 +258,7 @@ def _as_estimator(problem: WithCost, C: float, solution: Solution) -> Any:
 
 
 def _rmse(residuals: Array, weights: Array) -> float:
-    return math.sqrt((weights * residuals**2).sum() / weights.sum())
+    return math.sqrt(over_rows(np.add, weights * residuals**2) / over_rows(np.add, weights))
 
 
 def _wrong(problem: SVCProblem, solution: Solution) -> Any:
@@ -268,7 +268,7 @@ def _wrong(problem: SVCProblem, solution: Solution) -> Any:
 def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:
     fit: dict[str, float]
     if isinstance(problem, SVCProblem):
-        fit = {"errors": int((_wrong(problem, solution) & (problem.costs > 0)).sum())}
+        fit = {"errors": int(over_rows(np.add, _wrong(problem, solution) & (problem.costs > 0)))}
     else:
         fit = {"rmse": _rmse(solution.margins, problem.costs)}
     length = length_of_w(solution)
@@ -277,7 +277,7 @@ def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:
         "objective": solution.objective,
         "relative_gap": solution.certificate.relative_gap,
         "status": solution.status,
-        "support_vectors": int(is_support(solution).sum()),
+        "support_vectors": int(over_rows(np.add, is_support(solution))),
         "margin": 1 / length if length else math.inf,
         **fit,
     }

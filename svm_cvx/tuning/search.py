@@ -15,6 +15,7 @@ from svm_cvx.data.arrays import Array, is_lazy
 from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedError
 from svm_cvx.estimators.base import CertifiedEstimator
 from svm_cvx.estimators.classifier import check_decision_rule
+from svm_cvx.estimators.objects import as_precomputed, compares_objects
 from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.estimators.validation import checked_training_data
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
@@ -120,7 +121,10 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         deciding = self._deciding_metric(metrics)
         if self.random_state not in (0, None):
             require_count_to_shuffle(self.cv)
-        data = self._checked_data(X, y, sample_weight)
+        stated, rows = estimator, X
+        if compares_objects(estimator, X):
+            stated, rows = as_precomputed(estimator, X)
+        data = self._checked_data(rows, y, sample_weight)
         folds = make_folds(
             self.cv,
             data.X,
@@ -132,7 +136,7 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         )
         require_usable(folds, data.y, data.weights, has_classes=has_classes)
 
-        runner = Trials(estimator, data, Cs, metrics, serial=is_serial(self.n_jobs))
+        runner = Trials(stated, data, Cs, metrics, serial=is_serial(self.n_jobs))
         trials = self._run(runner, Cs, gammas, folds)
         cells = [{"C": C} | ({} if g is None else {"gamma": g}) for C in Cs for g in gammas]
         results = tabulate(cells, trials, list(metrics.scorers))
@@ -142,7 +146,7 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         self.n_splits_ = len(folds)
         self.__dict__.pop("classes_", None)  # from an earlier fit with another estimator
         if has_classes:
-            self.classes_ = inputs.distinct(data.y)
+            self.classes_ = inputs.distinct(data.y[data.weights > 0])
         self.scorer_ = metrics.scorers if metrics.are_named else metrics.scorers[SINGLE]
         self._metric = deciding or next(iter(metrics.scorers))
         self._choose(deciding)

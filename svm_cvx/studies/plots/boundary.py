@@ -20,6 +20,7 @@ from svm_cvx.studies.plots.canvas import (
     mark_size,
     require_drawable,
     slacks_to_draw,
+    solution_in,
 )
 from svm_cvx.studies.plots.frame import Frame, frame_around, lay_out, share_a_scale
 from svm_cvx.studies.plots.tube import draw_tube
@@ -36,7 +37,7 @@ _SCORES_SHOWN = 2.0  # with one feature, at least up to here on both sides
 
 def plot_boundary(
     problem: Problem,
-    solution: Solution,
+    solution: Any,
     ax: "Axes | None" = None,
     *,
     row_labels: Any = False,
@@ -58,7 +59,7 @@ def plot_boundary(
     Parameters
     ----------
     problem : SVCProblem or another problem
-    solution : Solution
+    solution : Solution, or an estimator that was fitted on the problem's rows
     ax : matplotlib Axes, optional
     row_labels : bool or list
         True writes each row's number beside it. A list gives a text for each row, or None.
@@ -73,6 +74,7 @@ def plot_boundary(
     >>> ax.get_xlabel(), ax.get_legend().get_texts()[-1].get_text()
     ('feature 1', 'margin width 2')
     """
+    solution = solution_in(solution)
     require_drawable(problem, solution)
     n, d = problem.X.shape
     texts = _row_texts(row_labels, n)

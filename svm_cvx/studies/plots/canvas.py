@@ -1,6 +1,6 @@
 """What the pictures share: colours, axes and labels."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
@@ -32,6 +32,23 @@ def margin_grid(low: float, high: float) -> Array:
     """Return margins to draw a curve over, with one on either side of the kink."""
     kink = [CLASS_TARGET - _JUST_BELOW, CLASS_TARGET]
     return np.sort(np.append(np.linspace(low, high, CURVE_POINTS), kink))
+
+
+def solution_in(fitted: Any) -> Solution:
+    """Return a solution itself, or the only one of a fitted estimator or search."""
+    if isinstance(fitted, Solution):
+        return fitted
+    solutions = getattr(getattr(fitted, "best_estimator_", fitted), "solutions_", None)
+    if solutions is None:
+        raise InvalidProblemError(
+            f"Pass a Solution or a fitted estimator of svm_cvx, not this {type(fitted).__name__}."
+        )
+    if len(solutions) > 1:
+        raise InvalidProblemError(
+            f"The estimator has {len(solutions)} binary problems, and a picture shows one. Pass "
+            "one of its solutions_, with the problem of those two classes."
+        )
+    return cast(Solution, solutions[0])
 
 
 def require_drawable(problem: Problem, solution: Solution | None) -> None:

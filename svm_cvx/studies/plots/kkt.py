@@ -12,7 +12,7 @@ from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.tasks import Regression
 from svm_cvx.model.term_loss import ConvexLoss
 from svm_cvx.model.terms import CLASS_TARGET
-from svm_cvx.pipeline.solution import Solution, answer_of
+from svm_cvx.pipeline.solution import answer_of
 from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.studies.plots.canvas import (
     VISIBLE,
@@ -20,6 +20,7 @@ from svm_cvx.studies.plots.canvas import (
     finish,
     margin_grid,
     require_drawable,
+    solution_in,
 )
 from svm_cvx.studies.plots.tube import draw_tube_kkt
 
@@ -31,7 +32,7 @@ _ANY_TOL = 1e-6  # only the margins are taken from the certificate, and it needs
 
 def plot_kkt(
     problem: Problem,
-    solution: Solution | None = None,
+    solution: Any = None,
     ax: "Axes | None" = None,
     *,
     w: Any = None,
@@ -40,9 +41,9 @@ def plot_kkt(
 ) -> "Axes":
     """Draw each row's alpha / cost against its margin, over the curve that the optimum lies on.
 
-    Rows off the curve break the KKT conditions and are marked. Pass a `solution`, or anyone's
-    `w`, `b` and `alpha` (with a kernel, no `w`). A margin of nu-SVC or one class is drawn as a
-    share of rho, and regression has the residual in its place.
+    Rows off the curve break the KKT conditions and are marked. Pass a `solution`, which may be a
+    fitted estimator, or anyone's `w`, `b` and `alpha` (with a kernel, no `w`). A margin of nu-SVC
+    or one class is drawn as a share of rho, and regression has the residual in its place.
 
     Examples
     --------
@@ -55,6 +56,7 @@ def plot_kkt(
     loss = instance.loss
     if not isinstance(loss, ConvexLoss):
         raise UnsupportedError("The 0/1 loss has no multipliers, and so no KKT picture.")
+    solution = None if solution is None else solution_in(solution)
     parts = {"w": w, "b": b, "alpha": alpha}
     if solution is not None and w is None and alpha is None and not b:
         parts = {"w": answer_of(solution).w, "b": solution.b, "alpha": solution.alpha}
