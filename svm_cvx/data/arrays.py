@@ -42,13 +42,13 @@ def marked_rows(mask: RowVector) -> RowVector:
     return numbers.astype(int)[mask]
 
 
-def twice(vector: RowVector) -> RowVector:
-    """Return a vector, which may be on Dask, followed by itself."""
-    if not is_lazy(vector):
-        return np.concatenate([vector, vector])
-    from svm_cvx.data.dask_graphs import end_to_end
+def end_to_end(first: RowVector, second: RowVector) -> RowVector:
+    """Join two vectors, which may be on Dask."""
+    if not is_lazy(first):
+        return np.concatenate([first, second])
+    from svm_cvx.data.dask_graphs import joined
 
-    return end_to_end(vector)
+    return joined(first, second)
 
 
 def is_sparse(X: Any) -> bool:

@@ -106,14 +106,14 @@ def as_graph_array(collection: Any) -> Any:
     return da.Array({**planned.__dask_graph__(), **layer}, name, chunks, meta=meta)
 
 
-def end_to_end(array: Any) -> Any:
-    """Return an array of whole rows followed by itself."""
+def joined(first: Any, second: Any) -> Any:
+    """Return the rows of one array, followed by those of another."""
     name = f"svm_cvx-{uuid.uuid4().hex}"
-    keys = list(flatten(array.__dask_keys__())) * 2
+    keys = flatten([first.__dask_keys__(), second.__dask_keys__()])
     layer = {(name, i, *key[2:]): key for i, key in enumerate(keys)}
-    graph = HighLevelGraph.from_collections(name, layer, dependencies=[array])
-    lengths, *widths = array.chunks
-    return da.Array(graph, name, (lengths * 2, *widths), meta=meta_from_array(array))
+    graph = HighLevelGraph.from_collections(name, layer, dependencies=[first, second])
+    chunks = (first.chunks[0] + second.chunks[0], *first.chunks[1:])
+    return da.Array(graph, name, chunks, meta=meta_from_array(first))
 
 
 def as_row_chunks(X: Any, *, training: bool = False) -> Any:

@@ -10,7 +10,7 @@ import scipy.sparse as sp
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
-from svm_cvx.data.dask_graphs import chunked_like, end_to_end, fetch, keep, part, per_chunk
+from svm_cvx.data.dask_graphs import chunked_like, fetch, joined, keep, part, per_chunk
 from svm_cvx.data.dask_pairing import require_unchanged
 from svm_cvx.data.rows import WORKING_SHARE, MemoryRows, Rows
 
@@ -109,7 +109,7 @@ class DaskRows(Rows):
         return self.map(check, chunked_like(name, values, self._lengths), read_X=False)
 
     def twice(self) -> Rows:
-        array = end_to_end(self._chunks.array)
+        array = joined(self._chunks.array, self._chunks.array)
         checksums = self._chunks.checksums and self._chunks.checksums * 2
         repeated = DaskRows(array, replace(self._chunks, array=array, checksums=checksums))
         repeated.repeats = self

@@ -173,7 +173,7 @@ def two_classes(labels: Array) -> Array:
         shown += ", ..." if len(classes) > CLASSES_SHOWN else ""
         raise InvalidProblemError(
             f"y has {len(classes)} classes ({shown}), but this needs exactly two. Keep two of "
-            "them, or fit a multiclass model with CertifiedSVC or `svm-cvx fit`."
+            "them, or fit a multiclass model with CertifiedSVC."
         )
     return classes
 

@@ -10,7 +10,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.arrays import Array, RowVector, end_to_end
 from svm_cvx.model.answer import Answer
 
 CLASSIFICATION = "SVCProblem"
@@ -148,4 +148,4 @@ class NuRegression(Regression):
 
 def by_side(signed: RowVector) -> RowVector:
     """Return the positive part of each entry, and then the negative part of each."""
-    return np.concatenate([np.maximum(signed, 0.0), np.maximum(-signed, 0.0)])
+    return end_to_end(np.maximum(signed, 0.0), np.maximum(-signed, 0.0))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, twice
+from svm_cvx.data.arrays import Array, end_to_end
 from svm_cvx.data.training import TrainingRows
 from svm_cvx.model.tasks import Regression
 from svm_cvx.model.terms import Terms
@@ -63,12 +63,12 @@ def tube_terms(data: TrainingRows, task: Regression, C: float) -> Terms:
     def weights_of(X: None, start: int, weights: Array, signs: Array) -> Array:
         return np.asarray(2 * np.where(signs > 0, quantile, 1 - quantile) * weights)
 
-    y = twice(data.y)
+    y = end_to_end(data.y, data.y)
     signs = rows.map(signs_of_block, y, read_X=False)
     terms = Terms(
         rows=rows,
         signs=signs,
         targets=rows.map(targets_of, y, signs, read_X=False),
-        costs=rows.map(weights_of, twice(data.weights), signs, read_X=False),
+        costs=rows.map(weights_of, end_to_end(data.weights, data.weights), signs, read_X=False),
     )
     return priced(terms, C)
