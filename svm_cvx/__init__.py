@@ -23,6 +23,7 @@ if _TYPE_CHECKING:
     from svm_cvx.estimators.one_class import CertifiedOneClassSVM
     from svm_cvx.estimators.svc import CertifiedSVC
     from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
+    from svm_cvx.exchange.export import export_model
     from svm_cvx.files.dataset import Dataset
     from svm_cvx.files.models import load_model, save_model
     from svm_cvx.files.read import read_data
@@ -86,6 +87,7 @@ __all__ = [
     "compare",
     "compare_losses",
     "declare",
+    "export_model",
     "list_solvers",
     "load_model",
     "plot_boundary",
@@ -142,6 +144,7 @@ _HOMES = {
     "compare": "studies.comparison",
     "compare_losses": "studies.losses",
     "declare": "pipeline.declare",
+    "export_model": "exchange.export",
     "list_solvers": "solvers.registry",
     "load_model": "files.models",
     "plot_boundary": "studies.plots.boundary",

@@ -12,7 +12,6 @@ from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions
 from svm_cvx.cli.output import as_json, check_target, draw, print_json, print_table, say
 from svm_cvx.cli.progress import working
 from svm_cvx.cli.studies import Forms, Solvers, problem_on
-from svm_cvx.cli.tasks import for_task
 from svm_cvx.errors import InvalidProblemError
 
 # The columns that fit on a terminal, with their headings there.
@@ -29,7 +28,7 @@ _COLUMNS = {
 
 
 def benchmark(
-    files: Annotated[list[Path], Argument(help="LIBSVM text, delimited text or Parquet.")],
+    files: Annotated[list[Path], Argument(help=shared.FORMATS)],
     *,
     C: shared.Cost = 1.0,
     form: Forms = None,
@@ -51,17 +50,16 @@ def benchmark(
     layout: FileOptions,
 ) -> None:
     """Time every form on every solver, over several files, with a certificate for each answer."""
-    from svm_cvx.cli.data import opened
+    from svm_cvx.cli.data import opened_for
 
     targets = [plot, csv, latex, record]
     for number, target in enumerate(targets):
         check_target(target, *files, *targets[:number], picture=number == 0)
-    reading = for_task(model, shared.read_options(columns, layout))
     with ExitStack() as stack:
         problems = {}
         for name, file in _by_name(files).items():
             try:
-                data = stack.enter_context(opened(file, reading))
+                data = stack.enter_context(opened_for(model, file, columns, layout))
                 problems[name] = problem_on(data, model, C)
             except InvalidProblemError as error:
                 cause = str(error) if file.name in str(error) else f"{file}: {error}"

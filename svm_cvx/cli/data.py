@@ -1,51 +1,64 @@
 """Getting a command's data: from a file, a Dask cluster or the bundled demonstration."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import scipy.sparse as sp
-
+from svm_cvx.cli import tasks
+from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, read_options
 from svm_cvx.cli.output import say
 from svm_cvx.cli.progress import working
-from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Matrix, is_lazy
+from svm_cvx.cli.scaling import fit_scaler, rescale
+from svm_cvx.data.arrays import Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions, option
-from svm_cvx.files.read import read_data
+from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions
+from svm_cvx.files.known import Known
+from svm_cvx.files.read import read_file
 
-_CONSTANT = 1e-14  # a deviation below this share of the mean is only its rounding
 _CONNECT_SECONDS = 10  # a mistyped address should fail soon
+
+
+def opened_for(
+    model: ModelOptions,
+    path: Path | None,
+    columns: ColumnOptions,
+    layout: FileOptions,
+    scheduler: str | None = None,
+) -> AbstractContextManager[Dataset]:
+    """Open the training data of a model that the options state."""
+    options = tasks.for_task(model, read_options(columns, layout))
+    if path is None:
+        given = _given(options) + (["scheduler"] if scheduler else [])
+        return nullcontext(_demonstration(given, model.task))
+    return opened(path, options, Known(precomputed=model.kernel == "precomputed"), scheduler)
+
+
+def options_for(known: Known, layout: FileOptions) -> ReadOptions:
+    """Return how to read a file for a saved model, which imputes if it did so in training."""
+    options = read_options(layout)
+    imputes = layout.missing is None and known.means is not None
+    return replace(options, missing="impute") if imputes else options
 
 
 @contextmanager
 def opened(
-    path: Path | None,
-    options: ReadOptions,
-    scheduler: str | None = None,
-    like: Any = None,
-    *,
-    task: str | None = None,
+    path: Path, options: ReadOptions, known: Known, scheduler: str | None = None
 ) -> Iterator[Dataset]:
     """Yield the data, and keep any Dask client open while it is used."""
-    if path is None:
-        yield _demonstration(_given(options) + (["scheduler"] if scheduler else []), task)
-    elif scheduler is None:
-        with working("Reading"):
-            data = read_data(path, **vars(options), like=like)
+    with nullcontext() if scheduler is None else _connect(scheduler):
+        if scheduler is None:
+            with working("Reading"):
+                data = read_file(path, options, known)
+        else:
+            from svm_cvx.files.lazy import read_lazy_parquet
+
+            data = read_lazy_parquet(path, options, known.encoding)
         for note in data.notes:
             say(note, aside=True)
         yield data
-    else:
-        if not find_spec("distributed"):
-            raise UnsupportedError('--scheduler needs Dask. Install svm_cvx with the extra "dask".')
-        from svm_cvx.files.lazy import read_lazy_parquet
-
-        with _connect(scheduler):
-            yield read_lazy_parquet(path, options, like and model_encoding(like))
 
 
 def named_columns(data: Dataset, names: list[str]) -> Matrix:
@@ -59,47 +72,6 @@ def named_columns(data: Dataset, names: list[str]) -> Matrix:
     return data.X[:, [positions[name] for name in names]]
 
 
-def fit_scaler(X: Matrix) -> Any:
-    """Return a StandardScaler for X. Sparse data is scaled but not centred, so it stays sparse."""
-    from sklearn.preprocessing import StandardScaler
-
-    if not is_lazy(X):
-        return StandardScaler(with_mean=not sp.issparse(X)).fit(inputs.as_matrix(X))
-    from svm_cvx.data.dask_graphs import column_moments
-
-    scaler = StandardScaler().fit(np.zeros((1, X.shape[1])))
-    scaler.mean_, scaler.var_ = column_moments(X)
-    constant = np.sqrt(scaler.var_) <= _CONSTANT * np.abs(scaler.mean_)
-    scaler.scale_ = np.where(constant, 1, np.sqrt(scaler.var_))
-    scaler.n_samples_seen_ = X.shape[0]
-    return scaler
-
-
-def rescale(scaler: Any, X: Matrix) -> Matrix:
-    """Apply a scaler, if there is one."""
-    if scaler is None:
-        return X
-    if is_lazy(X):
-        mean = scaler.mean_ if scaler.with_mean else 0.0
-        scale = scaler.scale_ if scaler.with_std else 1.0
-        return X.map_blocks(lambda block: (block - mean) / scale)
-    return scaler.transform(X.toarray() if sp.issparse(X) and scaler.with_mean else X)
-
-
-def split_model(model: Any) -> tuple[Any, Any]:
-    """Return a saved model's scaler, or None, and its estimator."""
-    steps = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
-    return steps[0] if len(steps) > 1 else None, steps[-1]
-
-
-def model_encoding(model: Any) -> Any:
-    """Return how a saved model's training file was read, or None if it was fitted in Python."""
-    from svm_cvx.estimators.base import training_of
-
-    _, estimator = split_model(model)
-    return training_of(estimator).encoding
-
-
 def _given(options: ReadOptions) -> list[str]:
     """Return the options that the user gave. Only the command itself asks for no label."""
     return [name for name in options.given() if name != "label" or options.label is not False]
@@ -109,7 +81,7 @@ def _demonstration(given: list[str], task: str | None) -> Dataset:
     from sklearn.datasets import load_breast_cancer, load_diabetes
 
     if given:
-        raise InvalidProblemError(f"{option(given[0])} needs a FILE to apply to.")
+        raise InvalidProblemError(f"The argument {given[0]} needs a FILE to apply to.")
     name = "diabetes" if task == "regress" else "breast cancer"
     say(f"No FILE given: using scikit-learn's {name} data, standardised.", aside=True)
     bundle = load_diabetes() if task == "regress" else load_breast_cancer()
@@ -119,6 +91,8 @@ def _demonstration(given: list[str], task: str | None) -> Dataset:
 
 
 def _connect(scheduler: str) -> Any:
+    if not find_spec("distributed"):
+        raise UnsupportedError('--scheduler needs Dask. Install svm_cvx with the extra "dask".')
     import dask
     from distributed import Client
 

@@ -19,7 +19,8 @@ from svm_cvx.data import arrays
 from svm_cvx.estimators.base import CertifiedEstimator, set_training, training_of
 from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.files.dataset import Dataset, encoding_of
+from svm_cvx.files.dataset import Dataset, encoding_of, means_of
+from svm_cvx.files.steps import imputer_with
 from svm_cvx.pipeline.solution import Solution
 
 
@@ -27,7 +28,10 @@ def save(estimator: CertifiedEstimator, scaler: Any, data: Dataset, output: Path
     """Write the model file, with how the data was read, and say so."""
     encoding = encoding_of(data)
     set_training(estimator, replace(training_of(estimator), encoding=encoding))
-    svm_cvx.save_model(make_pipeline(scaler, estimator) if scaler else estimator, output)
+    means = means_of(data)
+    imputer = None if means is None else imputer_with(means)
+    earlier = [step for step in (imputer, scaler) if step is not None]
+    svm_cvx.save_model(make_pipeline(*earlier, estimator) if earlier else estimator, output)
     rows, features = estimator.shape_fit_
     label = f", with the label {encoding.label!r}" if encoding.label else ""
     say(f"Fitted {rows:,} rows of {features:,} features{label}. Saved {output}.", aside=True)
@@ -70,14 +74,14 @@ def report(
     )
     holds = all(proof.holds for proof in certificates)
     tol = certificates[0].tol
-    measures, sentence = training_measures(estimator)
+    measures = training_measures(estimator)
     if json:
         content = {"certified": holds, "tol": tol, "exact": exact, "table": table}
-        print_json(content | measures | (more_json or {}))
+        print_json(content | measures.values | (more_json or {}))
     else:
         print_table(table)
-        if sentence:
-            say(f"On the training rows: {sentence}")
+        for line in measures.lines:
+            say(f"On the training rows: {line}")
         method = ", in ball arithmetic" if exact else ""
         say(f"The model is {'' if holds else 'NOT '}certified at tol={tol:g}{method}.")
     raise Exit(0 if holds else 1)

@@ -3,6 +3,8 @@
 import atexit
 import functools
 import gc
+import io
+import sys
 import warnings
 from collections.abc import Callable
 from typing import Annotated, Any
@@ -10,9 +12,11 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 import svm_cvx
-from svm_cvx.cli import benchmarking, models, studies, tuning
+from svm_cvx.cli import benchmarking, exchange, models, predicting, studies, tuning
 from svm_cvx.cli.options import with_groups
 from svm_cvx.cli.output import say
+from svm_cvx.cli.repeats import CommandWithoutRepeats
+from svm_cvx.cli.wording import in_flags
 from svm_cvx.errors import SolverFailedError, SVMError
 
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000  # about as many as one large import makes
@@ -46,13 +50,13 @@ def _plainly(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(
-                    f"Warning: {message}", aside=True
+                    f"Warning: {in_flags(str(message))}", aside=True
                 )
                 command(**options)
         except BrokenPipeError:
             raise
         except (SVMError, OSError, MemoryError) as error:
-            say(f"Error: {str(error) or 'out of memory.'}", aside=True)
+            say(f"Error: {in_flags(str(error)) or 'out of memory.'}", aside=True)
             raise Exit(1 if isinstance(error, SolverFailedError) else 2) from error
 
     return guarded
@@ -62,13 +66,15 @@ for _command in (
     studies.compare,
     models.fit,
     tuning.tune,
-    models.predict,
+    predicting.predict,
     models.verify,
+    exchange.export,
+    exchange.audit,
     studies.path,
     benchmarking.benchmark,
     studies.solvers,
 ):
-    app.command()(_plainly(with_groups(_command)))
+    app.command(cls=CommandWithoutRepeats)(_plainly(with_groups(_command)))
 
 
 def main() -> None:
@@ -76,4 +82,7 @@ def main() -> None:
     # Looking for cycles among all that scikit-learn imports would take a quarter of a short run.
     gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     atexit.register(gc.freeze)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # labels may be in any script, as in the files
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     app(prog_name="svm-cvx")

@@ -19,9 +19,15 @@ _columns = functools.partial(Option, rich_help_panel="Columns (by name, or by po
 _file = functools.partial(Option, rich_help_panel="File")
 _model = functools.partial(Option, rich_help_panel="Model")
 
+FORMATS = "LIBSVM text, a table as text, ARFF or Parquet."
 GRID = "A list such as 0.1,1,10, or FIRST:LAST:COUNT on a log scale."
 
-Data = Annotated[Path, Argument(help="LIBSVM text, delimited text or Parquet.")]
+Data = Annotated[Path, Argument(help=FORMATS)]
+Model = Annotated[Path, Argument(help="A file written by `svm-cvx fit` or `tune`.")]
+ClassWeights = Annotated[
+    list[str] | None,
+    _model(metavar="LABEL=WEIGHT", help='Repeatable; or "balanced", which evens the classes.'),
+]
 ModelFile = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
 Multiclass = Annotated[str, Option(help="ovo (each pair) or ovr (each against the rest).")]
 Scoring = Annotated[
@@ -42,7 +48,10 @@ Scheduler = Annotated[
 class FileOptions:
     """How a file is laid out."""
 
-    missing: Annotated[str, _file(help='"error", or "drop" rows with a missing cell.')] = "error"
+    missing: Annotated[
+        str | None,
+        _file(help="error (the default), drop the rows with a missing cell, or impute the mean."),
+    ] = None
     na_values: Annotated[list[str] | None, _file(help="Another text for a missing cell.")] = None
     separator: Annotated[str | None, _file(help="The separator, if it is not found.")] = None
     decimal: Annotated[str, _file(help='The decimal mark, "." or ",".')] = "."
@@ -78,14 +87,14 @@ class ModelOptions:
         ),
     ] = "hinge"
     kernel: Annotated[
-        str, _model(help="linear, rbf (the default for outliers), poly or laplacian.")
+        str, _model(help="linear, rbf (the default for outliers), poly, laplacian or precomputed.")
     ] = "linear"
     gamma: Annotated[str | None, _model(help="A number, scale (the default) or auto.")] = None
     degree: Annotated[int | None, _model(help="Of poly; 3 by default.")] = None
     coef0: Annotated[float | None, _model(help="Of poly; 0 by default.")] = None
     l1_ratio: Annotated[float, _model(help="The share of L1 in the penalty.")] = 0.0
     intercept: Annotated[bool, _model(help="Whether to fit an intercept.")] = True
-    class_weight: Annotated[str | None, _model(help='"balanced" evens the classes.')] = None
+    class_weight: ClassWeights = None
     typed: frozenset[str] = frozenset()  # the options of the command that the user gave
 
 

@@ -32,7 +32,7 @@ Forms = Annotated[list[str] | None, Option(help="primal, hinge or dual; repeatab
 Solvers = Annotated[list[str] | None, Option(help="Only this solver; repeatable.")]
 File = Annotated[
     Path | None,
-    Argument(help="LIBSVM text, delimited text or Parquet. By default, a demonstration."),
+    Argument(help=f"{shared.FORMATS} By default, a demonstration."),
 ]
 
 
@@ -53,12 +53,11 @@ def compare(
     layout: FileOptions,
 ) -> None:
     """Solve every form on every solver, and say whether they agree (exit 0) or not (exit 1)."""
-    from svm_cvx.cli.data import opened
+    from svm_cvx.cli.data import opened_for
 
     check_target(plot, file, picture=True)
-    reading = tasks.for_task(model, shared.read_options(columns, layout))
     with (
-        opened(file, reading, scheduler, task=model.task) as data,
+        opened_for(model, file, columns, layout, scheduler) as data,
         working("Comparing"),
     ):
         problem = problem_on(data, model, C)
@@ -105,13 +104,12 @@ def path(
     layout: FileOptions,
 ) -> None:
     """Solve over a range of C. Exits 1 if any answer is not certified."""
-    from svm_cvx.cli.data import opened
+    from svm_cvx.cli.data import opened_for
 
     check_target(plot, file, picture=True)
-    reading = tasks.for_task(model, shared.read_options(columns, layout))
     tasks.require_cost(model, "path")
     values = shared.grid("--Cs", Cs)
-    with opened(file, reading, scheduler, task=model.task) as data:
+    with opened_for(model, file, columns, layout, scheduler) as data:
         with working("Solving"):
             problem = problem_on(data, model, 1.0)
             result = svm_cvx.regularization_path(
@@ -143,7 +141,7 @@ def solvers(json: shared.Json = False) -> None:
 
 def problem_on(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> Any:
     """Return the problem that the options state on these rows."""
-    from svm_cvx.cli.data import fit_scaler, rescale
+    from svm_cvx.cli.scaling import fit_scaler, rescale
 
     tasks.require_classes(model, data)
     X = rescale(fit_scaler(data.X) if model.standardize else None, data.X)

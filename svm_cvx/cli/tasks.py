@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import svm_cvx
+from svm_cvx.cli.class_weights import class_weights
 from svm_cvx.cli.options import ModelOptions, number
 from svm_cvx.errors import InvalidProblemError
 
@@ -76,7 +77,21 @@ def problem_of(model: ModelOptions, X: Any, y: Any, C: float) -> Any:
     """Return the problem that the options state on these rows."""
     chosen = _chosen(model)
     data = (X,) if chosen is _ONE_CLASS else (X, y)
-    return getattr(svm_cvx, chosen.problem)(*data, **_arguments(model, {"C": C}))
+    arguments = _arguments(model, {"C": C}) | weight_arguments(model, y)
+    return getattr(svm_cvx, chosen.problem)(*data, **arguments)
+
+
+def weight_arguments(model: ModelOptions, y: Any) -> dict[str, Any]:
+    """Return the class weights, if any were given. They are known only once the labels are."""
+    import numpy as np
+
+    from svm_cvx.data import inputs
+    from svm_cvx.data.arrays import is_lazy
+
+    if not model.class_weight:
+        return {}
+    labels = inputs.distinct(np.asarray(y.unique().compute() if is_lazy(y) else y))
+    return {"class_weight": class_weights(model.class_weight, labels.tolist())}
 
 
 def require_cost(model: ModelOptions, command: str) -> None:
@@ -128,7 +143,7 @@ def _chosen(model: ModelOptions) -> _Model:
 def _arguments(model: ModelOptions, more: dict[str, Any]) -> dict[str, Any]:
     """Return what was typed, so that each model keeps its own defaults for the rest."""
     chosen = _chosen(model)
-    wanted = model.typed.intersection(chosen.options)
+    wanted = model.typed.intersection(chosen.options) - {"class_weight"}
     given = {name: value for name, value in vars(model).items() if name in wanted}
     if "intercept" in given:
         given["fit_intercept"] = given.pop("intercept")

@@ -43,7 +43,8 @@ def tune(
 ) -> None:
     """Choose C and gamma by cross-validation, then fit and save. Exits 1 if not certified."""
     from svm_cvx.cli import fitted
-    from svm_cvx.cli.data import fit_scaler, opened, rescale
+    from svm_cvx.cli.data import opened_for
+    from svm_cvx.cli.scaling import fit_scaler, rescale
     from svm_cvx.tuning.grid import DEFAULT_COSTS, checked_costs, checked_gammas
 
     check_target(output, file)
@@ -62,8 +63,9 @@ def tune(
     )
     cells = len(checked_costs(search.Cs)) * len(checked_gammas(search.gammas, model.kernel))
 
-    with opened(file, shared.read_options(columns, layout)) as data:
+    with opened_for(model, file, columns, layout) as data:
         tasks.require_classes(model, data)
+        estimator.set_params(**tasks.weight_arguments(model, data.y))
         scaler = fit_scaler(data.X) if model.standardize else None
         X = rescale(scaler, data.X)
         say(f"Searching a grid of {cells:,} on {X.shape[0]:,} rows.", aside=True)

@@ -33,6 +33,7 @@ class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
 
     kernel: str | Callable[..., Any]
     solutions_: list[Solution]
+    _training: Training
 
     @property
     def coef_(self) -> Array:

@@ -15,7 +15,7 @@ from svm_cvx.pipeline.solution import Solution, record_of
 
 Sides = list[tuple[int | None, int]]
 
-_CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
+CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
 
 
 class Scorer:
@@ -82,7 +82,7 @@ class Ballot:
         if not self._is_by_pairs:
             return scores
         confidence = scores @ self._favours
-        small = confidence / (_CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
+        small = confidence / (CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
         return np.asarray(self._votes(scores) + small)
 
     def winners(self, scores: Array, *, break_ties: bool) -> Array:

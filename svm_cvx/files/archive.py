@@ -1,8 +1,6 @@
 """The container of a model file: a zip of one JSON document and NumPy arrays, with no pickle."""
 
 import json
-import os
-import uuid
 import zipfile
 from pathlib import Path
 from typing import Any
@@ -10,10 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.files.replacing import replacing
 
 FORMAT = "svm_cvx model"
-VERSION = 3  # the newest that can be read
+VERSION = 4  # the newest that can be read
 MAX_UNPACKED_BYTES = 4 * 2**30  # so that a small file cannot unpack into all of memory
 
 _DOCUMENT = "model.json"
@@ -22,12 +22,13 @@ _HEADER_BYTES = 256  # at most, before the entries of an .npy member
 
 
 def write_archive(content: dict[str, Any], path: Path) -> None:
-    """Write beside `path` and then rename, so that an earlier file survives any failure."""
+    """Write the content. An earlier file survives any failure."""
     arrays: list[Any] = []
 
     def store(value: Any) -> Any:
         if sp.issparse(value):
             return {"$csr": [value.data, value.indices, value.indptr, value.shape]}
+        value = value.compute() if is_lazy(value) else value
         if isinstance(value, np.generic):
             return value.item()
         if not hasattr(value, "__array__"):
@@ -40,20 +41,14 @@ def write_archive(content: dict[str, Any], path: Path) -> None:
 
     document = json.dumps({"format": FORMAT, **content}, default=store)
     _require_size(len(document), sum(array.nbytes + _HEADER_BYTES for array in arrays))
-    path = path.resolve()
-    temporary = path.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        with temporary.open("xb") as file:
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-                archive.writestr(_DOCUMENT, document)
-                for number, array in enumerate(arrays):
-                    with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
-                        np.save(member, array, allow_pickle=False)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, path)
-    finally:
-        temporary.unlink(missing_ok=True)
+    with (
+        replacing(path) as file,
+        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive,
+    ):
+        archive.writestr(_DOCUMENT, document)
+        for number, array in enumerate(arrays):
+            with archive.open(f"{number}.npy", "w", force_zip64=True) as member:
+                np.save(member, array, allow_pickle=False)
 
 
 def read_archive(path: Path) -> dict[str, Any]:

@@ -41,6 +41,14 @@ class Encoding:
     text_label: bool = False
     first_index: int | None = None
 
+    def feature_names(self) -> list[str]:
+        """Return a table's features. A one-hot column is called column=value."""
+        return [
+            feature
+            for name, values in self.features.items()
+            for feature in ([name] if values is None else [f"{name}={v}" for v in values])
+        ]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Dataset:
@@ -56,7 +64,7 @@ class Dataset:
     rows : array
         Each row's number in the file, from 1, not counting the header or blank lines.
     notes : tuple of str
-        What was encoded, dropped or ignored.
+        What was encoded, filled in, dropped or ignored.
 
     Examples
     --------
@@ -70,27 +78,24 @@ class Dataset:
     rows: Array | None
     notes: tuple[str, ...]
     _encoding: Encoding
+    _means: Array | None = None  # that took the place of missing cells
 
     @property
     def feature_names(self) -> list[str]:
         first = self._encoding.first_index
         if first is not None:
             return [str(first + j) for j in range(self.X.shape[1])]
-        return [
-            feature
-            for name, values in self._encoding.features.items()
-            for feature in ([name] if values is None else [f"{name}={v}" for v in values])
-        ]
+        return self._encoding.feature_names()
 
     def __repr__(self) -> str:
         return " ".join([f"Dataset of {self.X.shape[0]:,} x {self.X.shape[1]:,}.", *self.notes])
 
 
-def option(name: str) -> str:
-    """Spell an option for both Python and the command line."""
-    return f"{name} (--{name.replace('_', '-')})"
-
-
 def encoding_of(dataset: Dataset) -> Encoding:
     """Return how a file's columns became features."""
     return dataset._encoding  # noqa: SLF001 (this module's own class)
+
+
+def means_of(dataset: Dataset) -> Array | None:
+    """Return the mean of each feature, if missing cells were to be filled with it."""
+    return dataset._means  # noqa: SLF001 (this module's own class)

@@ -3,18 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from sklearn.pipeline import Pipeline
-from sklearn.preprocessing import StandardScaler
-
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.estimators.base import CertifiedEstimator
 from svm_cvx.files import version_1
 from svm_cvx.files.archive import read_archive, write_archive
+from svm_cvx.files.steps import steps_of
 from svm_cvx.files.writing import describe
 
 
 def save_model(model: Any, path: str | Path) -> None:
-    """Save a fitted estimator of this package, or a Pipeline of a StandardScaler and one.
+    """Save a fitted estimator of this package, or a Pipeline that ends in one.
+
+    Before it may stand a `SimpleImputer` that fills in means, a `StandardScaler`, or both.
 
     The file has no pickle in it, and replaces an earlier one only once it is complete. A model
     that holds Python code (a kernel, constraints, a penalty or a loss of your own) is refused.
@@ -26,27 +25,16 @@ def save_model(model: Any, path: str | Path) -> None:
     >>> svm_cvx.load_model("line.svm").predict([[4]])
     array([1])
     """
-    steps = model.steps if isinstance(model, Pipeline) else [("", model)]
-    estimator = steps[-1][1]
-    scalers = [step for _, step in steps[:-1]]
-    has_known_steps = [type(step) for step in scalers] in ([], [StandardScaler])
-    if not isinstance(estimator, CertifiedEstimator) or not has_known_steps:
-        raise InvalidProblemError(
-            "save_model takes a CertifiedSVC or another of our five estimators, alone or after a "
-            "StandardScaler."
-        )
-    if not hasattr(estimator, "solutions_"):
-        raise InvalidProblemError("The model is not fitted. Call fit before save_model.")
-    parameters = estimator.get_params(deep=False)
+    steps = steps_of(model, "save_model")
+    parameters = steps.estimator.get_params(deep=False)
     for name in ("kernel", "loss", "constraints", "penalty"):
         if not isinstance(parameters.get(name), str | None):
             raise InvalidProblemError(
                 f"The model's {name} is a Python callable or object, and a model file holds no "
                 "code. Use pickle or cloudpickle for this model."
             )
-    names = [name for name, _ in steps] if isinstance(model, Pipeline) else None
     try:
-        write_archive(describe(estimator, scalers[0] if scalers else None, names), Path(path))
+        write_archive(describe(steps), Path(path))
     except (OSError, InvalidProblemError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidProblemError(

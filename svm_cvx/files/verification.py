@@ -16,12 +16,10 @@ from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evalua
 from svm_cvx.certificate.report import Certificate
 from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Matrix, is_lazy
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, support_vectors_of, training_of
-from svm_cvx.estimators.multiclass import (
-    sides_of,
-)
+from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.estimators.splitting import split_into_problems
 from svm_cvx.model.given_answer import checked_parts
 from svm_cvx.pipeline.exact_check import exact_certificate, require_provable
@@ -32,6 +30,7 @@ from svm_cvx.problems.base import Problem, instance_of
 
 _SAME = 1e-12  # a data file may hold the rows to fewer digits than the fit had them
 _SAME_BOUND = 1e-9  # the allowance for rounding depends on how the rows are split into blocks
+_SAME_MEAN = 1e-9  # a sum over millions of rows depends on their order
 _SAME_SCORE = 1e-6  # prediction takes faster and rougher sums than the certificate does
 _SCORE_ROUNDING = 1e3  # and so may be off by this many of the certificate's allowances
 
@@ -68,6 +67,12 @@ def verify_scaler(scaler: StandardScaler) -> None:
     if scaler.with_std:
         own = np.isclose(scaler.scale_, np.sqrt(scaler.var_), rtol=_SAME, atol=0)
         _require(bool((own | (scaler.scale_ == 1)).all()), "scales of the features")
+
+
+def verify_imputed_means(means: Array, X: Matrix) -> None:
+    """Check the means, since the proof confirms only those that filled a training cell."""
+    errors = np.abs(means - np.asarray(X.mean(axis=0)))
+    _require(bool((errors <= _SAME_MEAN * arrays.column_maxima(X)).all()), "imputed means")
 
 
 def verify_feature_names(estimator: CertifiedEstimator, names: list[str]) -> None:
@@ -132,9 +137,9 @@ def _verify_predictor(problem: Problem, solution: Solution, evaluation: Evaluati
     rounding_error = evaluation.margin_error + arrays.EPS * abs(derived.b)
     allowed = _SAME_SCORE * (view.unit + abs(margins)) + _SCORE_ROUNDING * rounding_error
     predicted = solution.decision_function(problem.X)
-    _require(bool((abs(predicted - scores) <= allowed).all()), "predictions")
+    _require(_everywhere(abs(predicted - scores) <= allowed), "predictions")
     _require(np.shape(solution.margins) == margins.shape, "margins")
-    _require(bool((abs(margins - solution.margins) <= allowed).all()), "margins")
+    _require(_everywhere(abs(margins - solution.margins) <= allowed), "margins")
 
 
 def _verify_view(stored: RowView, derived: RowView) -> None:
@@ -182,6 +187,10 @@ def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix, y: Any) ->
     _require(np.array_equal(estimator.n_support_, derived.class_counts), "n_support_")
     _require(np.array_equal(estimator.dual_coef_, derived.coefficients), "dual_coef_")
     _require(_close(estimator.support_vectors_, derived.rows), "support_vectors_")
+
+
+def _everywhere(holds: RowVector) -> bool:
+    return not arrays.over_rows(np.add, ~holds)
 
 
 def _close(stored: Any, derived: Any) -> bool:

@@ -1,4 +1,4 @@
-"""The reader of format version 1, and of versions 2 and 3, which only add keys to it.
+"""The reader of format version 1, and of versions 2 to 4, which only add keys to it.
 
 docs/model-files.md defines every key. Users have files with these keys, so the quoted names never
 change. What they are read into may.
@@ -19,6 +19,7 @@ from svm_cvx.estimators.one_class import CertifiedOneClassSVM
 from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
 from svm_cvx.files.dataset import Encoding
+from svm_cvx.files.steps import imputer_with
 from svm_cvx.kernels import functions as kernels
 from svm_cvx.kernels.monomials import Monomials, monomials_of
 from svm_cvx.model.predictor import Predictor
@@ -48,8 +49,9 @@ def build(content: Entry) -> Any:
     estimator.solutions_ = [_solution(stored) for stored in content["solutions"]]
     # Release 0.1.0 kept the names of a Dask frame's columns only in the predictor.
     names = content["solutions"][0]["predictor"]["feature_names"]
-    if names and all(isinstance(name, str) for name in names):
-        vars(estimator).setdefault("feature_names_in_", np.array(names, dtype=object))
+    are_text = bool(names) and all(isinstance(name, str) for name in names)
+    if are_text and "feature_names_in" not in content["classifier"]:
+        estimator.feature_names_in_ = np.array(names, dtype=object)
     training = Training(
         rows=content["classifier"]["rows"],
         sample_weight=content["classifier"]["sample_weight"],
@@ -57,9 +59,19 @@ def build(content: Entry) -> Any:
     )
     set_training(estimator, training)
     steps = [*map(_scaler, content["scaler"]), estimator]
+    if "imputer" in content:
+        steps.insert(0, _imputer(content["imputer"]))
     if not content["steps"] and len(steps) == 1:
         return estimator
     return Pipeline(list(zip(content["steps"], steps, strict=True)))
+
+
+def _imputer(stored: Entry) -> Any:
+    if not np.isfinite(stored["means"]).all():
+        raise ValueError("a mean is not finite")
+    imputer = imputer_with(stored["means"])
+    _name_features(imputer, stored | {"n_features_in": len(stored["means"])})
+    return imputer
 
 
 def _scaler(stored: Entry) -> StandardScaler:

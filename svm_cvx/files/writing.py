@@ -11,6 +11,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, training_of
 from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.files.dataset import Encoding
+from svm_cvx.files.steps import Steps
 from svm_cvx.files.version_1 import MODELS, PARAMETERS
 from svm_cvx.kernels import functions as kernels
 from svm_cvx.model.predictor import Predictor
@@ -20,26 +21,30 @@ from svm_cvx.pipeline.solution import Attempt, Solution, record_of
 Entry = dict[str, Any]
 
 
-def describe(
-    estimator: CertifiedEstimator, scaler: StandardScaler | None, steps: list[str] | None
-) -> Entry:
-    """Return the content. `steps` names a Pipeline's steps."""
+def describe(steps: Steps) -> Entry:
+    """Return the content."""
+    estimator = steps.estimator
     encoding = training_of(estimator).encoding
     content = {
-        "version": _oldest_version(estimator),
-        "steps": steps,
-        "scaler": [] if scaler is None else [_scaler(scaler)],
+        "version": _oldest_version(steps),
+        "steps": steps.names,
+        "scaler": [] if steps.scaler is None else [_scaler(steps.scaler)],
         "classifier": _estimator(estimator),
         "encoding": encoding and _encoding(encoding),
         "solutions": [_solution(solution) for solution in estimator.solutions_],
     }
+    if steps.imputer is not None:
+        content["imputer"] = _feature_names(steps.imputer) | {"means": steps.imputer.statistics_}
     if isinstance(estimator, CertifiedSVC):
         return content
     return content | {"model": next(k for k, kind in MODELS.items() if isinstance(estimator, kind))}
 
 
-def _oldest_version(estimator: CertifiedEstimator) -> int:
+def _oldest_version(steps: Steps) -> int:
     """Return the oldest version whose readers know everything that this model holds."""
+    estimator = steps.estimator
+    if steps.imputer is not None:
+        return 4
     if not isinstance(estimator, CertifiedSVC):
         return 3
     return 2 if any(s.monomial_weights is not None for s in estimator.solutions_) else 1

@@ -49,8 +49,17 @@ def _run_libsvm(instance: Instance, form: str, settings: Settings) -> Answer:
 
 def libsvm_answer(model: Any, instance: Instance, support: Array) -> Answer:
     """Return, in terms, the answer of a fitted LIBSVM model with these support vectors."""
-    task = instance.task
     coefficients = arrays.dense(model.dual_coef_)[0]
+    w = None if instance.features.kernel else arrays.dense(model.coef_)[0]
+    b = float(model.intercept_[0])
+    return answer_from_coefficients(instance, support, coefficients, w=w, b=b)
+
+
+def answer_from_coefficients(
+    instance: Instance, support: Array, coefficients: Array, *, w: Array | None, b: float
+) -> Answer:
+    """Return the same from LIBSVM's numbers themselves."""
+    task = instance.task
     scale = 1.0
     if type(task) is NuClassification:  # LIBSVM has divided by rho, which alpha's total reveals
         assert instance.alpha_total
@@ -58,8 +67,7 @@ def libsvm_answer(model: Any, instance: Instance, support: Array) -> Answer:
     is_regression = isinstance(task, Regression)
     alpha = np.zeros(len(row_costs(instance)))
     alpha[support] = scale * (coefficients if is_regression else np.abs(coefficients))
-    w = None if instance.features.kernel else scale * arrays.dense(model.coef_)[0]
-    stated = Answer(w=w, b=scale * float(model.intercept_[0]), alpha=alpha)
+    stated = Answer(w=None if w is None else scale * w, b=scale * b, alpha=alpha)
     return completed(instance, task.in_terms(stated))
 
 

@@ -92,7 +92,6 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> A
     >>> svm_cvx.audit(LinearSVC().fit(X, y), X, y).problem
     SVCProblem(4 x 2, C=1, loss='squared_hinge', kernel='linear', fit_intercept=False)
     """
-    import pandas as pd
     from sklearn.linear_model import LogisticRegression
     from sklearn.pipeline import Pipeline
     from sklearn.svm import SVC, SVR, LinearSVC, LinearSVR, NuSVC, NuSVR, OneClassSVM
@@ -111,10 +110,17 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> A
     X = training_rows(estimator, X, y)
     state = state_libsvm if by_libsvm else state_linear
     problem, given = state(estimator, X, y, sample_weight)
+    return audit_answer(problem, given, type(estimator).__name__)
+
+
+def audit_answer(problem: Problem, given: Answer, name: str) -> Audit:
+    """Compare an answer in terms, which `name` gave, with the optimum."""
+    import pandas as pd
+
     instance = instance_of(problem)
     solution = solve_quietly(problem, tol=_OPTIMUM_TOL)
     if solution.certificate.relative_gap > _TOL:
-        warn_if_uncertified(solution, stacklevel=3)
+        warn_if_uncertified(solution, stacklevel=4)
     if given.alpha is None:
         given = replace(given, alpha=answer_in_terms(instance, solution).alpha)
     theirs = evaluate(instance, given, _TOL)
@@ -128,7 +134,7 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> A
     }
     broken = tuple(name for name, residual in proof.kkt.items() if residual > _TOL)
     row = {
-        "estimator": type(estimator).__name__,
+        "estimator": name,
         "objective": proof.primal_objective,
         "optimal_objective": solution.objective,
         **findings,

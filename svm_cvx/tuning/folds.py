@@ -48,7 +48,7 @@ def require_count_to_shuffle(cv: Any) -> None:
     """Refuse a seed that would have no effect."""
     if not isinstance(cv, numbers.Integral):
         raise UnsupportedError(
-            "random_state (--seed) shuffles the rows into folds, so cv must be a number of folds."
+            "random_state shuffles the rows into folds, so cv must be a number of folds."
         )
 
 

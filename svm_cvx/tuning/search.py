@@ -40,8 +40,8 @@ def _refits(search: "CertifiedSearchCV") -> bool:
     return True
 
 
-def _refits_classifier(search: "CertifiedSearchCV") -> bool:
-    return _refits(search) and hasattr(search.estimator, "decision_function")
+def _refits_with(method: str) -> Callable[["CertifiedSearchCV"], bool]:
+    return lambda search: _refits(search) and hasattr(search.estimator, method)
 
 
 class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
@@ -163,11 +163,17 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.predict(X)  # type: ignore[no-any-return]
 
-    @available_if(_refits_classifier)  # type: ignore[untyped-decorator]
+    @available_if(_refits_with("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Array:
         """Return the best estimator's scores."""
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.decision_function(X)  # type: ignore[no-any-return]
+
+    @available_if(_refits_with("predict_proba"))  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return the best estimator's probabilities, which the logistic loss has."""
+        check_is_fitted(self, "best_estimator_")
+        return self.best_estimator_.predict_proba(X)  # type: ignore[no-any-return]
 
     @available_if(_refits)  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

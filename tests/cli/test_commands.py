@@ -5,17 +5,10 @@ import re
 
 import pandas as pd
 import pytest
-from typer.testing import CliRunner
 
 import svm_cvx
-from svm_cvx.cli.main import app
+from tests.command import run
 from tests.support import blobs, data_file
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +26,7 @@ def test_the_demonstration_fits_100_columns_and_ends_in_a_verdict():
 
 
 @pytest.mark.parametrize(
-    "command", ["compare", "fit", "tune", "predict", "verify", "path", "solvers"]
+    "command", ["compare", "fit", "tune", "predict", "verify", "audit", "path", "solvers"]
 )
 def test_each_command_has_help(command):
     assert command in run("--help").stdout

@@ -9,19 +9,12 @@ from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.preprocessing import scale
 from sklearn.svm import SVC
-from typer.testing import CliRunner
 
 import svm_cvx
 from svm_cvx.cli import progress
-from svm_cvx.cli.main import app
 from svm_cvx.pipeline.jobs import counted
+from tests.command import run
 from tests.support import data_file, libsvm
-
-
-def run(*arguments, status=0):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
 
 
 @pytest.fixture(autouse=True)

@@ -1,0 +1,1 @@
+"""Models for other systems, and from them: LIBSVM and ONNX."""

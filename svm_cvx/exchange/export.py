@@ -1,0 +1,74 @@
+"""`export_model`."""
+
+from contextlib import ExitStack
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.exchange import libsvm_writing
+from svm_cvx.exchange.expanding import expansion_of
+from svm_cvx.files.replacing import replacing
+from svm_cvx.files.steps import Steps, steps_of
+from svm_cvx.pipeline.advice import warn_if_uncertified
+
+
+def export_model(model: Any, path: str | Path, *, format: str) -> list[Path]:
+    """Write a fitted model for another system, and return the files that were written.
+
+    What the format cannot hold is refused, and no file is then touched. The certificate stays
+    behind, so keep the model itself with `save_model`.
+
+    Parameters
+    ----------
+    model
+        An estimator of this package, or a Pipeline as `save_model` takes it.
+    path : str or Path
+    format : "libsvm" or "onnx"
+        LIBSVM's model file has any scaling beside it in a range file for `svm-scale`, whose name
+        is `path` with ".range" added. ONNX has all steps inside, and needs the extra "onnx".
+
+    Examples
+    --------
+    >>> model = svm_cvx.CertifiedSVC().fit([[0], [1], [3], [5]], [0, 0, 1, 1])
+    >>> [file] = svm_cvx.export_model(model, "line.model", format="libsvm")
+    >>> file.read_text().splitlines()[:2]
+    ['svm_type c_svc', 'kernel_type linear']
+    """
+    if format not in ("libsvm", "onnx"):
+        raise InvalidProblemError(f'format must be "libsvm" or "onnx", not {format!r}.')
+    steps = steps_of(model, "export_model")
+    contents = (_for_libsvm if format == "libsvm" else _for_onnx)(steps, Path(path))
+    for solution in steps.estimator.solutions_:
+        warn_if_uncertified(solution, stacklevel=3)
+    try:
+        with ExitStack() as stack:
+            for target, content in contents.items():
+                stack.enter_context(replacing(target)).write(content)
+    except OSError as error:
+        raise InvalidProblemError(f"Cannot write {path}: {error.strerror}") from error
+    return list(contents)
+
+
+def range_path(path: Path) -> Path:
+    """Return where the scaling of the LIBSVM model at `path` is written."""
+    return Path(f"{path}.range")
+
+
+def _for_libsvm(steps: Steps, path: Path) -> dict[Path, bytes]:
+    expansion = expansion_of(steps.estimator)
+    libsvm_writing.require_expressible(steps, expansion)
+    texts = {path: libsvm_writing.model_text(expansion, libsvm_writing.first_index_of(steps))}
+    if steps.scaler:
+        texts[range_path(path)] = libsvm_writing.range_text(steps)
+    return {target: text.encode() for target, text in texts.items()}
+
+
+def _for_onnx(steps: Steps, path: Path) -> dict[Path, bytes]:
+    if not find_spec("onnx"):
+        raise UnsupportedError(
+            'ONNX needs the package onnx. Install svm_cvx with the extra "onnx".'
+        )
+    from svm_cvx.exchange.onnx_writing import onnx_model
+
+    return {path: onnx_model(steps, expansion_of(steps.estimator)).SerializeToString()}

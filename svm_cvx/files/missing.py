@@ -1,0 +1,59 @@
+"""Missing cells: an error, a dropped row, or the mean of the training rows."""
+
+import numpy as np
+import pandas as pd
+
+from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.files.dataset import ReadOptions
+from svm_cvx.files.known import Known
+
+
+def require_values(absent: pd.DataFrame) -> None:
+    """Refuse a training column that has no value at all. `absent` marks the missing cells."""
+    empty = absent.columns[absent.all()]
+    if len(absent) and len(empty):
+        raise InvalidProblemError(
+            f"column {empty[0]!r} is empty in every row. Leave it out with drop={empty[0]!r}."
+        )
+
+
+def rows_to_keep(
+    absent: pd.DataFrame, label: str | None, options: ReadOptions, notes: list[str]
+) -> Array:
+    """Mark the rows that stay. No label can be filled in."""
+    incomplete = absent.any(axis=1).to_numpy()
+    if options.missing == "error" and incomplete.any():
+        i, j = np.argwhere(absent)[0]
+        raise InvalidProblemError(
+            f"row {absent.index[i]}, column {absent.columns[j]!r} is missing. Leave out the "
+            f'{incomplete.sum()} incomplete rows with missing="drop", fill them in with '
+            'missing="impute", or leave out the column with the argument drop.'
+        )
+    dropped = incomplete
+    cause = "missing cells"
+    if options.missing == "impute":
+        dropped = absent[label].to_numpy() if label else np.zeros(len(absent), bool)
+        cause = "no label"
+    if dropped.all():
+        raise InvalidProblemError("it has no complete row of data.")
+    if dropped.any():
+        notes.append(f"Dropped {dropped.sum()} rows with {cause}.")
+    return np.asarray(~dropped)
+
+
+def imputed(X: Matrix, known: Known) -> tuple[Matrix, Array]:
+    """Return X with a mean in the place of each NaN, and those means."""
+    from sklearn.impute import SimpleImputer
+
+    from svm_cvx.files.steps import imputer_with
+
+    if known.means is None:
+        imputer = SimpleImputer().fit(X)
+    elif len(known.means) == X.shape[1]:
+        imputer = imputer_with(known.means)
+    else:
+        raise InvalidProblemError(
+            f"it has {X.shape[1]} features, but the model was trained on {len(known.means)}."
+        )
+    return imputer.transform(X), imputer.statistics_

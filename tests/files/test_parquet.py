@@ -1,0 +1,129 @@
+"""Each folder is read in memory and on Dask, and both must give the rows that were written."""
+
+from decimal import Decimal
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+from svm_cvx import InvalidProblemError, read_data
+from svm_cvx.files import lazy
+from svm_cvx.files.dataset import ReadOptions
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(params=["memory", "dask"])
+def read(request):
+    def rows_and_labels(path, **options):
+        if request.param == "memory":
+            data = read_data(path, **options)
+        else:
+            data = lazy.read_lazy_parquet(Path(path), ReadOptions(**options), None)
+        return np.asarray(data.X).tolist(), np.asarray(data.y).tolist()
+
+    return rows_and_labels
+
+
+def write(path, **columns):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    pd.DataFrame(columns).to_parquet(Path(path).absolute())
+
+
+def test_a_column_is_widened_to_hold_every_part(read):
+    write("d/0.parquet", a=[1, 2], y=[0, 1])
+    write("d/1.parquet", y=[0, 1], a=[0.4, 0.6])
+    assert read("d") == ([[1], [2], [0.4], [0.6]], [0, 1, 0, 1])
+
+
+@pytest.mark.parametrize("path", ["a=5/d", "a=5/d/0.parquet", "a=5"])
+def test_a_folder_above_the_parts_is_no_partition(read, path):
+    write("a=5/d/0.parquet", a=[1, 2], y=[0, 1])
+    assert read(path) == ([[1], [2]], [0, 1])
+
+
+@pytest.mark.parametrize("index", [pd.Index([7, 3], name="id"), pd.Index([7, 3])])
+def test_the_index_of_pandas_is_no_data(read, index):
+    pd.DataFrame({"a": [1, 2], "y": [0, 1]}, index=index).to_parquet("d.parquet")
+    assert read("d.parquet") == ([[1], [2]], [0, 1])
+
+
+def test_an_index_can_still_be_asked_for_by_name(read):
+    pd.DataFrame({"a": [1, 2], "y": [0, 1]}, pd.Index([7, 3], name="id")).to_parquet("d.parquet")
+    assert read("d.parquet", drop=("id",)) == ([[1], [2]], [0, 1])
+    assert read("d.parquet", label="id") == ([[1, 0], [2, 1]], [7, 3])
+
+
+def test_the_files_are_those_that_arrow_reads(read):
+    write("d/0.parquet", a=[1], y=[0])
+    write("d/1.parq", a=[2], y=[1])
+    write("d/_temporary/0.parquet", a=[1], y=[0])
+    write("d/.1.parquet", a=[2], y=[1])
+    Path("d/_SUCCESS").touch()
+    Path("d/README.txt").write_text("Rows of a survey")
+    assert read("d") == ([[1], [2]], [0, 1])
+    assert "'README.txt'" in read_data("d").notes[0]
+
+
+def test_parts_come_in_the_order_that_they_were_written(read):
+    for number in range(12):
+        write(f"d/part.{number}.parquet", a=[number], y=[number % 2])
+    assert read("d")[0] == [[number] for number in range(12)]
+
+
+@pytest.mark.parametrize("labels", [[0, 1], ["no", "yes, or so"]])
+def test_a_folder_partitioned_by_the_label(read, labels):
+    pd.DataFrame({"a": [1.5, 2.5], "y": labels}).to_parquet("d", partition_cols=["y"])
+    assert read("d") == ([[1.5], [2.5]], labels)
+
+
+def test_a_partition_that_is_also_stored_in_the_files(read):
+    pl.DataFrame({"a": [0.5, 2.5], "y": [0, 1]}).write_parquet("d", partition_by=["a", "y"])
+    assert read("d") == ([[0.5], [2.5]], [0, 1])
+
+
+def test_a_name_may_start_with_a_tilde(read):
+    write("~old.parquet", a=[Decimal("1.5"), Decimal(2)], y=[0, 1])
+    assert read("~old.parquet") == ([[1.5], [2]], [0, 1])
+
+
+def test_a_large_file_is_split_between_its_groups_of_rows(monkeypatch):
+    pd.DataFrame({"a": range(100), "y": 0}).to_parquet("d.parquet", row_group_size=10)
+    monkeypatch.setattr(lazy, "_CHUNK_BYTES", 500)
+    X = lazy.read_lazy_parquet(Path("d.parquet"), ReadOptions(), None).X
+    assert X.numblocks[0] > 1
+    assert X.compute().ravel().tolist() == list(range(100))
+
+
+def test_a_damaged_part_is_named(read):
+    write("d/0.parquet", a=[1, 2], y=[0, 1])
+    Path("d/1.parquet").write_bytes(Path("d/0.parquet").read_bytes()[:-20])
+    with pytest.raises(InvalidProblemError, match=r"'1\.parquet' is damaged"):
+        read("d")
+
+
+def test_parts_whose_types_conflict_are_refused(read):
+    write("d/0.parquet", a=[1, 2], y=[0, 1])
+    write("d/1.parquet", a=["u", "v"], y=[0, 1])
+    with pytest.raises(InvalidProblemError, match="Field a has incompatible types"):
+        read("d")
+
+
+def test_an_empty_folder_is_refused(read):
+    Path("d").mkdir()
+    with pytest.raises(InvalidProblemError, match="no Parquet file"):
+        read("d")
+
+
+def test_categories_and_gaps():
+    colours = pd.Categorical(["red", "blue", "red"])
+    write("d/0.parquet", n=pd.array([1, None, 3]), ok=[True, None, False], c=colours, y=[1, 0, 0])
+    write("d/1.parquet", ok=[True], c=["blue"], y=[1])
+    data = read_data("d", missing="impute")
+    assert data.feature_names == ["n", "ok", "c=blue", "c=red"]
+    np.testing.assert_allclose(data.X, [[1, 1, 0, 1], [2, 2 / 3, 1, 0], [3, 0, 0, 1], [2, 1, 1, 0]])
