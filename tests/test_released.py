@@ -25,10 +25,16 @@ def pickled():
     return pickle.loads((FIXTURES / "objects-0.1.0.pickle").read_bytes())
 
 
+def served_by(items):
+    """An option that can be repeated can also be given once."""
+    return {*items, *(item.replace("repeatable=True", "repeatable=False") for item in items)}
+
+
 @pytest.mark.parametrize("part", ["names", "members", "commands", "declarations"])
 def test_nothing_released_is_gone(part, today):
     gone = {
-        key: set(items) - set(today[part].get(key, ())) for key, items in RELEASED[part].items()
+        key: set(items) - served_by(today[part].get(key, ()))
+        for key, items in RELEASED[part].items()
     }
     assert not {key: items for key, items in gone.items() if items}
 

@@ -39,7 +39,7 @@ def opened_for(
 def options_for(known: Known, layout: FileOptions) -> ReadOptions:
     """Return how to read a file for a saved model, which imputes if it did so in training."""
     options = read_options(layout)
-    imputes = layout.missing is None and known.means is not None
+    imputes = "missing" not in layout.typed and known.means is not None
     return replace(options, missing="impute") if imputes else options
 
 

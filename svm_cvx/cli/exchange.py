@@ -12,8 +12,6 @@ from svm_cvx.cli.output import check_target, print_json, print_table, say
 from svm_cvx.cli.progress import working
 from svm_cvx.errors import InvalidProblemError
 
-_PERCENT = 100
-
 
 def export(
     model: shared.Model,
@@ -78,5 +76,5 @@ def audit(
         return
     print_table(result.table.drop(columns="broken"))
     up_to = "up to " if len(result.table) > 1 else ""
-    say(f"The model's objective is {up_to}{_PERCENT * max(worst, 0):.2g}% above the optimum.")
+    say(f"The model's objective is {up_to}{100 * max(worst, 0):.2g}% above the optimum.")
     say(f"The optimum would change {result.changed_predictions:,} of {result.rows:,} predictions.")

@@ -11,7 +11,7 @@ from typer import Exit
 
 import svm_cvx
 from svm_cvx.certificate.report import Certificate, status_of
-from svm_cvx.cli.measures import training_measures
+from svm_cvx.cli.measures import Measures, training_measures
 from svm_cvx.cli.options import ModelOptions
 from svm_cvx.cli.output import draw, print_json, print_table, say
 from svm_cvx.cli.tasks import problem_of
@@ -59,6 +59,7 @@ def report(
     *,
     json: bool,
     exact: bool = False,
+    with_measures: bool = True,
     more_json: dict[str, Any] | None = None,
 ) -> NoReturn:
     """Print a line for each problem, and exit with 1 unless all are certified."""
@@ -74,7 +75,7 @@ def report(
     )
     holds = all(proof.holds for proof in certificates)
     tol = certificates[0].tol
-    measures = training_measures(estimator)
+    measures = training_measures(estimator) if with_measures else Measures(values={})
     if json:
         content = {"certified": holds, "tol": tol, "exact": exact, "table": table}
         print_json(content | measures.values | (more_json or {}))

@@ -116,4 +116,6 @@ def verify(
             verification.verify_feature_names(estimator, data.feature_names)
         X = rescale(steps.scaler, X)
         certificates = verification.verify_estimator(estimator, X, data.y, tol, exact)
-    fitted.report(estimator, certificates, json=json, exact=exact)
+    # The measures come from the stored margins, which are confirmed only with the proof.
+    holds = all(certificate.holds for certificate in certificates)
+    fitted.report(estimator, certificates, json=json, exact=exact, with_measures=holds)

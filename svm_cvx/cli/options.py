@@ -49,14 +49,14 @@ class FileOptions:
     """How a file is laid out."""
 
     missing: Annotated[
-        str | None,
-        _file(help="error (the default), drop the rows with a missing cell, or impute the mean."),
-    ] = None
+        str, _file(help="error, drop the rows with a missing cell, or impute the training mean.")
+    ] = "error"
     na_values: Annotated[list[str] | None, _file(help="Another text for a missing cell.")] = None
     separator: Annotated[str | None, _file(help="The separator, if it is not found.")] = None
     decimal: Annotated[str, _file(help='The decimal mark, "." or ",".')] = "."
     header: Annotated[bool | None, _file(help="Whether the first line names the columns.")] = None
     skip_rows: Annotated[int, _file(help="Title lines to skip.")] = 0
+    typed: frozenset[str] = frozenset()  # the options of the command that the user gave
 
 
 @dataclass(frozen=True)
@@ -137,6 +137,7 @@ def read_options(*groups: FileOptions | ColumnOptions) -> "ReadOptions":
     given: dict[str, Any] = {
         k: v for group in groups for k, v in vars(group).items() if v is not None
     }
+    given.pop("typed", None)
     given |= {k: tuple(v) for k, v in given.items() if isinstance(v, list)}
     return ReadOptions(**given)
 

@@ -22,9 +22,8 @@ def is_libsvm(lines: list[str]) -> bool:
 
 
 def is_space_aligned(lines: list[str]) -> bool:
-    """Say whether spaces are all that could separate the cells of the first line."""
-    first = next((line.strip() for line in lines if line.strip()), "")
-    return " " in first and not _SEPARATOR.search(first)
+    """Say whether spaces are all that could separate the cells."""
+    return " " in lines[0].strip() and not any(_SEPARATOR.search(line.strip()) for line in lines)
 
 
 def _content(lines: list[str]) -> list[str]:

@@ -168,8 +168,8 @@ def _first_lines(path: Path, skip_rows: int) -> list[str]:
         lines = [*itertools.islice(file, skip_rows, skip_rows + 1), *file.readlines(_SNIFFED)]
     if any("\0" in line for line in lines):
         raise InvalidProblemError(
-            "it is not UTF-8 text. Save a spreadsheet or UTF-16 text as CSV in UTF-8, and unpack "
-            "any archive but .gz, .bz2 or .xz."
+            "it has NUL bytes, so it is not UTF-8 text. Save a spreadsheet or UTF-16 text as CSV "
+            "in UTF-8, and unpack any archive but .gz, .bz2 or .xz."
         )
     if not any(map(str.strip, lines)):
         raise InvalidProblemError("it is empty below those lines." if skip_rows else "it is empty.")

@@ -17,6 +17,7 @@ from svm_cvx.certificate.report import Certificate
 from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.row_vectors import over_rows
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, support_vectors_of, training_of
 from svm_cvx.estimators.multiclass import sides_of
@@ -190,7 +191,7 @@ def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix, y: Any) ->
 
 
 def _everywhere(holds: RowVector) -> bool:
-    return not arrays.over_rows(np.add, ~holds)
+    return not over_rows(np.add, ~holds)
 
 
 def _close(stored: Any, derived: Any) -> bool:

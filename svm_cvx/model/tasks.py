@@ -10,7 +10,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, RowVector, end_to_end
+from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.row_vectors import end_to_end
 from svm_cvx.model.answer import Answer
 
 CLASSIFICATION = "SVCProblem"

@@ -11,6 +11,7 @@ import numpy as np
 from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector, is_lazy
+from svm_cvx.data.row_vectors import marked_rows, over_rows
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.predictor import Predictor
@@ -213,7 +214,7 @@ class Solution:
 
     @cached_property
     def support(self) -> RowVector:
-        return arrays.marked_rows(is_support(self))
+        return marked_rows(is_support(self))
 
     @cached_property
     def roles(self) -> RowVector:
@@ -314,7 +315,7 @@ def is_support(solution: Solution) -> RowVector:
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
         floor = np.clip(view.distances(solution.margins) / view.unit, _NEGLIGIBLE, _SURELY_SUPPORT)
     alpha = np.abs(solution.alpha) if isinstance(view, TubeView) else solution.alpha
-    largest = arrays.over_rows(np.maximum, alpha)
+    largest = over_rows(np.maximum, alpha)
     return alpha > floor * np.minimum(view.ceilings(record.costs, solution.alpha), largest)
 
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, end_to_end
+from svm_cvx.data.arrays import Array
+from svm_cvx.data.row_vectors import end_to_end
 from svm_cvx.data.training import TrainingRows
 from svm_cvx.model.tasks import Regression
 from svm_cvx.model.terms import Terms

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array, over_rows
+from svm_cvx.data.arrays import Array
+from svm_cvx.data.row_vectors import over_rows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.jobs import counted, run_jobs

@@ -224,3 +224,11 @@ def test_export_to_onnx():
     assert "Choose --format" in run("export", "m.svm", "-o", "m.txt", status=2).stderr
     said = run("export", "m.svm", "-o", "m.txt", "--format", "libsvm", status=2).stderr
     assert said.endswith("cannot hold the imputer of missing cells. Use --format onnx.\n")
+
+
+def test_verify_gives_no_measures_of_rows_that_it_could_not_confirm():
+    write(SPECIES)
+    write(SPECIES[::-1], name="other.csv")
+    run("fit", "data.csv", "-o", "m.svm", "--task", "regress")
+    assert "RMSE" in run("verify", "m.svm", "data.csv").stdout
+    assert "RMSE" not in run("verify", "m.svm", "other.csv", status=1).stdout

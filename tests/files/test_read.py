@@ -98,6 +98,7 @@ def test_ordinary_files_read_like_a_clean_one(read, content, options):
         ("1 1:1 2:x:y\n-1 1:2 2:4\n", "line 1 is not valid LIBSVM"),
         (",a,y\n,1,p\n,2,q\n", "column '1' is empty in every row.*drop='1'"),
         ("a,b,y\n1,?,p\n2,?,q\n", "column 'b' is empty in every row.*drop='b'"),
+        ("Two words\nNew York,1,a\nSan Jose,2,b\n", "argument skip_rows"),
         (ALIGNED + "4 no\n", "same number of cells"),
         (ARFF + "4,green,no\n", "ARFF.*green.*line 10"),
         (ARFF + "4,red\n", "ARFF.*line 10"),
