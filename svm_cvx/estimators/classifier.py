@@ -74,10 +74,12 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
 def check_decision_rule(classifier: CertifiedClassifier) -> None:
     """Check the three parameters that say how the problems' scores become a class."""
     shapes = (classifier.multiclass, classifier.decision_function_shape)
-    if shapes not in (("ovo", "ovr"), ("ovo", "ovo"), ("ovr", "ovr")):
+    for name, shape in zip(("multiclass", "decision_function_shape"), shapes, strict=True):
+        if shape not in ("ovo", "ovr"):
+            raise InvalidProblemError(f'{name} must be "ovo" or "ovr", not {shape!r}.')
+    if shapes == ("ovr", "ovo"):
         raise InvalidProblemError(
-            'multiclass and decision_function_shape must each be "ovo" or "ovr", and scores '
-            f'for pairs need multiclass="ovo". They are {shapes}.'
+            'decision_function_shape="ovo" gives scores for pairs, which need multiclass="ovo".'
         )
     if inputs.as_flag("break_ties", classifier.break_ties) and shapes != ("ovo", "ovr"):
         raise InvalidProblemError(
