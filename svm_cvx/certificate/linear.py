@@ -158,7 +158,8 @@ def _largest_extended_v(
         return np.append(weights @ block.X, [np.abs(weights).sum(), weights.sum()])
 
     sums = instance.terms.total(v_and_imbalance, answer.alpha)
-    v, (alpha_sum, imbalance) = sums[:-2].astype(float), sums[-2:]
+    v = sums[:-2].astype(float)
+    alpha_sum, imbalance = sums[-2:]
     longest_sum = instance.rows.longest_sum
     missed = abs(float(imbalance))
     if instance.total_is_prescribed:  # then `mass_to_move` covers it

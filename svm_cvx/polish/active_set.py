@@ -36,7 +36,7 @@ _B_DAMPING = 1e-4  # of the curvature that a weight would have in b's place
 _KERNEL_SETS = 5  # active sets to try; each costs two products with K
 _CHOLESKY_SPEED = 10  # a factorisation takes the cube of its side, over this, in multiplications
 _RIDGE = 1e-12  # of K's diagonal; it makes K definite, and refinement then removes its effect
-_REFINEMENTS = 3
+_REFINEMENTS = 3  # each removes several digits of the ridge's effect
 _EXACT = 1e-12  # a certificate error at which Newton's method has nothing left to gain
 _NEWTON_TOL = 1e-13  # so that it goes on until it stalls
 

@@ -19,7 +19,7 @@ from svm_cvx.pipeline.solve import checked_time_limit, solve_quietly
 from svm_cvx.problems.base import instance_of
 from svm_cvx.problems.svc import SVCProblem
 from svm_cvx.solvers.registry import find_solver
-from svm_cvx.studies.path import best_cost, cross_validate, folds_of
+from svm_cvx.studies.path_folds import best_cost, cross_validate, folds_of
 from svm_cvx.studies.tables import Study
 from svm_cvx.tuning.grid import checked_costs
 

@@ -1,34 +1,36 @@
 """`regularization_path`: one problem over a range of C."""
 
 import math
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array
 from svm_cvx.data.row_vectors import over_rows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.jobs import counted, run_jobs
+from svm_cvx.pipeline.jobs import counted
 from svm_cvx.pipeline.solution import Solution, is_support, length_of_w
-from svm_cvx.pipeline.solve import solve_quietly
-from svm_cvx.problems.base import argument_names, data_of, instance_of
+from svm_cvx.problems.base import instance_of
 from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.problems.svr import RegressionProblem, SVRProblem
 from svm_cvx.solvers.registry import find_solver
+from svm_cvx.studies.path_folds import (
+    WithCost,
+    best_cost,
+    cross_validate,
+    folds_of,
+    misclassified,
+    rmse_of,
+    warm_path,
+)
 from svm_cvx.studies.tables import Study
-from svm_cvx.tuning.grid import checked_costs, without_noise
+from svm_cvx.tuning.grid import checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from svm_cvx.tuning.metrics import Metrics
-
-WithCost = SVCProblem | RegressionProblem
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,7 +114,7 @@ def regularization_path(
     options = {"form": form, "solver": entry, "tol": tol, "time_limit": time_limit}
     folds = None if cv is None else folds_of(problem, cv, random_state)
     metrics = None if scoring is None else _one_metric(scoring, problem)
-    found = dict(counted(_warm_path(problem, values, options), len(set(values))))
+    found = dict(counted(warm_path(problem, values, options), len(set(values))))
     solutions = [found[C] for C in values]
     for solution in solutions:
         warn_if_uncertified(solution, stacklevel=3)
@@ -128,53 +130,6 @@ def regularization_path(
     table = table.assign(cv_uncertified=held_out.uncertified)
     best_C = best_cost(values, -held_out.scores if metrics else errors)
     return RegularizationPath(table=table, solutions=solutions, best_C=best_C)
-
-
-@dataclass(frozen=True, kw_only=True)
-class HeldOut:
-    """The errors and scores by fold and C, and for each C the number of fits not certified."""
-
-    errors: Array
-    scores: Array  # NaN without a metric
-    uncertified: Array
-
-
-def folds_of(problem: WithCost, cv: Any, random_state: Any = None) -> list[tuple[Array, Array]]:
-    """Return the training and test rows of each fold."""
-    from svm_cvx.tuning.folds import make_folds
-
-    rows = instance_of(problem).rows
-    rows.require_in_memory("cv needs the rows in memory. Choose C on a sample of them.")
-    shuffle = random_state is not None
-    has_classes = isinstance(problem, SVCProblem)
-    y = problem.signs if isinstance(problem, SVCProblem) else problem.y
-    return make_folds(
-        cv, problem.X, y, has_classes=has_classes, shuffle=shuffle, random_state=random_state
-    )
-
-
-def cross_validate(
-    problem: WithCost,
-    Cs: list[float],
-    folds: list[tuple[Array, Array]],
-    options: dict[str, Any],
-    n_jobs: int | None = None,
-    metrics: "Metrics | None" = None,
-) -> HeldOut:
-    """Solve each fold's path, and score it on the rows that the fold holds out."""
-    work = partial(_fold, problem, Cs, options, metrics)
-    results = np.array(run_jobs(work, folds, n_jobs, len(folds)))
-    errors, scores, uncertified = np.moveaxis(results, -1, 0)
-    return HeldOut(errors=errors, scores=scores, uncertified=uncertified.sum(axis=0).astype(int))
-
-
-def best_cost(Cs: list[float], losses: Array) -> float:
-    """Return the smallest C with the lowest mean over the folds."""
-    means = without_noise(losses.mean(axis=0))
-    if np.isnan(means).all():
-        raise InvalidProblemError("The metric is undefined on some fold. Use fewer folds.")
-    _, C = min((mean, C) for mean, C in zip(means, Cs, strict=True) if not np.isnan(mean))
-    return C
 
 
 def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any) -> None:
@@ -204,74 +159,14 @@ def _one_metric(scoring: Any, problem: WithCost) -> "Metrics":
     return metrics
 
 
-def _warm_path(
-    problem: WithCost, Cs: list[float], options: dict[str, Any]
-) -> Iterator[tuple[float, Solution]]:
-    solution = None
-    for C in sorted(set(Cs)):
-        solution = solve_quietly(problem.replace(C=C), start=solution, **options)
-        yield C, solution
-
-
-def _fold(
-    problem: WithCost,
-    Cs: list[float],
-    options: dict[str, Any],
-    metrics: "Metrics | None",
-    train: Array,
-    test: Array,
-) -> list[tuple[float, float, bool]]:
-    # A weight of zero drops a row, and the solution still has that row's margin.
-    weights = inputs.as_weights(problem.sample_weight, len(problem.y))
-    held_out = problem.replace(sample_weight=weights * np.bincount(train, minlength=len(weights)))
-    found = {}
-    for C, solution in _warm_path(held_out, Cs, options):
-        if isinstance(problem, SVCProblem):
-            error = np.average(_wrong(problem, solution)[test], weights=weights[test])
-        else:
-            error = _rmse(solution.margins[test], weights[test])
-        score = math.nan
-        if metrics:
-            estimator = _as_estimator(held_out, C, solution)
-            [score] = metrics.of(estimator, problem.X[test], problem.y[test], weights[test])
-        found[C] = error, score, not solution.certificate.holds
-    return [found[C] for C in Cs]
-
-
-def _as_estimator(problem: WithCost, C: float, solution: Solution) -> Any:
-    """Wrap a solution as the fitted estimator that a scorer expects."""
-    from svm_cvx.estimators.base import adopt
-    from svm_cvx.estimators.multiclass import Fit
-    from svm_cvx.estimators.svc import CertifiedSVC
-    from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
-
-    fit = Fit(rows=[None], solutions=[solution])
-    estimator: Any
-    if isinstance(problem, SVCProblem):
-        estimator = CertifiedSVC()
-        fit = replace(fit, classes=problem.classes, class_weight=data_of(problem).class_factors)
-    else:
-        estimator = CertifiedSVR() if isinstance(problem, SVRProblem) else CertifiedNuSVR()
-    shared = estimator.get_params().keys() & set(argument_names(type(problem)))
-    estimator.set_params(**{name: getattr(problem, name) for name in shared} | {"C": C})
-    adopt(estimator, fit, problem.X, problem.y, problem.sample_weight)
-    return estimator
-
-
-def _rmse(residuals: Array, weights: Array) -> float:
-    return math.sqrt(over_rows(np.add, weights * residuals**2) / over_rows(np.add, weights))
-
-
-def _wrong(problem: SVCProblem, solution: Solution) -> Any:
-    return (problem.signs * solution.margins > 0) != (problem.signs > 0)
-
-
 def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:
     fit: dict[str, float]
     if isinstance(problem, SVCProblem):
-        fit = {"errors": int(over_rows(np.add, _wrong(problem, solution) & (problem.costs > 0)))}
+        fit = {
+            "errors": int(over_rows(np.add, misclassified(problem, solution) & (problem.costs > 0)))
+        }
     else:
-        fit = {"rmse": _rmse(solution.margins, problem.costs)}
+        fit = {"rmse": rmse_of(solution.margins, problem.costs)}
     length = length_of_w(solution)
     return {
         "C": C,

@@ -121,7 +121,8 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         deciding = self._deciding_metric(metrics)
         if self.random_state not in (0, None):
             require_count_to_shuffle(self.cv)
-        stated, rows = estimator, X
+        stated = estimator
+        rows = X
         if compares_objects(estimator, X):
             stated, rows = as_precomputed(estimator, X)
         data = self._checked_data(rows, y, sample_weight)

@@ -126,7 +126,8 @@ class Conjugate:
             if constraints.penalty is not None:
                 level += constraints.penalty_at(w, b, u)
             if self.planes is not None:
-                on_w, on_b, constants = self.planes[:, :-2], *self.planes[:, -2:].T
+                on_w = self.planes[:, :-2]
+                on_b, constants = self.planes[:, -2:].T
                 level += cp.pos(cp.max(on_w @ w + on_b * b + constants))
             region.append(level <= self.near.objective + self.near.size)
         return [rescaled(constraint)[0] for constraint in region]
