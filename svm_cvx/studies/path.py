@@ -162,9 +162,8 @@ def _one_metric(scoring: Any, problem: WithCost) -> "Metrics":
 def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:
     fit: dict[str, float]
     if isinstance(problem, SVCProblem):
-        fit = {
-            "errors": int(over_rows(np.add, misclassified(problem, solution) & (problem.costs > 0)))
-        }
+        wrong = misclassified(problem, solution) & (problem.costs > 0)
+        fit = {"errors": int(over_rows(np.add, wrong))}
     else:
         fit = {"rmse": rmse_of(solution.margins, problem.costs)}
     length = length_of_w(solution)

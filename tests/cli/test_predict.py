@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -232,3 +233,37 @@ def test_verify_gives_no_measures_of_rows_that_it_could_not_confirm():
     run("fit", "data.csv", "-o", "m.svm", "--task", "regress")
     assert "RMSE" in run("verify", "m.svm", "data.csv").stdout
     assert "RMSE" not in run("verify", "m.svm", "other.csv", status=1).stdout
+
+
+def test_imputing_keeps_many_categories_sparse(monkeypatch):
+    frame = pd.DataFrame(
+        {"a": GAPS[:, 2], "t": np.where(np.isnan(GAPS[:, 0]), "", THREE), "y": TWO}
+    )
+    frame.to_csv("data.csv", index=False)
+    expected = fit_and_predict("--missing", "impute")["scores"]
+    monkeypatch.setattr("svm_cvx.files.encode._DENSE_ENTRIES", 0)
+    assert svm_cvx.read_data("data.csv", missing="impute").X.format == "csr"
+    np.testing.assert_allclose(
+        fit_and_predict("--missing", "impute")["scores"], expected, atol=1e-4
+    )
+    run("verify", "m.svm", "data.csv")
+
+
+def test_an_imputer_makes_a_file_that_earlier_readers_refuse():
+    write(TWO, GAPS)
+    run(
+        "fit", "data.csv", "-o", "m.svm", "--missing", "impute", "--task", "outliers", "--drop", "y"
+    )
+    assert json.loads(zipfile.ZipFile("m.svm").read("model.json"))["version"] == 4
+    run("verify", "m.svm", "data.csv")
+
+
+@pytest.mark.parametrize("kernel", ["linear", "rbf"])
+def test_a_model_without_a_class_of_no_weight_is_saved_and_verified(kernel):
+    write(SPECIES)
+    model = svm_cvx.CertifiedSVC(kernel=kernel).fit(X, SPECIES, sample_weight=SPECIES != 1)
+    svm_cvx.save_model(model, "m.svm")
+    run("verify", "m.svm", "data.csv")
+    run("export", "m.svm", "-o", "m.onnx")
+    predictions, _ = onnxruntime.InferenceSession("m.onnx").run(None, {"X": X})
+    assert predictions.tolist() == model.predict(X).tolist()
