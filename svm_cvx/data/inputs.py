@@ -212,6 +212,7 @@ def require_rows(n: int, d: int) -> None:
 
 
 def _as_floats(name: str, values: Any) -> Array:
+    values = in_pandas(values)
     try:
         if hasattr(values, "columns") and any(t.kind in "cmM" for t in values.dtypes):
             raise TypeError("it holds dates or complex numbers")
@@ -227,8 +228,11 @@ def _as_floats(name: str, values: Any) -> Array:
         kinds = values.dtypes.items() if hasattr(values, "columns") else ()
         text = [column for column, dtype in kinds if dtype.kind not in "biuf"]
         cause = f"columns {text} are not numeric" if text else str(error)
+        advice = "Encode or drop the rest."
+        if name == "X" and not text:
+            advice += " For a kernel function on other samples, use an estimator."
         raise InvalidProblemError(
-            f"{name} must be a rectangular array of real numbers: {cause}. Encode or drop the rest."
+            f"{name} must be a rectangular array of real numbers: {cause}. {advice}"
         ) from error
 
 

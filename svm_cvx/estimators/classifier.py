@@ -40,6 +40,10 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         check_decision_rule(self)
         return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, also for labels of StringDType, on which scikit-learn fails."""
+        return float(super().score(X, inputs.with_python_strings(y), sample_weight))
+
     def __getstate__(self) -> dict[str, Any]:
         """Leave out what is derived from the solutions."""
         state = super().__getstate__()

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import scipy.sparse as sp
 
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
@@ -56,4 +57,5 @@ def imputed(X: Matrix, known: Known) -> tuple[Matrix, Array]:
         raise InvalidProblemError(
             f"it has {X.shape[1]} features, but the model was trained on {len(known.means)}."
         )
-    return imputer.transform(X), imputer.statistics_
+    filled = imputer.transform(X)
+    return sp.csr_array(filled) if sp.issparse(filled) else filled, imputer.statistics_

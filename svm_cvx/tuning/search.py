@@ -182,7 +182,7 @@ class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc
         check_is_fitted(self, "best_estimator_")
         scorer = self.scorer_[self._metric] if isinstance(self.scorer_, dict) else self.scorer_
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
-        return float(scorer(self.best_estimator_, X, y, **weights))
+        return float(scorer(self.best_estimator_, X, inputs.with_python_strings(y), **weights))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -102,7 +102,9 @@ def test_between_two_dask_frames_the_columns_are_matched_by_name():
 def test_frames_of_other_libraries(convert):
     frame, y = frame_and_labels()
     expected = svm_cvx.solve(svm_cvx.SVCProblem(frame, y)).decision_function(frame)
-    solution = svm_cvx.solve(svm_cvx.SVCProblem(convert(frame), pl.Series(y)))
+    weights = convert(pd.DataFrame({"weight": np.ones(60)}))
+    problem = svm_cvx.SVCProblem(convert(frame), pl.Series(y), sample_weight=weights)
+    solution = svm_cvx.solve(problem)
     np.testing.assert_allclose(
         solution.decision_function(convert(frame[["c", "b", "a"]])), expected
     )
@@ -130,6 +132,7 @@ def test_faults_of_a_polars_frame_are_named(frame, message):
 def test_labels_of_string_dtype(labels):
     y = np.array(list(labels), dtype=np.dtypes.StringDType())
     assert CertifiedSVC(C=10).fit(LINE, y).predict(LINE).tolist() == list(labels)
+    assert CertifiedSVC(C=10).fit(LINE, y).score(LINE, y) == 1
     solution = svm_cvx.solve(svm_cvx.SVCProblem(LINE[:4], y[:4]))
     assert solution.predict(LINE[:4]).tolist() == list("aabb")
 
