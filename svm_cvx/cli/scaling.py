@@ -17,10 +17,10 @@ def fit_scaler(X: Matrix) -> Any:
 
     if not is_lazy(X):
         return StandardScaler(with_mean=not sp.issparse(X)).fit(inputs.as_matrix(X))
-    from svm_cvx.data.dask_graphs import column_moments
+    from svm_cvx.data.dask_graphs import means_and_variances
 
     scaler = StandardScaler().fit(np.zeros((1, X.shape[1])))
-    scaler.mean_, scaler.var_ = column_moments(X)
+    scaler.mean_, scaler.var_ = means_and_variances(X)
     constant = np.sqrt(scaler.var_) <= _CONSTANT * np.abs(scaler.mean_)
     scaler.scale_ = np.where(constant, 1, np.sqrt(scaler.var_))
     scaler.n_samples_seen_ = X.shape[0]

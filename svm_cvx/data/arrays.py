@@ -145,6 +145,12 @@ def centred(X: Matrix, centre: Array) -> Matrix:
     return X - centre
 
 
+def pooled_moments(counts: list[int], means: Array, deviations: Array) -> tuple[Array, Array]:
+    """Return each column's mean and variance over several chunks, from each chunk's moments."""
+    mean = means[0] + np.average(means - means[0], axis=0, weights=counts)  # exact if all agree
+    return mean, np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts)
+
+
 def column_moments(X: Matrix) -> tuple[Array, Array]:
     """Return each column's mean and standard deviation, which for a constant one are exact."""
     if not is_sparse(X):

@@ -18,7 +18,7 @@ from dask.core import flatten
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 
-from svm_cvx.data import inputs
+from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.data.conversion import may_round, require_lossless
 from svm_cvx.errors import InvalidProblemError
@@ -27,7 +27,7 @@ Lengths = tuple[int, ...]
 
 
 def per_chunk(
-    work: Callable[..., Any], lengths: Lengths, *arrays: Any, width: int | None = None
+    work: Callable[..., Any], lengths: Lengths, *collections: Any, width: int | None = None
 ) -> Any:
     """Return a lazy array whose chunk i is `work(first row number, *chunk i of each array)`.
 
@@ -36,11 +36,11 @@ def per_chunk(
     also merely carry Python objects, for `fetch` or `part`.
     """
     name = f"svm_cvx-{uuid.uuid4().hex}"
-    sources = list(filter(is_lazy, arrays))
+    sources = list(filter(is_lazy, collections))
     starts = np.cumsum((0, *lengths[:-1])).tolist()
     tail = () if width is None else (0,)
     layer = {
-        (name, i, *tail): (partial(work, start), *(_key(array, i) for array in arrays))
+        (name, i, *tail): (partial(work, start), *(_key(array, i) for array in collections))
         for i, start in enumerate(starts)
     }
     chunks = (lengths,) if width is None else (lengths, (width,))
@@ -56,9 +56,9 @@ def part(carrier: Any, index: int, lengths: Lengths | None = None, width: int | 
     )
 
 
-def keep(*arrays: Any) -> tuple[Any, ...]:
+def keep(*collections: Any) -> tuple[Any, ...]:
     """Compute arrays and hold them where they are computed."""
-    return tuple(dask.persist(*arrays, optimize_graph=False))
+    return tuple(dask.persist(*collections, optimize_graph=False))
 
 
 def fetch(carrier: Any) -> list[Any]:
@@ -75,13 +75,14 @@ def of_each_chunk(summary: Callable[[Any], Any], array: Any) -> list[Any]:
     return fetch(per_chunk(lambda _, chunk: summary(chunk), array.chunks[0], array))
 
 
-def column_moments(X: Any) -> tuple[Array, Array]:
-    """Return each column's mean and variance, in one pass."""
-    moments = of_each_chunk(lambda rows: len(rows) and (rows.mean(axis=0), rows.var(axis=0)), X)
-    means, variances = np.swapaxes([pair for pair in moments if pair], 0, 1)
+def means_and_variances(X: Any) -> tuple[Array, Array]:
+    """Return those of each column, in one pass."""
+    moments = of_each_chunk(lambda rows: arrays.column_moments(rows) if len(rows) else None, X)
+    filled = [pair for pair in moments if pair is not None]
+    means = np.array([mean for mean, _ in filled])
+    deviations = np.array([deviation for _, deviation in filled])
     counts = [length for length in X.chunks[0] if length]
-    mean = np.average(means, axis=0, weights=counts)
-    return mean, np.average(variances + (means - mean) ** 2, axis=0, weights=counts)
+    return arrays.pooled_moments(counts, means, deviations)
 
 
 def as_graph_array(collection: Any) -> Any:

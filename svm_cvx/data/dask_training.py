@@ -126,8 +126,7 @@ def _pool(
         counts = [chunk.rows for chunk in moments]
         means = np.array([chunk.mean for chunk in moments])
         deviations = np.array([chunk.deviation for chunk in moments])
-        mean = means[0] + np.average(means - means[0], axis=0, weights=counts)  # exact if all agree
-        variance = np.average(deviations**2 + (means - mean) ** 2, axis=0, weights=counts)
+        mean, variance = arrays.pooled_moments(counts, means, deviations)
         centre, column_scale = choose_centre(mean, np.sqrt(variance), may_centre)
         maxima = np.max([chunk.maxima + np.abs(chunk.mean - centre) for chunk in moments], axis=0)
     return Chunks(
