@@ -142,6 +142,11 @@ def adopt(estimator: CertifiedEstimator, fit: Fit, X: Matrix, y: Any, sample_wei
     estimator._adopt(fit, X, y, sample_weight)  # noqa: SLF001 (this module's own class)
 
 
+def coefficient_factors_of(estimator: CertifiedEstimator) -> Array:
+    """Return what scikit-learn's layout multiplies each solution's scores by."""
+    return estimator._coefficient_factors()  # noqa: SLF001 (this module's own class)
+
+
 def training_of(estimator: CertifiedEstimator) -> Training:
     """Return what a fitted estimator remembers of its training."""
     return estimator._training  # noqa: SLF001 (this module's own class)

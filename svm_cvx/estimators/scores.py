@@ -67,21 +67,21 @@ class Ballot:
     """Turns the scores of the problems into those of the classes."""
 
     def __init__(self, sides: Sides) -> None:
-        self._count = 1 + max(positive for _, positive in sides)
+        classes = 1 + max(max(negative or 0, positive) for negative, positive in sides)
         self._is_by_pairs = sides[0][0] is not None
         # A row for each problem, with +1 at its positive class and -1 at its negative one.
-        self._favours = np.zeros((len(sides), self._count))
+        self.favours = np.zeros((len(sides), classes))
         for number, (negative, positive) in enumerate(sides):
-            self._favours[number, positive] = 1.0
+            self.favours[number, positive] = 1.0
             if negative is not None:
-                self._favours[number, negative] = -1.0
-        self._votes_by_default = (self._favours < 0).sum(axis=0)
+                self.favours[number, negative] = -1.0
+        self.votes_by_default = (self.favours < 0).sum(axis=0)
 
     def class_scores(self, scores: Array) -> Array:
         """Return each class's votes plus a small confidence or, against the rest, its own score."""
         if not self._is_by_pairs:
             return scores
-        confidence = scores @ self._favours
+        confidence = scores @ self.favours
         small = confidence / (CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
         return np.asarray(self._votes(scores) + small)
 
@@ -92,7 +92,7 @@ class Ballot:
         return np.asarray(totals.argmax(axis=1))
 
     def _votes(self, scores: Array) -> Array:
-        return np.asarray((scores > 0).astype(float) @ self._favours + self._votes_by_default)
+        return np.asarray((scores > 0).astype(float) @ self.favours + self.votes_by_default)
 
 
 class _Hyperplanes:

@@ -9,8 +9,8 @@ import scipy.sparse as sp
 
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import UnsupportedError
+from svm_cvx.estimators.base import coefficient_factors_of
 from svm_cvx.estimators.kind import problem_name_of
-from svm_cvx.estimators.multiclass import orientation_of, score_factor
 from svm_cvx.exchange.expansion import Expansion
 from svm_cvx.pipeline.solution import record_of
 
@@ -103,8 +103,7 @@ def _require_same_scores(estimator: Any, expansion: Expansion) -> None:
     step = 1 + expansion.vectors.shape[0] // _CHECKED_VECTORS
     X = expansion.vectors[::step]
     own = np.column_stack([solution.decision_function(X) for solution in estimator.solutions_])
-    if expansion.classes is not None:
-        own *= [orientation_of(estimator) * score_factor(s) for s in estimator.solutions_]
+    own *= coefficient_factors_of(estimator)
     size = max(np.abs(own).max(), np.abs(expansion.intercepts).max())
     error = np.abs(expansion.scores(X) - own).max()
     if not error <= _SAME_SCORE * size:

@@ -8,6 +8,7 @@ import scipy.sparse as sp
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.estimators.scores import Ballot
 
 _VALUES_AT_ONCE = 2**22  # of the kernel; 32 MB
 
@@ -33,6 +34,10 @@ class Expansion:
         """Return the classes of each problem, by position, if the problems are pairs."""
         count = 0 if self.class_counts is None else len(self.class_counts)
         return list(combinations(range(count), 2))
+
+    def ballot(self) -> Ballot:
+        """Return the vote among the pairs, in which a positive score is for the earlier class."""
+        return Ballot([(later, earlier) for earlier, later in self.pairs()])
 
     def weights(self) -> Matrix:
         """Return a sparse matrix with a row for each problem, and a column for each vector."""

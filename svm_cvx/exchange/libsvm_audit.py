@@ -106,6 +106,9 @@ def _audit_pairs(
     expansion: Expansion, X: Matrix, y: Array, support: Array, arguments: dict[str, Any]
 ) -> FileAudit:
     assert expansion.classes is not None
+    if "class_weight" in arguments:  # with every class named, each pair accepts the weights
+        ones = dict.fromkeys(expansion.classes.tolist(), 1)
+        arguments = arguments | {"class_weight": ones | arguments["class_weight"]}
     pair_weights = expansion.weights()
     tables = []
     optimal_scores = []
@@ -113,10 +116,7 @@ def _audit_pairs(
         labels = expansion.classes[list(pair)].tolist()
         rows = np.flatnonzero(np.isin(y, labels))
         seen = X[:, rows] if _is_precomputed(expansion) else X
-        own = dict(arguments)
-        if "class_weight" in own:
-            own["class_weight"] = {label: own["class_weight"].get(label, 1) for label in labels}
-        problem = _problem(expansion, seen[rows], y[rows], own)
+        problem = _problem(expansion, seen[rows], y[rows], arguments)
 
         # LIBSVM's score is positive for the label that it met first, and ours for the larger.
         sign = 1.0 if labels[0] > labels[1] else -1.0
@@ -127,8 +127,9 @@ def _audit_pairs(
         sides = pd.DataFrame({"negative": [min(labels)], "positive": [max(labels)]})
         tables.append(sides.join(audit.table.drop(columns=["estimator", "changed_predictions"])))
 
-    theirs = _winners(expansion, expansion.scores(X))
-    optimal = _winners(expansion, np.column_stack(optimal_scores))
+    ballot = expansion.ballot()
+    theirs = ballot.winners(expansion.scores(X), break_ties=False)
+    optimal = ballot.winners(np.column_stack(optimal_scores), break_ties=False)
     return FileAudit(
         table=pd.concat(tables, ignore_index=True),
         changed_predictions=int((theirs != optimal).sum()),
@@ -168,12 +169,3 @@ def _check_cost(shares: Array, C: float) -> None:
             f"The model's coefficients stop as if it was trained with C={largest * C:.6g}.",
             stacklevel=2,
         )
-
-
-def _winners(expansion: Expansion, scores: Array) -> Array:
-    """Return each row's class by position, as svm-predict votes."""
-    votes = np.zeros((len(scores), len(np.asarray(expansion.classes))), int)
-    for score, (earlier, later) in zip(scores.T, expansion.pairs(), strict=True):
-        votes[:, earlier] += score > 0
-        votes[:, later] += score <= 0
-    return np.asarray(votes.argmax(axis=1))

@@ -128,15 +128,13 @@ def _count_votes(
     pairs = expansion.pairs()
     if not pairs:
         return scores, scores, classes
-    favours = np.zeros((len(pairs), classes))  # +1 at the earlier class, and -1 at the later
-    for number, pair in enumerate(pairs):
-        favours[number, list(pair)] = 1, -1
+    ballot = expansion.ballot()
     wins = graph.apply("Cast", graph.apply("GreaterOrEqual", scores, 0.0), to=TensorProto.DOUBLE)
-    votes_by_default = (favours < 0).sum(axis=0, dtype=float)
-    votes = graph.apply("Add", graph.apply("MatMul", wins, favours), votes_by_default)
+    votes_by_default = ballot.votes_by_default.astype(float)
+    votes = graph.apply("Add", graph.apply("MatMul", wins, ballot.favours), votes_by_default)
     if estimator.decision_function_shape == "ovo":
         return votes, scores, len(pairs)
-    confidence = graph.apply("MatMul", scores, favours)
+    confidence = graph.apply("MatMul", scores, ballot.favours)
     size = graph.apply("Add", graph.apply("Abs", confidence), 1.0)
     small = graph.apply("Div", confidence, graph.apply("Mul", size, float(CONFIDENCE_DIVISOR)))
     class_scores = graph.apply("Add", votes, small)
