@@ -43,15 +43,12 @@ def predict(
     known = known_from(saved)
     with opened(file, options_for(known, layout), known) as data, working("Predicting"):
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
-        X = rescale(steps.scaler, data.X)
-        labels = estimator.predict(X)
-        has_auc = data.y is not None and len(getattr(estimator, "classes_", ())) == 2
-        values = estimator.decision_function(X) if scores or has_auc else None
+        labels, values = _labels_and_scores(estimator, rescale(steps.scaler, data.X), scores)
 
     measures = measures_of(estimator, labels, data.y, values)
     table = pd.DataFrame({"row": data.rows, "prediction": labels})
     content = measures.values | {"rows": table["row"].tolist(), "predictions": labels.tolist()}
-    if scores and values is not None:
+    if scores:
         table = table.join(pd.DataFrame(values, columns=_score_names(estimator)))
         content["scores"] = values.tolist()
     if output:
@@ -62,6 +59,14 @@ def predict(
         say(spreadsheet_text(table).removesuffix("\n"))
     for line in measures.lines:
         say(line, aside=True)
+
+
+def _labels_and_scores(estimator: Any, X: Any, wants_scores: bool) -> tuple[Any, Any]:
+    """Two classes always get their scores, for the AUC, and their labels follow from those."""
+    if len(getattr(estimator, "classes_", ())) == 2:
+        scores = estimator.decision_function(X)
+        return estimator.classes_.take(scores > 0), scores
+    return estimator.predict(X), estimator.decision_function(X) if wants_scores else None
 
 
 def _score_names(estimator: Any) -> list[str]:

@@ -8,6 +8,7 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.conversion import require_lossless
+from svm_cvx.data.frames import in_pandas
 from svm_cvx.data.rows import MemoryRows, Rows
 
 
@@ -35,6 +36,7 @@ def read_in_memory(
     X: Any, y: Any, *, sample_weight: Any, class_weight: Any, may_centre: bool, copy: bool
 ) -> TrainingData:
     """Check arrays that are in memory. With `copy`, later changes to X have no effect."""
+    X = in_pandas(X)  # once, for the checks and the names
     matrix = _checked_matrix(X, copy=copy)
     labels = inputs.as_labels(y, matrix.shape[0]).copy()
     classes = inputs.two_classes(labels)
@@ -56,6 +58,7 @@ def read_in_memory(
 
 def read_rows(X: Any, *, sample_weight: Any, may_centre: bool, copy: bool) -> TrainingRows:
     """Do the same for rows that have no classes. They have no y yet."""
+    X = in_pandas(X)  # once, for the checks and the names
     matrix = _checked_matrix(X, copy=copy)
     weights = arrays.read_only(inputs.as_weights(sample_weight, matrix.shape[0]))
     inputs.require_weight(weights.sum())
