@@ -38,19 +38,14 @@ def encode(table: Table, options: ReadOptions, known: Known) -> Dataset:
     notes = list(table.notes)
 
     wanted = [*used, label] if label else used
-    absent = pd.DataFrame({name: is_missing(cells[name], options) for name in wanted}, dtype=bool)
-    if not like:
-        missing.require_values(absent)
-    kept = missing.rows_to_keep(absent, label, options, notes)
-    cells = cells.loc[kept, wanted]
-    absent = absent[kept]
+    cells, absent = missing.usable_rows(cells[wanted], label, options, notes, is_new=not like)
 
-    text_columns = [*table.text_columns, *find_columns(options.categorical, columns, "categorical")]
     if like:
-        features = like.features
         text_columns = [like.label] if like.label and like.text_label else []
+        features = like.features
     else:
-        missing.require_values(absent)  # its only values may have been in rows without a label
+        chosen = find_columns(options.categorical, columns, "categorical")
+        text_columns = [*table.text_columns, *chosen]
         present = {name: cells[name][~absent[name]] for name in used}
         features = {name: _categories(present[name], text_columns, notes) for name in used}
     X = _features(cells, absent, features, options, notes, is_new=not like)

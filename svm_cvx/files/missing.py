@@ -8,9 +8,26 @@ from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import ReadOptions
 from svm_cvx.files.known import Known
+from svm_cvx.files.table import is_missing
 
 
-def require_values(absent: pd.DataFrame) -> None:
+def usable_rows(
+    cells: pd.DataFrame, label: str | None, options: ReadOptions, notes: list[str], *, is_new: bool
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the rows that stay, and a mark on each of their missing cells.
+
+    A file `is_new` if no earlier one has settled its columns. Each of those then needs a value.
+    """
+    absent = pd.DataFrame({name: is_missing(cells[name], options) for name in cells}, dtype=bool)
+    if is_new:
+        _require_values(absent)
+    kept = _rows_to_keep(absent, label, options, notes)
+    if is_new:
+        _require_values(absent[kept])  # its only values may have been in rows without a label
+    return cells[kept], absent[kept]
+
+
+def _require_values(absent: pd.DataFrame) -> None:
     """Refuse a training column that has no value at all. `absent` marks the missing cells."""
     empty = absent.columns[absent.all()]
     if len(absent) and len(empty):
@@ -19,7 +36,7 @@ def require_values(absent: pd.DataFrame) -> None:
         )
 
 
-def rows_to_keep(
+def _rows_to_keep(
     absent: pd.DataFrame, label: str | None, options: ReadOptions, notes: list[str]
 ) -> Array:
     """Mark the rows that stay. No label can be filled in."""
