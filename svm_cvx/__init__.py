@@ -6,7 +6,7 @@ Only the names in `__all__` are public, and `__version__`.
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
-from svm_cvx import released_modules as _released_modules
+from svm_cvx import former_names as _former_names
 
 if _TYPE_CHECKING:
     from svm_cvx.certificate.report import Certificate
@@ -50,7 +50,7 @@ if _TYPE_CHECKING:
     from svm_cvx.studies.plots.solvers import plot_convergence, plot_profile
     from svm_cvx.tuning.search import CertifiedSearchCV
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Audit",
@@ -105,7 +105,7 @@ __all__ = [
     "solve",
 ]
 
-_released_modules.register()
+_former_names.install()
 
 # Each name is imported when it is first used. So `svm-cvx --help` starts at once, and a saved model
 # predicts without CVXPY.

@@ -19,6 +19,10 @@ class UnsupportedError(SVMError):
     """This solver, form or option cannot take this problem; the message says what can."""
 
 
+class NotKnownError(UnsupportedError, AttributeError):
+    """A changed declaration's solution was asked for what only the plain model has."""
+
+
 class InfeasibleError(SVMError):
     """No hyperplane satisfies the constraints."""
 

@@ -16,7 +16,6 @@ from typer.testing import CliRunner
 
 import svm_cvx
 from svm_cvx.cli.main import app
-from tests import surface
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -100,7 +99,13 @@ def test_generated_pages_are_current():
 
 def test_the_reference_lists_every_method():
     reference = (ROOT / "docs/api.md").read_text()
-    methods = [name.split(".") for name in surface.signatures() if "." in name]
+    classes = {name: getattr(svm_cvx, name) for name in svm_cvx.__all__ if name[0].isupper()}
+    methods = [
+        [owner, name]
+        for owner, cls in classes.items()
+        for name, method in inspect.getmembers(cls, inspect.isfunction)
+        if name[0] != "_" and method.__module__.startswith("svm_cvx")
+    ]
     assert ["Declaration", "to_latex"] in methods
     for owner, method in methods:
         assert f"| `{method}(" in reference.split(f"## {owner}\n")[1].split("\n## ")[0]

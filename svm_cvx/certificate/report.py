@@ -4,9 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NoReturn
 
+from svm_cvx.pickling import Pickled
+
 
 class Residuals(dict[str, float]):
-    """A dict that cannot be changed, and unlike a mapping proxy can be pickled."""
+    """A dict that cannot be changed. On its own it pickles as a plain one."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("A certificate's residuals are read-only.")
@@ -14,11 +16,11 @@ class Residuals(dict[str, float]):
     __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
 
     def __reduce__(self) -> tuple[type, tuple[dict[str, float]]]:
-        return Residuals, (dict(self),)
+        return dict, (dict(self),)
 
 
 @dataclass(frozen=True, repr=False)
-class Certificate:
+class Certificate(Pickled):
     """A proof of how far an answer is from the optimum.
 
     ``dual_objective <= optimum <= primal_objective``, with rounding error allowed for in both.

@@ -1,7 +1,6 @@
 """What the commands do with a fitted estimator: save it, draw it and report its certificates."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -16,7 +15,7 @@ from svm_cvx.cli.options import ModelOptions
 from svm_cvx.cli.output import draw, print_json, print_table, say
 from svm_cvx.cli.tasks import problem_of
 from svm_cvx.data import arrays
-from svm_cvx.estimators.base import CertifiedEstimator, set_training, training_of
+from svm_cvx.estimators.base import CertifiedEstimator, remember_encoding
 from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.files.dataset import Dataset, encoding_of, means_of
@@ -27,7 +26,7 @@ from svm_cvx.pipeline.solution import Solution
 def save(estimator: CertifiedEstimator, scaler: Any, data: Dataset, output: Path) -> None:
     """Write the model file, with how the data was read, and say so."""
     encoding = encoding_of(data)
-    set_training(estimator, replace(training_of(estimator), encoding=encoding))
+    remember_encoding(estimator, encoding)
     means = means_of(data)
     imputer = None if means is None else imputer_with(means)
     earlier = [step for step in (imputer, scaler) if step is not None]

@@ -3,17 +3,26 @@
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.estimators.kind import StatesProblem
-from svm_cvx.estimators.multiclass import Fit, SupportVectors, no_support_vectors, support_vectors
+from svm_cvx.estimators.multiclass import (
+    Fit,
+    Rows,
+    SupportVectors,
+    no_support_vectors,
+    support_vectors,
+)
 from svm_cvx.estimators.objects import as_precomputed, compares_objects, kernel_values
 from svm_cvx.estimators.validation import check_lazy_features, checked_rows, checked_training_data
+from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.solution import Solution, record_of
 
@@ -22,18 +31,35 @@ from svm_cvx.pipeline.solution import Solution, record_of
 class Training:
     """What a fitted estimator remembers, so that it can be saved and verified."""
 
-    rows: list[Array | None]  # of each problem; None for all rows
+    rows: Rows
     sample_weight: Any
     encoding: Any = None  # how a file's columns became features, if it was fitted on one
     objects: Any = None  # the samples, if they are not rows of numbers
+    lists_support: bool = True  # on Dask the support vectors may be most of X, and stay there
+    extent: Array | None = None  # of the support vectors, if the model's file left them out
 
 
-class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
+class CertifiedEstimator(Pickled, StatesProblem, BaseEstimator):  # type: ignore[misc]
     """An estimator of one problem. A classifier overrides what several problems change."""
 
     kernel: str | Callable[..., Any]
     solutions_: list[Solution]
+    support_: Array
+    n_support_: Array
+    dual_coef_: Array
+    shape_fit_: tuple[int, int]
+    n_features_in_: int
+    feature_names_in_: Array
     _training: Training
+
+    @cached_property
+    def support_vectors_(self) -> Matrix:
+        """Fitting sets this attribute, so only a model that lacks it comes here."""
+        check_is_fitted(self)
+        raise AttributeError(
+            "A linear model's file holds no row of the data, and so no support_vectors_. They are "
+            "X[model.support_], for the rows X that it was fitted on."
+        )
 
     @property
     def coef_(self) -> Array:
@@ -82,21 +108,32 @@ class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _adopt(self, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
-        self.solutions_ = fit.solutions
-        self.n_features_in_ = X.shape[1]
-        self.shape_fit_ = (len(fit.solutions[0].alpha) if is_lazy(X) else X.shape[0], X.shape[1])
         if sample_weight is not None and not is_lazy(sample_weight):
             sample_weight = np.array(sample_weight, dtype=float)  # the caller's may change
-        self._set_training(Training(rows=fit.rows, sample_weight=sample_weight))
-        # On Dask the support vectors may be most of X, and stay where they are.
-        vectors = support_vectors_of(self, X, y, listed=not is_lazy(X))
-        self.support_ = vectors.numbers
-        self.n_support_ = vectors.class_counts
-        self.dual_coef_ = vectors.coefficients
-        self.support_vectors_ = vectors.rows
+        training = Training(
+            rows=fit.rows, sample_weight=sample_weight, lists_support=not is_lazy(X)
+        )
+        if is_lazy(X):
+            self._set_fit(fit, training, None, (len(fit.solutions[0].alpha), X.shape[1]))
+            self.support_vectors_ = np.zeros((0, X.shape[1]))
+            return
+        labels = None if fit.classes is None else np.searchsorted(fit.classes, np.asarray(y))
+        self._set_fit(fit, training, labels, X.shape)
+        is_precomputed = self.kernel == "precomputed"
+        self.support_vectors_ = np.zeros((0, 0)) if is_precomputed else X[self.support_]
 
-    def _set_training(self, training: Training) -> None:
+    def _set_fit(
+        self, fit: Fit, training: Training, labels: Array | None, shape: tuple[int, int]
+    ) -> None:
+        """Set the attributes that need no row of X."""
+        self.solutions_ = fit.solutions
         self._training = training
+        self.shape_fit_ = shape
+        self.n_features_in_ = shape[1]
+        support = _support_of(fit, training, labels)
+        self.support_ = support.numbers
+        self.n_support_ = support.class_counts
+        self.dual_coef_ = support.coefficients
 
     def _coefficient_factors(self) -> Array:
         """Return what scikit-learn's layout multiplies each solution's w and b by."""
@@ -118,23 +155,24 @@ class CertifiedEstimator(StatesProblem, BaseEstimator):  # type: ignore[misc]
         return np.asarray(self.solutions_[0].decision_function(X))
 
 
-def support_vectors_of(
-    estimator: CertifiedEstimator, X: Matrix, y: Any, *, listed: bool
-) -> SupportVectors:
-    """Return the support vectors in scikit-learn's layout or, unless `listed`, none of them."""
-    has_classes = isinstance(estimator, ClassifierMixin)
-    if not listed:
-        return no_support_vectors(X.shape[1], classes=2 if has_classes else 1)
-    if has_classes:
-        return support_vectors(estimator, training_of(estimator).rows, X, np.asarray(y))
-    [solution] = estimator.solutions_
+def _support_of(fit: Fit, training: Training, labels: Array | None) -> SupportVectors:
+    if not training.lists_support:
+        return no_support_vectors(classes=1 if fit.classes is None else 2)
+    if labels is not None:
+        return support_vectors(fit, labels)
+    [solution] = fit.solutions
     support = solution.support.astype(np.int32)
     return SupportVectors(
         numbers=support,
         class_counts=np.array([len(support)], np.int32),
         coefficients=solution.alpha[None, support],
-        rows=np.zeros((0, 0)) if estimator.kernel == "precomputed" else X[support],
     )
+
+
+def extent_of(rows: Matrix) -> Array:
+    """Return the power of two above each column's entries, which gives away none of them."""
+    fractions, exponents = np.frexp(arrays.column_maxima(rows))
+    return np.asarray(np.ldexp(np.ceil(fractions), exponents))
 
 
 def adopt(estimator: CertifiedEstimator, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
@@ -142,9 +180,16 @@ def adopt(estimator: CertifiedEstimator, fit: Fit, X: Matrix, y: Any, sample_wei
     estimator._adopt(fit, X, y, sample_weight)  # noqa: SLF001 (this module's own class)
 
 
-def coefficient_factors_of(estimator: CertifiedEstimator) -> Array:
-    """Return what scikit-learn's layout multiplies each solution's scores by."""
-    return estimator._coefficient_factors()  # noqa: SLF001 (this module's own class)
+def restore(
+    estimator: CertifiedEstimator,
+    fit: Fit,
+    training: Training,
+    *,
+    labels: Array | None,
+    shape: tuple[int, int],
+) -> None:
+    """Do the same without X, and so but for `support_vectors_`. `labels` are among the classes."""
+    estimator._set_fit(fit, training, labels, shape)  # noqa: SLF001 (this module's own class)
 
 
 def training_of(estimator: CertifiedEstimator) -> Training:
@@ -152,6 +197,6 @@ def training_of(estimator: CertifiedEstimator) -> Training:
     return estimator._training  # noqa: SLF001 (this module's own class)
 
 
-def set_training(estimator: CertifiedEstimator, training: Training) -> None:
-    """Replace that, as when an estimator is read from a file."""
-    estimator._set_training(training)  # noqa: SLF001 (this module's own class)
+def remember_encoding(estimator: CertifiedEstimator, encoding: Any) -> None:
+    """Note how the columns of its training file became features."""
+    vars(estimator)["_training"] = replace(training_of(estimator), encoding=encoding)

@@ -6,10 +6,10 @@ import numpy as np
 from sklearn.base import ClassifierMixin
 
 from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, Training
-from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_of
+from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_in
 from svm_cvx.estimators.scores import Ballot, Scorer
 
 
@@ -19,6 +19,10 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
     multiclass: str
     decision_function_shape: str
     break_ties: bool
+    classes_: Array
+    class_weight_: Array | None
+    _scorer: Scorer
+    _ballot: Ballot
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve each binary problem, and warn of any that is not certified."""
@@ -44,30 +48,20 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         """Return the accuracy, also for labels of StringDType, on which scikit-learn fails."""
         return float(super().score(X, inputs.with_python_strings(y), sample_weight))
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Leave out what is derived from the solutions."""
-        state = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in ("_scorer", "_ballot")}
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
-        if "_training" in state:
-            self._set_training(state["_training"])
-
-    def _adopt(self, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
+    def _set_fit(
+        self, fit: Fit, training: Training, labels: Array | None, shape: tuple[int, int]
+    ) -> None:
         assert fit.classes is not None
+        super()._set_fit(fit, training, labels, shape)
         self.classes_ = fit.classes
         self.class_weight_ = fit.class_weight
-        super()._adopt(fit, X, y, sample_weight)
-
-    def _set_training(self, training: Training) -> None:
-        super()._set_training(training)
-        sides = sides_of(self.multiclass, self.classes_)
-        self._scorer = Scorer(self.solutions_, training.rows, sides)
+        sides = sides_in(fit.rows, fit.classes)
+        self._scorer = Scorer(fit.solutions, fit.rows, sides)
         self._ballot = Ballot(sides)
 
     def _coefficient_factors(self) -> Array:
-        return np.array([orientation_of(self) * score_factor(s) for s in self.solutions_])
+        orientation = orientation_of(self._training.rows)
+        return np.array([orientation * score_factor(solution) for solution in self.solutions_])
 
     def _scores(self, X: Any) -> Array:
         """Return a column of scores for each binary problem."""

@@ -1,36 +1,35 @@
-"""Which binary problems a classifier has, and their support vectors in scikit-learn's layout.
-
-A `classifier` here is anything with the parameters and fitted attributes of a `CertifiedSVC`.
-"""
+"""Which binary problems a classifier has, and their support vectors in scikit-learn's layout."""
 
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Any
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array
 from svm_cvx.pipeline.solution import Solution
+
+Rows = list[Array | None]  # each problem's row numbers, or None for all
+
+REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """The solved problems, each with its row numbers, or None for all."""
+    """The solved problems."""
 
     classes: Array | None = None
     class_weight: Array | None = None
-    rows: list[Array | None]
+    rows: Rows
     solutions: list[Solution]
 
 
 @dataclass(frozen=True, kw_only=True)
 class SupportVectors:
-    """`support_`, `n_support_`, `dual_coef_` and `support_vectors_`, as in SVC."""
+    """`support_`, `n_support_` and `dual_coef_`, as in SVC."""
 
     numbers: Array
     class_counts: Array
     coefficients: Array
-    rows: Matrix
 
 
 def sides_of(multiclass: str, classes: Array) -> list[tuple[int | None, int]]:
@@ -40,9 +39,14 @@ def sides_of(multiclass: str, classes: Array) -> list[tuple[int | None, int]]:
     return list(combinations(range(len(classes)), 2))
 
 
-def orientation_of(classifier: Any) -> float:
+def sides_in(rows: Rows, classes: Array) -> list[tuple[int | None, int]]:
+    """Return the same for a fit. Only against the rest do several problems have all the rows."""
+    return sides_of("ovr" if rows[0] is None else "ovo", classes)
+
+
+def orientation_of(rows: Rows) -> float:
     """SVC counts the earlier class of a pair as positive, except with just two classes."""
-    return -1.0 if len(classifier.classes_) > 2 and classifier.multiclass == "ovo" else 1.0
+    return -1.0 if len(rows) > 1 and rows[0] is not None else 1.0
 
 
 def score_factor(solution: Solution) -> float:
@@ -50,21 +54,21 @@ def score_factor(solution: Solution) -> float:
     return 1 / solution.rho if solution.rho and solution.rho > 0 else 1.0
 
 
-def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any) -> SupportVectors:
-    """Gather the support vectors of all the solutions, given the rows of each."""
-    classes = classifier.classes_
-    labels = np.searchsorted(classes, y)
-    sides = sides_of(classifier.multiclass, classes)
+def support_vectors(fit: Fit, labels: Array) -> SupportVectors:
+    """Gather the support vectors of all the solutions, given the position of each row's class."""
+    classes = fit.classes
+    assert classes is not None
+    sides = sides_in(fit.rows, classes)
     against_the_rest = sides[0][0] is None
-    coefficients = np.zeros((len(classes) if against_the_rest else len(classes) - 1, X.shape[0]))
+    coefficients = np.zeros((len(classes) if against_the_rest else len(classes) - 1, len(labels)))
     for (negative, positive), own_rows, solution in zip(
-        sides, rows, classifier.solutions_, strict=True
+        sides, fit.rows, fit.solutions, strict=True
     ):
         index = solution.support if own_rows is None else own_rows[solution.support]
         is_positive = labels[index] == positive
         # In a pair, a row's coefficient stands at its opponent's place among the other classes.
         slots = positive if negative is None else np.where(is_positive, negative, positive - 1)
-        signs = orientation_of(classifier) * np.where(is_positive, 1.0, -1.0)
+        signs = orientation_of(fit.rows) * np.where(is_positive, 1.0, -1.0)
         coefficients[slots, index] = (
             signs * score_factor(solution) * solution.alpha[solution.support]
         )
@@ -75,15 +79,13 @@ def support_vectors(classifier: Any, rows: list[Array | None], X: Matrix, y: Any
         numbers=by_class,
         class_counts=np.bincount(labels[support], minlength=len(classes)).astype(np.int32),
         coefficients=coefficients[:, by_class],
-        rows=np.zeros((0, 0)) if classifier.kernel == "precomputed" else X[by_class],
     )
 
 
-def no_support_vectors(columns: int, *, classes: int) -> SupportVectors:
+def no_support_vectors(*, classes: int) -> SupportVectors:
     """Return the layout of one problem with no support vector listed."""
     return SupportVectors(
         numbers=np.zeros(0, np.int32),
         class_counts=np.zeros(classes, np.int32),
         coefficients=np.zeros((1, 0)),
-        rows=np.zeros((0, columns)),
     )

@@ -135,19 +135,13 @@ class _Expansions:
     def __init__(self, predictors: list[Predictor], used: list[Array], sides: Sides) -> None:
         """`used` holds the numbers of the training rows that each predictor refers to."""
         self._b = np.array([predictor.b for predictor in predictors])
-        numbers, first, vectors = np.unique(
-            np.concatenate(used), return_index=True, return_inverse=True
-        )
+        references, vectors = distinct_references(predictors, used)
         problems = np.repeat(np.arange(len(used)), [len(rows) for rows in used])
         weights = np.concatenate([predictor.weights for predictor in predictors])
-        if isinstance(predictors[0].kernel, Precomputed):
-            references = numbers
-        else:
-            references = _first_references(predictors, first)
-        self._kernel = _common_kernel(predictors, references)
+        self._kernel = common_kernel(predictors, references)
 
         # A weight is alpha times the label, so in a pair its sign tells the vector's class.
-        classes = np.zeros(len(numbers), int)
+        classes = np.zeros(references.shape[0], int)
         if len(sides) > 1 and sides[0][0] is not None:
             classes[vectors] = np.array(sides)[problems, (weights > 0).astype(int)]
         self._groups = []
@@ -171,8 +165,14 @@ class _Expansions:
         return scores
 
 
-def _first_references(predictors: list[Predictor], first: Array) -> Matrix:
-    """Return the rows at these positions among all the predictors' references, laid end to end."""
+def distinct_references(predictors: list[Predictor], used: list[Array]) -> tuple[Matrix, Array]:
+    """Return each of the predictors' references once, and the place there of each of them in turn.
+
+    `used` holds their numbers among the training rows, which a precomputed kernel refers to.
+    """
+    numbers, first, places = np.unique(np.concatenate(used), return_index=True, return_inverse=True)
+    if isinstance(predictors[0].kernel, Precomputed):
+        return numbers, places
     order = np.argsort(first)
     starts = np.cumsum([0, *(len(predictor.weights) for predictor in predictors)])
     pieces = np.split(first[order], np.searchsorted(first[order], starts[1:-1]))
@@ -180,10 +180,10 @@ def _first_references(predictors: list[Predictor], first: Array) -> Matrix:
         arrays.take(predictor.references, piece - start)
         for predictor, piece, start in zip(predictors, pieces, starts[:-1], strict=True)
     ]
-    return arrays.stack(parts)[np.argsort(order)]
+    return arrays.stack(parts)[np.argsort(order)], places
 
 
-def _common_kernel(predictors: list[Predictor], references: Matrix) -> Kernel:
+def common_kernel(predictors: list[Predictor], references: Matrix) -> Kernel:
     """The problems' kernels differ at most in the centre of a Gaussian, so choose one for all."""
     kernel = predictors[0].kernel
     assert kernel

@@ -10,7 +10,7 @@ from sklearn.base import ClassifierMixin
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.estimators.kind import problem_name_of
-from svm_cvx.estimators.multiclass import sides_of
+from svm_cvx.estimators.multiclass import REST_AND_ONE, sides_of
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.cache import rows_that_fit
 from svm_cvx.kernels.gram import Gram
@@ -27,7 +27,6 @@ _PROBLEMS: dict[str, Any] = {
     for kind in (SVCProblem, NuSVCProblem, SVRProblem, NuSVRProblem, OneClassProblem)
 }
 _DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
-_REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
 _LEFT_OUT = -1  # in place of the position of a class that has no weight
 
 # Up to here, pairs share one K. Beyond, each needs so little of it that copying would cost more.
@@ -128,7 +127,7 @@ class LabelledRows:
         def problems() -> Iterator[tuple[Array | None, Problem]]:
             for negative, positive in sides_of(self._classifier.multiclass, classes):
                 if negative is None:
-                    yield None, self._problem(among, labels == positive, _REST_AND_ONE, weights)
+                    yield None, self._problem(among, labels == positive, REST_AND_ONE, weights)
                     continue
                 index = ((labels == negative) | (labels == positive)).nonzero()[0]
                 is_positive = labels[index] == positive

@@ -6,7 +6,6 @@ from typing import Any, Literal
 from sklearn.utils.metaestimators import available_if
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.estimators.base import Training
 from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.model.loss_interface import Loss
 
@@ -118,13 +117,3 @@ class CertifiedSVC(CertifiedClassifier):
         from svm_cvx.estimators.probabilities import probabilities
 
         return probabilities(self._scores(X), len(self.classes_), self.multiclass)
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Open a pickle. One from release 0.1.0 has the parts of `Training` as attributes."""
-        if "_rows" in state:
-            state["_training"] = Training(
-                rows=state.pop("_rows"),
-                sample_weight=state.pop("_sample_weight"),
-                encoding=state.pop("_encoding"),
-            )
-        super().__setstate__({"break_ties": False, "penalty": None} | state)

@@ -1,113 +1,147 @@
-"""From a fitted estimator to its `Expansion`."""
+"""A fitted estimator's scores as sums of kernel values, with the weights that it predicts by."""
 
-from dataclasses import replace
-from itertools import combinations
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import UnsupportedError
-from svm_cvx.estimators.base import coefficient_factors_of
-from svm_cvx.estimators.kind import problem_name_of
-from svm_cvx.exchange.expansion import Expansion
+from svm_cvx.estimators.base import training_of
+from svm_cvx.estimators.multiclass import score_factor, sides_in
+from svm_cvx.estimators.scores import Sides, distinct_references
+from svm_cvx.kernels.functions import Function, Kernel, Linear, Precomputed
+from svm_cvx.kernels.monomials import Monomials
+from svm_cvx.model.predictor import Predictor
 from svm_cvx.pipeline.solution import record_of
 
-_KINDS = {
-    "SVCProblem": "c_svc",
-    # Once fitted, the two predict alike, and LIBSVM's Python package crashes on a nu_svc of more
-    # than two classes.
-    "NuSVCProblem": "c_svc",
-    "OneClassProblem": "one_class",
-    "SVRProblem": "epsilon_svr",
-    "NuSVRProblem": "nu_svr",
-}
-_CHECKED_VECTORS = 200  # at which the exported scores are compared with the model's own
-_SAME_SCORE = 1e-3  # of the largest score; a gap of 1e-6 fixes the scores no more closely
+
+@dataclass(frozen=True, kw_only=True)
+class Sums:
+    """Each problem's score, but for its intercept, is its row of `weights` times k(vectors, x)."""
+
+    vectors: Matrix  # for a precomputed kernel, each is 1 in the column of its training row
+    weights: Matrix  # sparse
+    owners: Array  # for each vector, a class that is in every pair that uses the vector
 
 
-def expansion_of(estimator: Any) -> Expansion:
-    """Return the model that predicts as the estimator does."""
-    if callable(estimator.kernel):
-        raise UnsupportedError("The model's kernel is a Python function, which no format can hold.")
-    classes = getattr(estimator, "classes_", None)
-    by_pairs = classes is not None and (len(classes) == 2 or estimator.multiclass == "ovo")
-    if estimator.kernel == "linear":
-        vectors, coefficients, counts = _hyperplanes(estimator, by_pairs)
-    else:
-        vectors, coefficients, counts = _support_vectors(estimator)
-    expansion = Expansion(
-        kind=_KINDS[problem_name_of(estimator)],
-        kernel=estimator.kernel,
-        parameters=_kernel_parameters(estimator),
-        vectors=vectors,
-        coefficients=coefficients,
-        intercepts=estimator.intercept_,
-        classes=classes,
-        class_counts=counts if by_pairs else None,
-    )
-    if estimator.kernel not in ("linear", "precomputed"):
-        _require_same_scores(estimator, expansion)
-    return _positive_class_first(expansion) if by_pairs and len(counts) == 2 else expansion
+class Fitted:
+    """An estimator's problems. Each score is positive for the later class, as in its solution."""
 
+    def __init__(self, estimator: Any) -> None:
+        self.estimator = estimator
+        self.solutions = estimator.solutions_
+        self.predictors: list[Predictor] = [record_of(s).predictor for s in self.solutions]
+        first = self.predictors[0]
+        self.monomials = next((p.monomials for p in self.predictors if p.monomials), None)
+        self.kernel: Kernel = self.monomials.kernel if self.monomials else first.kernel or Linear()
+        if isinstance(self.kernel, Function) or training_of(estimator).objects is not None:
+            raise UnsupportedError(
+                "The model's kernel is a Python function, which no format can hold."
+            )
+        self.classes: Array | None = getattr(estimator, "classes_", None)
+        self.sides: Sides = [(None, 0)]
+        self.factors = np.ones(1)  # that turn a solution's scores into the estimator's
+        if self.classes is not None:
+            self.sides = sides_in(training_of(estimator).rows, self.classes)
+            self.factors = np.array(list(map(score_factor, self.solutions)))
 
-def _hyperplanes(estimator: Any, by_pairs: bool) -> tuple[Matrix, Array, Array]:
-    """Let each w stand as one vector. With L1 or constraints, w is no sum of training rows."""
-    w = estimator.coef_
-    if not by_pairs:
-        return w, np.eye(len(w)), np.array([len(w)])
-    classes = len(estimator.classes_)
-    coefficients = np.zeros((classes - 1, len(w)))
-    for number, (_, later) in enumerate(combinations(range(classes), 2)):
-        coefficients[later - 1, number] = 1  # it counts as a vector of the earlier class
-    return w, coefficients, np.arange(classes)[::-1]
+    @property
+    def intercepts(self) -> Array:
+        return np.array([predictor.b for predictor in self.predictors])
 
+    @property
+    def with_weights(self) -> list[int]:
+        """The problems that have a w: of the columns, or of a polynomial kernel's monomials."""
+        return [k for k, predictor in enumerate(self.predictors) if not predictor.kernel]
 
-def _support_vectors(estimator: Any) -> tuple[Matrix, Array, Array]:
-    support = estimator.support_
-    width = estimator.n_features_in_
-    if not len(support):  # the model is a constant, but a format needs one vector
-        counts = estimator.n_support_.copy()
-        counts[0] = 1
-        return np.eye(1, width), np.zeros((len(estimator.dual_coef_), 1)), counts
-    vectors = estimator.support_vectors_
-    if estimator.kernel == "precomputed":
-        vectors = sp.eye_array(width, format="csr")[support]
-    return vectors, estimator.dual_coef_, estimator.n_support_
+    def kernel_sums(self) -> Sums | None:
+        """Return the sums of the other problems, over every row whose alpha is not zero."""
+        problems = [k for k, predictor in enumerate(self.predictors) if predictor.kernel]
+        rows = training_of(self.estimator).rows
+        used = []
+        owners = []
+        for k in problems:
+            own = np.flatnonzero(self.solutions[k].alpha)
+            index = rows[k]
+            used.append(own if index is None else index[own])
+            negative, positive = self.sides[k]
+            is_positive = record_of(self.solutions[k]).signs[own] > 0
+            owners.append(np.where(is_positive, positive, negative or 0))
+        if not sum(map(len, used)):
+            return None
+        predictors = [self.predictors[k] for k in problems]
+        vectors, places = distinct_references(predictors, used)
+        if isinstance(self.kernel, Precomputed):
+            vectors = sp.eye_array(self.estimator.n_features_in_, format="csr")[vectors]
+        owner_of = np.zeros(vectors.shape[0], int)
+        owner_of[places] = np.concatenate(owners)
+        entries = np.concatenate([predictor.weights for predictor in predictors])
+        positions = (np.repeat(problems, list(map(len, used))), places)
+        weights = sp.csr_array((entries, positions), (len(self.predictors), len(owner_of)))
+        return Sums(vectors=vectors, weights=weights, owners=owner_of)
 
-
-def _kernel_parameters(estimator: Any) -> dict[str, float]:
-    predictor = record_of(estimator.solutions_[0]).predictor
-    kernel = predictor.monomials.kernel if predictor.monomials else predictor.kernel
-    names = [name for name in ("degree", "gamma", "coef0") if hasattr(kernel, name)]
-    return {name: getattr(kernel, name) for name in names}
-
-
-def _positive_class_first(expansion: Expansion) -> Expansion:
-    """Reverse two classes, since our score is positive for the later one."""
-    assert expansion.classes is not None
-    assert expansion.class_counts is not None
-    order = np.roll(np.arange(expansion.vectors.shape[0]), -expansion.class_counts[0])
-    return replace(
-        expansion,
-        vectors=expansion.vectors[order],
-        coefficients=expansion.coefficients[:, order],
-        classes=expansion.classes[::-1],
-        class_counts=expansion.class_counts[::-1],
-    )
-
-
-def _require_same_scores(estimator: Any, expansion: Expansion) -> None:
-    """The support vectors leave out a solver's traces of alpha, on which the scores may rest."""
-    step = 1 + expansion.vectors.shape[0] // _CHECKED_VECTORS
-    X = expansion.vectors[::step]
-    own = np.column_stack([solution.decision_function(X) for solution in estimator.solutions_])
-    own *= coefficient_factors_of(estimator)
-    size = max(np.abs(own).max(), np.abs(expansion.intercepts).max())
-    error = np.abs(expansion.scores(X) - own).max()
-    if not error <= _SAME_SCORE * size:
-        raise UnsupportedError(
-            f"As a sum over its support vectors, the model's scores would be off by {error:.1g}. "
-            "Standardise the features, or lower tol, and fit it again."
+    def all_sums(self) -> Sums:
+        """Return the sums of all the problems, for a format that knows nothing else."""
+        parts = [sums] if (sums := self.kernel_sums()) else []
+        if self.with_weights:
+            parts += (
+                self._monomial_sums(self.monomials) if self.monomials else [self._hyperplanes()]
+            )
+        if not parts:  # the model is a constant, but a format needs one vector
+            vector = np.eye(1, self.estimator.n_features_in_)
+            zeros = sp.csr_array((len(self.predictors), 1))
+            return Sums(vectors=vector, weights=zeros, owners=np.zeros(1, int))
+        return Sums(
+            vectors=arrays.stack([part.vectors for part in parts]),
+            weights=sp.hstack([part.weights for part in parts], format="csr"),
+            owners=np.concatenate([part.owners for part in parts]),
         )
+
+    def _hyperplanes(self) -> Sums:
+        """Let each w stand as one vector. With L1 or constraints, w is no sum of training rows."""
+        return Sums(
+            vectors=np.array([predictor.weights for predictor in self.predictors]),
+            weights=sp.eye_array(len(self.predictors), format="csr"),
+            owners=np.array([negative or 0 for negative, _ in self.sides]),
+        )
+
+    def _monomial_sums(self, monomials: Monomials) -> list[Sums]:
+        """Write each polynomial over a lattice, since over its support vectors it can cancel."""
+        vectors = _lattice(monomials, self.estimator.support_vectors_)
+        features = monomials.of(vectors).T
+        w = np.column_stack([self.predictors[k].weights for k in self.with_weights])
+        sizes = np.abs(features).max(axis=1, keepdims=True)  # which would mislead the pivoting
+        weights = np.zeros((len(self.predictors), len(vectors)))
+        weights[self.with_weights] = np.linalg.solve(features / sizes, w / sizes).T
+        earlier = np.array([negative or 0 for negative, _ in self.sides])
+        return [
+            Sums(
+                vectors=vectors,
+                weights=sp.csr_array(weights * (earlier == owner)[:, None]),
+                owners=np.full(len(vectors), owner),
+            )
+            for owner in np.unique(earlier[self.with_weights])
+        ]
+
+
+def _lattice(monomials: Monomials, rows: Matrix) -> Array:
+    """Return one vector v for each monomial, so that every polynomial is one sum of the k(v, x).
+
+    A monomial's power of a column picks that column's entry among 0, 1, -1, 2, -2 and so on. Such
+    points determine a polynomial, as the nodes of Newton's interpolation do. The constant, or
+    without one the last column, has an entry of 1 in all. Each entry is then put into its column's
+    units, so that no column swamps the others in x.v.
+    """
+    kernel = monomials.kernel
+    columns = monomials.columns
+    powers = np.zeros((monomials.count, columns + 1), int)
+    np.add.at(powers, (np.arange(len(powers))[:, None], monomials.factors), 1)
+    nodes = np.where(powers % 2, 1, -1) * ((powers + 1) // 2) / max((kernel.degree + 1) // 2, 1)
+    nodes[:, columns if kernel.coef0 else columns - 1] = 1.0
+    count = max(rows.shape[0], 1)
+    units = np.sqrt(arrays.column_squares(sp.csr_array(rows), np.ones(rows.shape[0])) / count)
+    factors = (kernel.coef0 or 1.0) / (kernel.gamma * np.where(units > 0, units, 1.0))
+    return np.asarray(nodes[:, :columns] * factors)

@@ -7,7 +7,6 @@ from typing import Any
 
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.exchange import libsvm_writing
-from svm_cvx.exchange.expanding import expansion_of
 from svm_cvx.files.replacing import replacing
 from svm_cvx.files.steps import Steps, steps_of
 from svm_cvx.pipeline.advice import warn_if_uncertified
@@ -26,7 +25,8 @@ def export_model(model: Any, path: str | Path, *, format: str) -> list[Path]:
     path : str or Path
     format : "libsvm" or "onnx"
         LIBSVM's model file has any scaling beside it in a range file for `svm-scale`, whose name
-        is `path` with ".range" added. ONNX has all steps inside, and needs the extra "onnx".
+        is `path` with ".range" added. That of an earlier export is removed if this one has none.
+        ONNX has all steps inside, and needs the extra "onnx".
 
     Examples
     --------
@@ -41,10 +41,14 @@ def export_model(model: Any, path: str | Path, *, format: str) -> list[Path]:
     contents = (_for_libsvm if format == "libsvm" else _for_onnx)(steps, Path(path))
     for solution in steps.estimator.solutions_:
         warn_if_uncertified(solution, stacklevel=3)
+    ranges = range_path(Path(path))
     try:
+        is_stale = ranges not in contents and _is_of_an_earlier_export(ranges, Path(path))
         with ExitStack() as stack:
             for target, content in contents.items():
                 stack.enter_context(replacing(target)).write(content)
+        if is_stale:
+            ranges.unlink()
     except OSError as error:
         raise InvalidProblemError(f"Cannot write {path}: {error.strerror}") from error
     return list(contents)
@@ -55,9 +59,15 @@ def range_path(path: Path) -> Path:
     return Path(f"{path}.range")
 
 
+def _is_of_an_earlier_export(ranges: Path, model: Path) -> bool:
+    """Tell our own range file from one that the user made with svm-scale, and needs."""
+    if not (model.is_file() and ranges.is_file()):
+        return False
+    return libsvm_writing.is_our_range_text(ranges.read_text(encoding="latin-1"))
+
+
 def _for_libsvm(steps: Steps, path: Path) -> dict[Path, bytes]:
-    expansion = expansion_of(steps.estimator)
-    libsvm_writing.require_expressible(steps, expansion)
+    expansion = libsvm_writing.expansion_of(steps)
     texts = {path: libsvm_writing.model_text(expansion, libsvm_writing.first_index_of(steps))}
     if steps.scaler:
         texts[range_path(path)] = libsvm_writing.range_text(steps)
@@ -71,4 +81,4 @@ def _for_onnx(steps: Steps, path: Path) -> dict[Path, bytes]:
         )
     from svm_cvx.exchange.onnx_writing import onnx_model
 
-    return {path: onnx_model(steps, expansion_of(steps.estimator)).SerializeToString()}
+    return {path: onnx_model(steps).SerializeToString()}

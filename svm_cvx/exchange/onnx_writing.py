@@ -11,12 +11,17 @@ from onnx import TensorProto, helper
 
 import svm_cvx
 from svm_cvx.data.arrays import Array, dense
+from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
-from svm_cvx.estimators.scores import CONFIDENCE_DIVISOR
-from svm_cvx.exchange.expansion import Expansion
+from svm_cvx.estimators.scores import CONFIDENCE_DIVISOR, Ballot, common_kernel
+from svm_cvx.exchange.expanding import Fitted, Sums
+from svm_cvx.exchange.fidelity import require_faithful_sums
 from svm_cvx.exchange.onnx_graph import Graph, described
 from svm_cvx.files.steps import Steps
+from svm_cvx.kernels.functions import Gaussian, Laplacian, Polynomial, Precomputed
+from svm_cvx.kernels.monomials import Monomials
+from svm_cvx.model.predictor import INLIER_LABELS
 
 _OPSET = 17  # that of 2022, which every current runtime has
 _IR_VERSION = 8  # which goes with it
@@ -25,21 +30,16 @@ _ROWS = "rows"
 _COLUMN_AXIS = np.array([1])
 
 
-def onnx_model(steps: Steps, expansion: Expansion) -> Any:
+def onnx_model(steps: Steps) -> Any:
     """Return the model, whose input is X and whose outputs are the prediction and the scores."""
-    count, width = expansion.vectors.shape
-    problems = len(expansion.intercepts)
-    if count * (width * (expansion.kernel != "precomputed") + problems) > _MOST_NUMBERS:
-        raise UnsupportedError(
-            f"An ONNX file cannot hold {count:,} dense vectors of {width:,} features, since it is "
-            'limited to 2 GiB. Use format="libsvm", which is sparse.'
-        )
+    fitted = Fitted(steps.estimator)
+    width = steps.estimator.n_features_in_
     graph = Graph()
-    X = _prepared(graph, "X", steps)
-    scores = graph.apply("Add", _weighted_sums(graph, X, expansion), expansion.intercepts)
-    outputs = _outputs(graph, scores, steps.estimator, expansion)
+    scores = _scores(graph, _prepared(graph, "X", steps), fitted)
+    outputs = _outputs(graph, scores, fitted)
+    title = type(steps.estimator).__name__
     model = helper.make_model(
-        graph.finish(expansion.kind, [described("X", float, [_ROWS, width])], outputs),
+        graph.finish(title, [described("X", float, [_ROWS, width])], outputs),
         opset_imports=[helper.make_opsetid("", _OPSET)],
         ir_version=_IR_VERSION,
         producer_name="svm_cvx",
@@ -60,59 +60,102 @@ def _prepared(graph: Graph, X: str, steps: Steps) -> str:
     return X
 
 
-def _weighted_sums(graph: Graph, X: str, expansion: Expansion) -> str:
-    weights = expansion.weights()
-    if expansion.kernel in ("linear", "precomputed"):
-        return graph.apply("MatMul", X, dense(weights @ expansion.vectors).T)
-    kernels: dict[str, Any] = {"poly": _polynomial, "rbf": _gaussian, "laplacian": _laplacian}
-    kernel = kernels[expansion.kernel]
-    parameters = {name: float(value) for name, value in expansion.parameters.items()}
-    values = kernel(graph, X, dense(expansion.vectors), **parameters)
-    return graph.apply("MatMul", values, dense(weights).T)
+def _scores(graph: Graph, X: str, fitted: Fitted) -> str:
+    """Add a column for each problem. A polynomial kernel's may be of both kinds."""
+    intercepts = fitted.intercepts
+    parts = []
+    if problems := fitted.with_weights:
+        predictors = [fitted.predictors[k] for k in problems]
+        centre = predictors[0].centre
+        _require_room(len(centre), len(intercepts))
+        weights = np.zeros((len(centre), len(intercepts)))
+        weights[:, problems] = np.column_stack([predictor.weights for predictor in predictors])
+        intercepts[problems] = [shift_intercept(p.b, p.weights, centre) for p in predictors]
+        features = _monomials(graph, X, fitted.monomials) if fitted.monomials else X
+        parts.append(graph.apply("MatMul", graph.apply("Sub", features, centre), weights))
+    if sums := fitted.kernel_sums():
+        require_faithful_sums(fitted, sums)
+        parts.append(_kernel_sums(graph, X, fitted, sums))
+    if not parts:  # the model is a constant
+        zeros = np.zeros((fitted.estimator.n_features_in_, len(intercepts)))
+        parts.append(graph.apply("MatMul", X, zeros))
+    scores = graph.apply("Add", graph.apply("Sum", *parts), intercepts)
+    return graph.apply("Mul", scores, fitted.factors)
 
 
-def _polynomial(
-    graph: Graph, X: str, V: Array, *, gamma: float, coef0: float, degree: float
-) -> str:
-    """(gamma x.v + coef0) ** degree."""
-    products = graph.apply("MatMul", X, gamma * V.T)
-    return graph.apply("Pow", graph.apply("Add", products, coef0), degree)
+def _require_room(count: int, numbers_in_each: int) -> None:
+    if count * numbers_in_each > _MOST_NUMBERS:
+        raise UnsupportedError(
+            f"An ONNX file cannot hold {count:,} dense vectors of {numbers_in_each:,} numbers, "
+            'since it is limited to 2 GiB. Use format="libsvm", which is sparse.'
+        )
 
 
-def _gaussian(graph: Graph, X: str, V: Array, *, gamma: float) -> str:
-    """exp(-gamma |x - v|²), about the vectors' mean, so that an offset costs no digits."""
-    centre = V.mean(axis=0)
-    V = V - centre
-    X = graph.apply("Sub", X, centre)
-    squares = graph.apply("ReduceSum", graph.apply("Mul", X, X), _COLUMN_AXIS)
-    squares = graph.apply("Add", squares, (V**2).sum(axis=1))
-    distances = graph.apply("Sub", squares, graph.apply("MatMul", X, 2 * V.T))
-    return graph.apply("Exp", graph.apply("Mul", distances, -gamma))
+def _monomials(graph: Graph, X: str, monomials: Monomials) -> str:
+    with_constant = graph.apply("Pad", X, np.array([0, 0, 0, 1]), 1.0)
+    [coefficients] = monomials.of(np.ones((1, monomials.columns)))
+    constants = np.full(monomials.count, monomials.columns)
+    product = graph.apply(
+        "Mul", graph.apply("Gather", with_constant, constants, axis=1), coefficients
+    )
+    for columns in monomials.factors.T:
+        product = graph.apply("Mul", product, graph.apply("Gather", with_constant, columns, axis=1))
+    return product
 
 
-def _laplacian(graph: Graph, X: str, V: Array, *, gamma: float) -> str:
-    """exp(-gamma |x - v|₁), a row at a time, since all the differences would fill the memory."""
+def _kernel_sums(graph: Graph, X: str, fitted: Fitted, sums: Sums) -> str:
+    count, width = sums.vectors.shape
+    if isinstance(fitted.kernel, Precomputed):
+        _require_room(width, len(fitted.predictors))
+        return graph.apply("MatMul", X, dense(sums.weights @ sums.vectors).T)
+    _require_room(count, width + len(fitted.predictors))
+    V = dense(sums.vectors)
+    match kernel := common_kernel([p for p in fitted.predictors if p.kernel], sums.vectors):
+        case Polynomial():
+            products = graph.apply("Mul", graph.apply("MatMul", X, V.T), float(kernel.gamma))
+            base = graph.apply("Add", products, float(kernel.coef0))
+            values = graph.apply("Pow", base, float(kernel.degree))
+        case Gaussian() | Laplacian():
+            distances = _distances(graph, X, V, kernel)
+            values = graph.apply("Exp", graph.apply("Mul", distances, -float(kernel.gamma)))
+    return graph.apply("MatMul", values, dense(sums.weights).T)
+
+
+def _distances(graph: Graph, X: str, V: Array, kernel: Gaussian | Laplacian) -> str:
+    """Take squared distances from one product where the model does, and else from differences."""
+    if isinstance(kernel, Gaussian) and kernel.centre is not None:
+        V = V - kernel.centre
+        X = graph.apply("Sub", X, kernel.centre)
+        squares = graph.apply("MatMul", graph.apply("Mul", X, X), np.ones((V.shape[1], 1)))
+        squares = graph.apply("Add", squares, (V**2).sum(axis=1))
+        return graph.apply("Sub", squares, graph.apply("MatMul", X, 2 * V.T))
+
+    # A row at a time, since all the differences would fill the memory.
     body = graph.inner()
     sizes = body.apply("Abs", body.apply("Sub", V, "x"))
+    if isinstance(kernel, Gaussian):
+        sizes = body.apply("Mul", sizes, sizes)
     lengths = body.apply("ReduceSum", sizes, _COLUMN_AXIS, keepdims=0)
     inputs = [described("x", float, [V.shape[1]])]
     loop = body.finish("distances", inputs, [described(lengths, float, [len(V)])])
-    distances = graph.apply("Scan", X, body=loop, num_scan_inputs=1)
-    return graph.apply("Exp", graph.apply("Mul", distances, -gamma))
+    # onnxruntime cannot scan no rows, so one is added and then dropped.
+    padded = graph.apply("Pad", X, np.array([0, 0, 1, 0]))
+    distances = graph.apply("Scan", padded, body=loop, num_scan_inputs=1)
+    return graph.apply("Slice", distances, np.array([0]), np.array([-1]))
 
 
-def _outputs(graph: Graph, scores: str, estimator: Any, expansion: Expansion) -> list[Any]:
+def _outputs(graph: Graph, scores: str, fitted: Fitted) -> list[Any]:
     """Add what `predict` and any `decision_function` return."""
-    if expansion.kind.endswith("svr"):
+    if fitted.predictors[0].classes is None:
         graph.apply("Squeeze", scores, _COLUMN_AXIS, name="prediction")
         return [described("prediction", float, [_ROWS])]
-    labels = np.array([-1, 1]) if expansion.classes is None else _labels(estimator.classes_)
+    labels = INLIER_LABELS if fitted.classes is None else _labels(fitted.classes)
     if len(labels) == 2:
         scores = graph.apply("Squeeze", scores, _COLUMN_AXIS, name="scores")
         winners = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.INT64)
         shape: list[int | str] = [_ROWS]
     else:
-        totals, scores, width = _count_votes(graph, scores, estimator, expansion)
+        totals, scores, width = _count_votes(graph, scores, fitted)
         winners = graph.apply("ArgMax", totals, axis=1, keepdims=0)
         graph.apply("Identity", scores, name="scores")
         shape = [_ROWS, width]
@@ -120,20 +163,18 @@ def _outputs(graph: Graph, scores: str, estimator: Any, expansion: Expansion) ->
     return [described("prediction", labels.dtype, [_ROWS]), described("scores", float, shape)]
 
 
-def _count_votes(
-    graph: Graph, scores: str, estimator: Any, expansion: Expansion
-) -> tuple[str, str, int]:
+def _count_votes(graph: Graph, scores: str, fitted: Fitted) -> tuple[str, str, int]:
     """Return the totals that pick a class, the scores to show, and the number of those."""
+    estimator = fitted.estimator
     classes = len(estimator.classes_)
-    pairs = expansion.pairs()
-    if not pairs:
+    if fitted.sides[0][0] is None:
         return scores, scores, classes
-    ballot = expansion.ballot()
-    wins = graph.apply("Cast", graph.apply("GreaterOrEqual", scores, 0.0), to=TensorProto.DOUBLE)
+    ballot = Ballot(fitted.sides)
+    wins = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.DOUBLE)
     votes_by_default = ballot.votes_by_default.astype(float)
     votes = graph.apply("Add", graph.apply("MatMul", wins, ballot.favours), votes_by_default)
     if estimator.decision_function_shape == "ovo":
-        return votes, scores, len(pairs)
+        return votes, graph.apply("Neg", scores), len(fitted.sides)
     confidence = graph.apply("MatMul", scores, ballot.favours)
     size = graph.apply("Add", graph.apply("Abs", confidence), 1.0)
     small = graph.apply("Div", confidence, graph.apply("Mul", size, float(CONFIDENCE_DIVISOR)))

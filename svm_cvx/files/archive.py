@@ -13,7 +13,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.replacing import replacing
 
 FORMAT = "svm_cvx model"
-VERSION = 4  # the newest that can be read
+VERSION = 5  # of model files and pickles
 MAX_UNPACKED_BYTES = 4 * 2**30  # so that a small file cannot unpack into all of memory
 
 _DOCUMENT = "model.json"
@@ -39,7 +39,7 @@ def write_archive(content: dict[str, Any], path: Path) -> None:
         arrays.append(array)
         return {"$array": len(arrays) - 1}
 
-    document = json.dumps({"format": FORMAT, **content}, default=store)
+    document = json.dumps({"format": FORMAT, "version": VERSION, **content}, default=store)
     _require_size(len(document), sum(array.nbytes + _HEADER_BYTES for array in arrays))
     with (
         replacing(path) as file,
@@ -61,11 +61,7 @@ def read_archive(path: Path) -> dict[str, Any]:
         head = json.loads(text)
         if head["format"] != FORMAT or not head["version"] >= 1:
             raise ValueError("its format is unknown")
-        if head["version"] > VERSION:
-            raise InvalidProblemError(
-                f"it has format version {head['version']}, which is newer than the {VERSION} that "
-                "this svm_cvx reads. Upgrade svm_cvx."
-            )
+        require_readable(head["version"], "it")
         if archive.testzip():
             raise ValueError("a checksum is wrong")
 
@@ -83,6 +79,15 @@ def read_archive(path: Path) -> dict[str, Any]:
             return value
 
         return dict(json.loads(text, object_hook=restore))
+
+
+def require_readable(version: int, subject: str) -> None:
+    """Refuse what a later release stored."""
+    if version > VERSION:
+        raise InvalidProblemError(
+            f"{subject} has format version {version}, which is newer than the {VERSION} that this "
+            "svm_cvx reads. Upgrade svm_cvx."
+        )
 
 
 def _require_size(document: int, total: int) -> None:

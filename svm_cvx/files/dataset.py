@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.pickling import Pickled
 
 Column = str | int
 
@@ -51,7 +52,7 @@ class Encoding:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Dataset:
+class Dataset(Pickled):
     """The result of `read_data`.
 
     Attributes

@@ -4,10 +4,9 @@ from pathlib import Path
 from typing import Any
 
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.files import version_1
 from svm_cvx.files.archive import read_archive, write_archive
+from svm_cvx.files.schema.model_file import build_model, describe_model
 from svm_cvx.files.steps import steps_of
-from svm_cvx.files.writing import describe
 
 
 def save_model(model: Any, path: str | Path) -> None:
@@ -17,6 +16,7 @@ def save_model(model: Any, path: str | Path) -> None:
 
     The file has no pickle in it, and replaces an earlier one only once it is complete. A model
     that holds Python code (a kernel, constraints, a penalty or a loss of your own) is refused.
+    A kernel model's file holds its support vectors, and a linear model's holds no row of X.
 
     Examples
     --------
@@ -34,7 +34,7 @@ def save_model(model: Any, path: str | Path) -> None:
                 "code. Use pickle or cloudpickle for this model."
             )
     try:
-        write_archive(describe(steps), Path(path))
+        write_archive(describe_model(steps), Path(path))
     except (OSError, InvalidProblemError) as error:
         cause = getattr(error, "strerror", None) or error
         raise InvalidProblemError(
@@ -54,7 +54,7 @@ def load_model(path: str | Path) -> Any:
     CertifiedSVC(C=2)
     """
     try:
-        return version_1.build(read_archive(Path(path)))
+        return build_model(read_archive(Path(path)))
     except (InvalidProblemError, FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InvalidProblemError(
             f"Cannot load {path}: {getattr(error, 'strerror', error)}"

@@ -1,6 +1,6 @@
 """Checking a stored model against its training data: its proofs, and all else that it holds.
 
-A file states many facts more than once. Here each is derived again from the parameters, the point
+The kernel, the labels, the margins and the rest are derived again from the parameters, the point
 (w, b, alpha) and the data, so that the model that predicts is the one that was proved.
 """
 
@@ -19,7 +19,7 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.row_vectors import over_rows
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.estimators.base import CertifiedEstimator, support_vectors_of, training_of
+from svm_cvx.estimators.base import CertifiedEstimator, extent_of, training_of
 from svm_cvx.estimators.multiclass import sides_of
 from svm_cvx.estimators.splitting import split_into_problems
 from svm_cvx.model.given_answer import checked_parts
@@ -59,7 +59,7 @@ def verify_estimator(
         if split.classes is not None:
             _require(_close(estimator.class_weight_, split.class_weight), "class weights")
         _require(estimator.n_features_in_ == X.shape[1], "number of features")
-        _verify_support_vectors(estimator, X, y)
+        _verify_support_vectors(estimator, X)
     return certificates
 
 
@@ -109,7 +109,7 @@ def _verify_solution(problem: Problem, solution: Solution, tol: float, exact: bo
         record = record_of(solution)
         _require(record.piecewise_linear == instance.loss.piecewise_linear, "loss")
         _require(_close(record.costs, problem.costs), "costs")
-        _require(record.signs is None or _close(record.signs, row_signs(instance)), "labels")
+        _require(_everywhere(record.signs * row_signs(instance) >= 0), "labels")
         _verify_view(record.view, view_of(instance.task, evaluation.answer))
     return certificate
 
@@ -181,13 +181,16 @@ def _leeway(found: Certificate) -> float:
     return max(_SAME_BOUND, found.relative_gap / 2) * abs(found.primal_objective)
 
 
-def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix, y: Any) -> None:
-    may_be_from_dask = estimator.kernel == "linear" and not len(estimator.support_)
-    derived = support_vectors_of(estimator, X, y, listed=not may_be_from_dask)
-    _require(np.array_equal(estimator.support_, derived.numbers), "support_")
-    _require(np.array_equal(estimator.n_support_, derived.class_counts), "n_support_")
-    _require(np.array_equal(estimator.dual_coef_, derived.coefficients), "dual_coef_")
-    _require(_close(estimator.support_vectors_, derived.rows), "support_vectors_")
+def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix) -> None:
+    if is_lazy(X) or estimator.kernel == "precomputed":
+        return
+    rows = X[estimator.support_]
+    extent = training_of(estimator).extent
+    if extent is None:
+        _require(_close(estimator.support_vectors_, rows), "support vectors")
+    else:  # an entry that has lost digits in the data file may have crossed a power of two
+        least, most = (extent_of(rows * (1 + side * _SAME)) for side in (-1, 1))
+        _require(_everywhere((least <= extent) & (extent <= most)), "extent")
 
 
 def _everywhere(holds: RowVector) -> bool:

@@ -1,19 +1,27 @@
 """The `Declaration` that `declare` hands to users."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.data.arrays import Array
 from svm_cvx.forms import changes
 from svm_cvx.forms.display.changed import describe_change
 from svm_cvx.forms.display.formula import Formula
-from svm_cvx.model.identifiers import IdentifierGuard
 from svm_cvx.model.instance import Instance
+from svm_cvx.pickling import Pickled
 from svm_cvx.problems.base import Problem
+
+
+@dataclass(frozen=True, kw_only=True)
+class Original:
+    """The parts of a declaration before any change."""
+
+    objective: cp.Minimize | cp.Maximize
+    variables: dict[str, cp.Variable]  # which keep their names, even if a change drops one
+    constraints: dict[str, cp.Constraint]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,12 +31,13 @@ class Source:
     problem: Problem
     instance: Instance  # on the rows that have a cost
     form: str
-    variables: dict[str, cp.Variable]  # which keep their names, even if a change drops one
-    guard: IdentifierGuard = field(default_factory=IdentifierGuard)
+    original: Original
+    describe: Callable[[], Formula]  # the original
+    factor: Array | None  # of a kernel's K, whose rows stand for the features where there is a w
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Declaration:
+class Declaration(Pickled):
     """One form of a problem, written out in CVXPY. It prints as mathematics.
 
     Attributes
@@ -63,9 +72,8 @@ class Declaration:
     program: cp.Problem
     variables: dict[str, cp.Variable]
     constraints: dict[str, cp.Constraint]
-    _describe: Callable[[], Formula]
-    margins: cp.Expression | None = field(default=None, kw_only=True)
-    _source: Source | None = field(default=None, kw_only=True)
+    margins: cp.Expression | None
+    _source: Source
 
     def replace(
         self, objective: Any = None, constraints: Mapping[str, cp.Constraint | None] | None = None
@@ -78,19 +86,8 @@ class Declaration:
         new_objective = changes.changed_objective(self.program.objective, objective)
         named = changes.changed_constraints(self.constraints, constraints)
         program = cp.Problem(new_objective, list(named.values()))
-        variables = changes.variables_in(program, self.variables, source_of(self).variables)
-        is_classifier = source_of(self).instance.is_classifier  # whose margins have symbols
-        describe = partial(
-            describe_change,
-            self._describe,
-            objective=None if objective is None else new_objective,
-            constraints={n: None if c is self.constraints.get(n) else c for n, c in named.items()},
-            variables=variables,
-            margins=self.margins if is_classifier else None,
-        )
-        return Declaration(
-            program, variables, named, describe, margins=self.margins, _source=self._source
-        )
+        variables = changes.variables_in(program, self.variables, self._source.original.variables)
+        return Declaration(program, variables, named, self.margins, self._source)
 
     def to_latex(self) -> str:
         """Return the form as an `aligned` environment, for a display in amsmath and amssymb."""
@@ -102,10 +99,35 @@ class Declaration:
     def _repr_latex_(self) -> str:
         return f"$$\n{self.to_latex()}\n$$"
 
+    def _describe(self) -> Formula:
+        source = self._source
+        if is_unchanged(self):
+            return source.describe()
+        objective = self.program.objective
+        return describe_change(
+            source.describe(),
+            objective=None if objective is source.original.objective else objective,
+            constraints=dict.fromkeys(self.constraints) | new_constraints(self),
+            variables=self.variables,
+            margins=self.margins if source.instance.is_classifier else None,  # they have symbols
+        )
+
 
 def source_of(declaration: Declaration) -> Source:
     """Return the problem and the form behind a declaration."""
-    source = declaration._source  # noqa: SLF001 (this module's own class)
-    if source is None:
-        raise InvalidProblemError("This declaration has no problem. Make it with declare.")
-    return source
+    return declaration._source  # noqa: SLF001 (this module's own class)
+
+
+def new_constraints(declaration: Declaration) -> dict[str, cp.Constraint]:
+    """Return the constraints that a change added or replaced."""
+    original = source_of(declaration).original.constraints
+    named = declaration.constraints.items()
+    return {name: part for name, part in named if part is not original.get(name)}
+
+
+def is_unchanged(declaration: Declaration) -> bool:
+    """Say whether it is still what `declare` gave."""
+    original = source_of(declaration).original
+    has_all = declaration.constraints.keys() == original.constraints.keys()
+    is_same_objective = declaration.program.objective is original.objective
+    return has_all and is_same_objective and not new_constraints(declaration)

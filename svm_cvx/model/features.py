@@ -158,9 +158,14 @@ class KernelFeatures(Features):
     def own_answer(self, answer: Answer, signs: Array) -> Answer:
         alpha = answer.alpha
         if answer.borrowed_alpha:  # here alpha is the model too, so it must give the solver's w
-            lack = answer.weights - (alpha * signs) @ self.K.factor
-            alpha = alpha + signs * np.linalg.lstsq(self.K.factor.T, lack, _LEAST_DIRECTION)[0]
+            alpha = alpha_that_gives(answer.weights, alpha, signs, self.K.factor)
         return replace(answer, w=None, alpha=alpha)
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
         return answer
+
+
+def alpha_that_gives(w: Array, alpha: Array, signs: Array, factor: Array) -> Array:
+    """Return the nearest alpha for which the sum of alpha s times the rows of K's factor is w."""
+    lack = w - (alpha * signs) @ factor
+    return np.asarray(alpha + signs * np.linalg.lstsq(factor.T, lack, _LEAST_DIRECTION)[0])

@@ -17,6 +17,8 @@ from svm_cvx.kernels.monomials import Monomials
 # rows are made dense, which needs no compiled loop.
 CHUNK_ROWS = FEW_SPARSE_ROWS
 
+INLIER_LABELS: Array = arrays.read_only(np.array([-1, 1]))  # of an outlier and an inlier
+
 
 @dataclass(frozen=True, kw_only=True)
 class Predictor:

@@ -5,13 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
-from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.certificate.evaluation import Evaluation, best_of
 from svm_cvx.certificate.infeasibility.contradiction import require_consistent
 from svm_cvx.certificate.zero import flat_fit, require_nonzero_w
 from svm_cvx.data import clock
 from svm_cvx.data.threads import one_blas_thread
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
+from svm_cvx.model.tasks import OneClass
 from svm_cvx.pipeline.advice import advice_on
 from svm_cvx.pipeline.effort import is_affordable
 from svm_cvx.pipeline.history import History
@@ -21,6 +22,7 @@ from svm_cvx.pipeline.plan import make_plans
 from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.pipeline.solution import Solution
 from svm_cvx.pipeline.stand_in import better_constant, better_estimate, flat_outcome
+from svm_cvx.polish.boundary import with_boundary_inside
 from svm_cvx.polish.centring import centred
 from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.solvers.entry import NoPointError, Settings
@@ -30,6 +32,7 @@ from svm_cvx.solvers.run import Plan
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
 _TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
 _TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it
+_ROOM_FOR_BOUNDARY = 0.01  # of tol; placing the boundary widens a gap by a few times
 _LEAST_SECONDS = 10.0  # for that solve, however short the time limit of the solver is
 
 
@@ -135,6 +138,8 @@ def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> Outcom
     result: Evaluation | NoPointError
     try:
         result = route.solve(plan, settings, polished=polished)
+        if isinstance(route.instance.task, OneClass):
+            result = _with_boundary_inside(route, plan, settings, polished, result)
     except NoPointError as error:
         result = error
     ledger = settings.ledger
@@ -146,6 +151,24 @@ def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> Outcom
         ledger=ledger,
         failure=result if isinstance(result, NoPointError) else None,
     )
+
+
+def _with_boundary_inside(
+    route: Route, plan: Plan, settings: Settings, polished: bool, found: Evaluation
+) -> Evaluation:
+    """Certify the one-class model that will predict. If the gap has no room for it, solve on."""
+
+    def placed(evaluation: Evaluation) -> Evaluation:
+        began = clock.now()
+        inside = route.evaluate(with_boundary_inside(route.instance, evaluation), settings.tol)
+        settings.ledger.certificate_seconds += clock.now() - began
+        return replace(inside, unpolished=evaluation.unpolished)
+
+    first = placed(found)
+    if first.certificate.holds or not found.certificate.holds or settings.expired:
+        return first
+    closer = replace(settings, tol=_ROOM_FOR_BOUNDARY * settings.tol, start=found.answer)
+    return best_of(first, placed(route.solve(plan, closer, polished=polished)))
 
 
 def tighter(tol: float) -> float:

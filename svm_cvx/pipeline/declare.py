@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.catalogue import require_form
-from svm_cvx.forms.declaration import Declaration, Source
+from svm_cvx.forms.declaration import Declaration, Original, Source
 from svm_cvx.forms.form import Form
 from svm_cvx.model.instance import Instance
 from svm_cvx.model.tasks import Regression
@@ -43,13 +43,27 @@ def declare(problem: Problem, form: str) -> Declaration:
         instance = replace(instance, task=replace(instance.task, offset=0.0))
     declared, describe = route_of(instance).declare(form)
     users = {declared.public_name(name): c for name, c in declared.user_constraints.items()}
+    constraints = declared.constraints | users
+    has_w = "w" in declared.variables
+    original = Original(
+        objective=declared.program.objective,
+        variables=dict(declared.variables),
+        constraints=dict(constraints),
+    )
+    factor = instance.with_explicit_features().X if has_w and instance.features.kernel else None
     return Declaration(
         program=declared.program,
         variables=declared.variables,
-        constraints=declared.constraints | users,
-        margins=_margins(declared, instance) if "w" in declared.variables else None,
-        _describe=describe,
-        _source=Source(problem=problem, instance=instance, form=form, variables=declared.variables),
+        constraints=constraints,
+        margins=_margins(declared, instance) if has_w else None,
+        _source=Source(
+            problem=problem,
+            instance=instance,
+            form=form,
+            original=original,
+            describe=describe,
+            factor=factor,
+        ),
     )
 
 

@@ -18,7 +18,7 @@ from svm_cvx.data import clock
 from svm_cvx.errors import InfeasibleError, SVMError
 from svm_cvx.forms.declaration import Declaration, source_of
 from svm_cvx.pipeline.advice import no_point_error
-from svm_cvx.pipeline.declared_answer import read_declared
+from svm_cvx.pipeline.declared_answer import Reading, read_declared
 from svm_cvx.pipeline.history import History
 from svm_cvx.pipeline.outcome import attempt_of
 from svm_cvx.pipeline.packaging import make_solution
@@ -37,12 +37,13 @@ _ADVICE = (
 
 @dataclass(frozen=True, kw_only=True)
 class DeclaredOutcome:
-    """One solver's try. With no point, `failure` says why and the last three are missing."""
+    """One solver's try. With no point, `failure` says why and the last four are missing."""
 
     attempt: Attempt
     ledger: Ledger
     failure: NoPointError | None = None
     evaluation: Evaluation | None = None
+    reading: Reading | None = None
     values: Any = None  # CVXPY's `Solution` of the declaration's program
     error: float = math.inf  # the least tolerance at which the check passes
 
@@ -83,14 +84,14 @@ def try_declared(declaration: Declaration, solver: Solver, settings: Settings) -
     except NoPointError as error:
         result = found["failure"] = error
     else:
-        answer, margins = read_declared(declaration, values)
+        reading, margins = read_declared(declaration, values)
         result = Evaluation(
-            answer=replace(answer, status=status, reported=float(values.opt_val)),
+            answer=replace(reading.answer, status=status, reported=float(values.opt_val)),
             certificate=conclude_check(checked, settings.tol),
             margins=margins,
             penalty=math.nan,
         )
-        found = {"evaluation": result, "values": values, "error": checked.error}
+        found = {"evaluation": result, "reading": reading, "values": values, "error": checked.error}
     plan = Plan(form=source.form, solver=solver)
     rows = instance_of(source.problem).rows.once.n
     attempt = attempt_of(plan, result, ledger, rows=rows, seconds=clock.now() - began)
@@ -108,6 +109,7 @@ def package(
     """Return the `Solution` of a try that has a point."""
     evaluation = chosen.evaluation
     assert evaluation
+    assert chosen.reading
     history = History(began, [outcome.ledger for outcome in outcomes]) if trace else None
     return make_solution(
         source_of(declaration).problem,
@@ -118,6 +120,8 @@ def package(
         seconds=clock.now() - began,
         advice=_ADVICE,
         history=history.table(evaluation.certificate) if history else None,
+        known=chosen.reading.known,
+        slack=chosen.reading.slack,
     )
 
 

@@ -8,9 +8,9 @@ from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.predictor import Predictor
+from svm_cvx.model.predictor import INLIER_LABELS, Predictor
 from svm_cvx.pipeline.row_views import row_margins, view_of
-from svm_cvx.pipeline.solution import Attempt, Record, Solution
+from svm_cvx.pipeline.solution import Attempt, Known, Record, Solution
 from svm_cvx.problems.base import Problem, data_of, instance_of
 from svm_cvx.problems.nu import OneClassProblem
 
@@ -28,6 +28,8 @@ def make_solution(
     seconds: float,
     advice: str,
     history: "pd.DataFrame | None",
+    known: Known = "all",
+    slack: Array | None = None,
 ) -> Solution:
     """Package an answer. The result keeps no training rows but a kernel's support vectors."""
     instance = instance_of(problem)
@@ -42,8 +44,9 @@ def make_solution(
         predictor=predictor_of(problem, answer),
         reported=answer.reported,
         advice=advice,
-        rows=instance.rows.once.n,
         view=view_of(task, evaluation.answer),
+        known=known,
+        slack=slack,
     )
     return Solution(
         w=None if instance.features.kernel else answer.w,
@@ -70,7 +73,7 @@ def row_signs(instance: Instance) -> RowVector:
 
 def _classes(problem: Problem) -> Array | None:
     if isinstance(problem, OneClassProblem):
-        return np.array([-1, 1])
+        return INLIER_LABELS
     return getattr(problem, "classes", None)
 
 

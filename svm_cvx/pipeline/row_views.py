@@ -70,7 +70,9 @@ class BoundaryView(RowView):
     roles = np.array(["outlier", "on_boundary", "inlier"])
 
     def role_numbers(self, margins: RowVector) -> RowVector:
-        return self._sides(margins)
+        """A row is an outlier just where it is flagged."""
+        scores = self.distances(margins)
+        return 1 * (scores > 0) + (scores > ON_MARGIN * self.unit)
 
     def width(self, length: float) -> float:
         return super().width(length) / 2

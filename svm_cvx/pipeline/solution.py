@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.data.row_vectors import marked_rows, over_rows
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, NotKnownError
 from svm_cvx.model.answer import Answer, Multipliers
 from svm_cvx.model.predictor import Predictor
+from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.row_views import BoundaryView, RowView, TubeView
 
 if TYPE_CHECKING:
@@ -24,11 +26,14 @@ if TYPE_CHECKING:
 
 _NEGLIGIBLE = 1e-6  # an alpha below this share of its range is a solver's trace
 _SURELY_SUPPORT = 0.5  # one above this share counts, however far outside the margin its row is
-_CLASSIFIER_ROWS = RowView()
+_COLUMNS = {"slack": "slack", "alpha": "alpha", "mu": "mu", "role": "roles"}  # and their attributes
+
+# How much of the plain model's account of the rows still holds after a declaration was changed.
+Known = Literal["all", "scores", "nothing"]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Attempt:
+class Attempt(Pickled):
     """One try of `solve`. `rows` is how many the solver saw; `status` is "failed" with no point."""
 
     form: str
@@ -44,10 +49,6 @@ class Attempt:
     polished: bool = False  # whether that answer fell short, and the polish replaced it
     extras: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Open a pickle. One from release 0.1.0 has no extras."""
-        vars(self).update({"extras": {}} | state)
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Record:
@@ -55,18 +56,21 @@ class Record:
 
     margins: RowVector
     costs: RowVector
-    signs: RowVector | None  # None if it was stored by release 0.1.0, which kept no labels
+    signs: RowVector  # 0 where a stored model does not hold the label
     piecewise_linear: bool
     predictor: Predictor
     reported: float  # the objective that the solver claimed
     advice: str = ""  # on what to try next, if the answer is not certified
-    rows: int = 0  # that a solver sees if there is no collapse
-    view: RowView = _CLASSIFIER_ROWS
+    view: RowView
+    known: Known = "all"
+    slack: Array | None = None  # a changed declaration's own, where the margins do not give it
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
-class Solution:
+class Solution(Pickled):
     """An answer and its certificate. Row-wise fields have one entry per input row.
+
+    That of a changed `Declaration` lacks whatever would hold only for the plain model, and says so.
 
     Attributes
     ----------
@@ -158,20 +162,6 @@ class Solution:
             if isinstance(array, np.ndarray):
                 array.flags.writeable = False
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Open a pickle. One from release 0.1.0 has the record's parts as separate attributes."""
-        if "_record" not in state:
-            state["_record"] = Record(
-                margins=state.pop("_margins"),
-                costs=state.pop("_costs"),
-                signs=None,
-                piecewise_linear=state.pop("_kinked"),
-                predictor=state.pop("_predictor"),
-                reported=state.pop("_reported"),
-            )
-        vars(self).update(state)
-        self.__post_init__()
-
     @property
     def status(self) -> str:
         return status_of(self.certificate)
@@ -187,6 +177,7 @@ class Solution:
 
     @property
     def margins(self) -> RowVector:
+        self._require_scores("margins")
         return arrays.read_only(self._record.margins)
 
     @property
@@ -200,24 +191,31 @@ class Solution:
 
     @cached_property
     def margin_width(self) -> float:
+        self._require_plain_rows("margin_width")
         return self._record.view.width(length_of_w(self))
 
     @cached_property
     def mu(self) -> RowVector:
+        self._require_plain_rows("mu")
         view = self._record.view
         alpha = np.abs(self.alpha) if isinstance(view, TubeView) else self.alpha
         return view.ceilings(self._record.costs, self.alpha) - alpha
 
     @cached_property
     def slack(self) -> RowVector:
+        if self._record.slack is not None:
+            return self._record.slack
+        self._require_plain_rows("slack")
         return np.maximum(0.0 - self._record.view.distances(self.margins), 0.0)
 
     @cached_property
     def support(self) -> RowVector:
+        self._require_plain_rows("support")
         return marked_rows(is_support(self))
 
     @cached_property
     def roles(self) -> RowVector:
+        self._require_plain_rows("roles")
         names = self._record.view.roles
         places = self._record.view.role_numbers(self.margins)
         return places.map_blocks(names.take, meta=names[:0]) if is_lazy(places) else names[places]
@@ -227,25 +225,26 @@ class Solution:
         import pandas as pd
 
         record = self._record
-        columns = record.view.columns(self.margins) | {
-            "slack": self.slack,
-            "alpha": self.alpha,
-            "mu": self.mu,
-            "role": self.roles,
-        }
+        columns = {} if record.known == "nothing" else record.view.columns(self.margins)
+        for column, attribute in _COLUMNS.items():
+            with suppress(NotKnownError):
+                columns[column] = getattr(self, attribute)
         in_memory = {name: np.asarray(column) for name, column in columns.items()}
         classes = record.predictor.classes
         if classes is None or isinstance(record.view, BoundaryView):
             return pd.DataFrame(in_memory)
-        labels = None if record.signs is None else classes.take(np.asarray(record.signs) > 0)
+        signs = np.asarray(record.signs)
+        labels = classes.take(signs > 0) if signs.all() else None
         return pd.DataFrame({"label": labels, **in_memory})
 
     def decision_function(self, X: Any) -> RowVector:
         """Return each row's score, which is positive for the second class or for an inlier."""
+        self._require_scores("decision_function")
         return self._record.predictor.decision_function(X)
 
     def predict(self, X: Any) -> RowVector:
         """Return each row's label: for one class 1 or -1, and for regression its score."""
+        self._require_scores("predict")
         return self._record.predictor.predict(X)
 
     def __repr__(self) -> str:
@@ -255,14 +254,30 @@ class Solution:
             f"solver={self.solver!r}, seconds={self.seconds:.3g}{self._help()})"
         )
 
+    def _require_scores(self, wanted: str) -> None:
+        if self._record.known == "nothing":
+            raise NotKnownError(
+                f"This solution has no {wanted}. The declaration was changed so that a row's score "
+                "may no longer be x.w + b, and svm_cvx cannot know what it is. Compute it from the "
+                "values of the declaration's variables."
+            )
+
+    def _require_plain_rows(self, wanted: str) -> None:
+        if self._record.known != "all":
+            raise NotKnownError(
+                f"This solution has no {wanted}. The declaration changed what holds a row or what "
+                "the row pays, so the plain model's would be wrong. Use Solution.multipliers and "
+                "the values of the declaration's variables."
+            )
+
     def _help(self) -> str:
         """Say where the collapse or the polish did a part of the solver's work."""
         own = [a for a in self.attempts if (a.form, a.solver) == (self.form, self.solver)]
         answered = [attempt for attempt in own if attempt.status != "failed"]
         notes = ""
         for attempt in sorted(answered, key=lambda attempt: attempt.relative_gap)[:1]:
-            if attempt.rows < self._record.rows:
-                notes += f", collapsed to {attempt.rows:,} of {self._record.rows:,} rows"
+            if attempt.rows < len(self.alpha):
+                notes += f", collapsed to {attempt.rows:,} of {len(self.alpha):,} rows"
             if attempt.polished:
                 notes += f", polished from a gap of {attempt.solver_gap:.1e}"
         return notes

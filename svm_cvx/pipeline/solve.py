@@ -193,6 +193,8 @@ def _hint(instance: Instance, start: Solution | None) -> Answer | None:
         return None
     if not isinstance(start, Solution):
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
+    if record_of(start).known == "nothing":
+        return None
     rows = instance.rows.once
     hint = answer_in_terms(instance, start)
     hint = replace(hint, b=hint.b * instance.fit_intercept)

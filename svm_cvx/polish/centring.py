@@ -12,9 +12,6 @@ from svm_cvx.model.levels import best_offsets
 from svm_cvx.model.tasks import OneClass
 from svm_cvx.polish.intercept import NARROWEST_RANGE, Interval, is_pinned, optimal_intercepts
 
-# Of rho. It is far above the rounding of a score, and far below what would show in the gap.
-_INSIDE = 1e-9
-
 
 def centred(
     instance: Instance, evaluation: Evaluation, evaluate: Callable[[Answer], Evaluation]
@@ -23,6 +20,8 @@ def centred(
 
     Returns that range too, as users see it.
     """
+    if isinstance(instance.task, OneClass):  # whose b is -rho, which `boundary.py` has placed
+        return evaluation, (-float(evaluation.answer.level),) * 2
     if instance.alpha_total is None:
         middle, (low, high) = _middle_intercept(instance, evaluation)
     else:
@@ -51,9 +50,6 @@ def _middle_offsets(instance: Instance, evaluation: Evaluation) -> tuple[Answer 
     answer = evaluation.answer
     offsets = best_offsets(instance, answer, evaluation.margins)
     best = offsets.answer
-    if isinstance(instance.task, OneClass):
-        # Rounding would put the rows on the boundary on either side of it. They are no outliers.
-        return replace(best, level=best.level - _INSIDE * abs(best.level)), (0.0, 0.0)
     least = NARROWEST_RANGE * instance.task.unit_at(best)
     move = max(abs(best.b - answer.b), abs(best.level - answer.level))
     if offsets.leeway > least:

@@ -9,9 +9,10 @@ from svm_cvx.data.arrays import Matrix, RowVector
 from svm_cvx.data.training import TrainingRows
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.instance import Instance
+from svm_cvx.pickling import Pickled
 
 
-class Problem(ABC):
+class Problem(Pickled, ABC):
     """A model on its data, stated but not yet solved. Its public fields are its arguments."""
 
     X: Matrix

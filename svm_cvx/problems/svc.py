@@ -21,7 +21,7 @@ from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.penalty import Penalty
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 from svm_cvx.model.terms import CLASS_TARGET, Terms
-from svm_cvx.problems.base import Problem, arguments_of, instance_of, name_features, with_attributes
+from svm_cvx.problems.base import Problem, instance_of, with_attributes
 from svm_cvx.problems.parts import (
     features_of,
     gram_of,
@@ -175,14 +175,6 @@ class SVCProblem(Problem):
     @property
     def signs(self) -> RowVector:
         return self._instance.terms.signs
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        """Open a pickle. One from release 0.1.0 has other private parts, which are built anew."""
-        if "_kernel" in state:
-            rebuilt = SVCProblem(**arguments_of(SVCProblem, state | {"penalty": None}))
-            name_features(rebuilt, state["_data"].feature_names)
-            state = vars(rebuilt)
-        vars(self).update(state)
 
     def _main_arguments(self) -> list[str]:
         return [f"C={self.C:g}", f"loss={self._instance.loss.name!r}"]

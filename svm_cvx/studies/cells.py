@@ -108,7 +108,7 @@ def rows_of(problem: Solvable, results: list[Result]) -> list[dict[str, Any]]:
 
 def distance_between(instance: Instance, first: Solution, second: Solution) -> float:
     """Return the distance between two solutions' w."""
-    return weight_distance(instance, answer_of(first), first.margins, second)
+    return weight_distance(instance, answer_of(first), record_of(first).margins, second)
 
 
 def _plans(

@@ -21,6 +21,7 @@ def weight_distance(instance: Instance, answer: Answer, margins: Array, other: S
     # K (alpha y) is each row's x.w, so this needs no kernel values.
     signs = row_signs(instance)
     view = record_of(other).view
-    changes = view.products(margins, signs, answer.b) - view.products(other.margins, signs, other.b)
+    other_products = view.products(record_of(other).margins, signs, other.b)
+    changes = view.products(margins, signs, answer.b) - other_products
     square = (signs * (answer.alpha - other.alpha)) @ changes
     return float(np.sqrt(max(square, 0.0)))

@@ -6,6 +6,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from svm_cvx.pickling import Pickled
+
 if TYPE_CHECKING:
     import pandas as pd
 
@@ -21,7 +23,7 @@ _LATEX = {
 } | {symbol: "\\" + symbol for symbol in "&%$#_{}"}
 
 
-class Study:
+class Study(Pickled):
     """A result whose `table` shows in a notebook and exports with small gaps kept legible."""
 
     table: "pd.DataFrame"

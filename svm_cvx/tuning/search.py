@@ -18,6 +18,7 @@ from svm_cvx.estimators.classifier import check_decision_rule
 from svm_cvx.estimators.objects import as_precomputed, compares_objects
 from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.estimators.validation import checked_training_data
+from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
 from svm_cvx.tuning.folds import Fold, make_folds, require_count_to_shuffle, require_usable
 from svm_cvx.tuning.grid import DEFAULT_COSTS, Gamma, checked_costs, checked_gammas
@@ -44,7 +45,7 @@ def _refits_with(method: str) -> Callable[["CertifiedSearchCV"], bool]:
     return lambda search: _refits(search) and hasattr(search.estimator, method)
 
 
-class CertifiedSearchCV(MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
+class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Choose C and gamma by cross-validation, with a certificate for every fit.
 
     It gives what `GridSearchCV` would, but the folds share their kernel values, and each C starts

@@ -93,7 +93,11 @@ def test_libsvm_predicts_the_same(task, kernel, tmp_path):
     labels, scores = by_libsvm(path, as_svm_scale(ranges, X))
     assert_same_predictions(labels, model, X)
     if hasattr(model, "decision_function"):
-        np.testing.assert_allclose(scores.squeeze(), model.decision_function(X), atol=1e-6)
+        shifts = scores.squeeze() - model.decision_function(X)
+        if task == "one class":  # its rho is lowered by what svm-scale's six digits can change
+            assert 0 < shifts[0] < 1e-5 * model[-1].offset_
+            shifts -= shifts[0]
+        np.testing.assert_allclose(shifts, 0, atol=1e-6)
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -114,8 +118,7 @@ def test_onnx_follows_each_decision_rule(rule, kernel, tmp_path):
     model, X = fitted("five classes", kernel, C=30, **rule)
     predictions, scores = by_onnx(model, X, tmp_path)
     assert_same_predictions(predictions, model, X)
-    # One pair has a trace of alpha, of 1e-5, on a row that is no support vector.
-    np.testing.assert_allclose(scores, model.decision_function(X), atol=1e-4)
+    np.testing.assert_allclose(scores, model.decision_function(X), atol=1e-9)
 
 
 @pytest.mark.parametrize("labels", [["Łódź", "b", "c"], [False, True, True], [0.0, 2.0, 5.0]])
@@ -195,11 +198,23 @@ def test_what_libsvm_cannot_hold_is_refused_by_name(model, labels, name, tmp_pat
     assert (tmp_path / "m").read_text() == "an earlier model"
 
 
-def test_support_vectors_that_do_not_give_the_scores_are_refused(tmp_path):
-    model, _ = fitted("two classes", "poly")
-    model[-1].dual_coef_ = model[-1].dual_coef_ * 1.01
-    with pytest.raises(UnsupportedError, match="scores would be off"):
-        export_model(model, tmp_path / "m", format="onnx")
+@pytest.mark.parametrize("kernel", KERNELS)
+@pytest.mark.parametrize("task", ["two classes", "five classes", "regression"])
+def test_onnx_takes_no_rows(task, kernel, tmp_path):
+    model, X = fitted(task, kernel)
+    some, none = (by_onnx(model, rows, tmp_path) for rows in (X, X[:0]))
+    assert [output.shape for output in none] == [output[:0].shape for output in some]
+
+
+@pytest.mark.parametrize("format", ["libsvm", "onnx"])
+def test_no_range_file_of_an_earlier_export_stays(format, tmp_path):
+    scaled, _ = fitted("two classes", "linear")
+    path, ranges = export_model(scaled, tmp_path / "m", format="libsvm")
+    export_model(scaled[-1], path, format=format)
+    assert list(tmp_path.iterdir()) == [path]
+    ranges.write_text("x\n0 1\n1 0 14\n2 0.10000000000000001 5\n")  # the user's, from svm-scale
+    export_model(scaled[-1], path, format=format)
+    assert ranges.exists()
 
 
 def test_bad_arguments_are_named(tmp_path):

@@ -16,12 +16,13 @@ from svm_cvx import (
     load_model,
     save_model,
 )
-from svm_cvx.files.archive import read_archive, write_archive
+from svm_cvx.files.archive import read_archive
 from svm_cvx.files.verification import verify_estimator
 from tests.family import (
     SQUARED,
     noisy_plane,
 )
+from tests.files.editing import edited
 
 X, Y = noisy_plane(60)
 X += 3
@@ -58,34 +59,36 @@ def test_a_model_comes_back_whole_and_verifies(name, kernel, tmp_path):
     assert loaded.solutions_[0].table.equals(model.solutions_[0].table)
     for exact in (False, True):
         assert all(proof.holds for proof in verify_estimator(loaded, X, y, 1e-6, exact))
-    assert read_archive(path)["version"] == 3
+    assert read_archive(path)["version"] == 5
 
 
 @pytest.mark.parametrize(
-    ("name", "keys"),
+    ("name", "place", "fault"),
     [
-        ("svr", "tube epsilon"),
-        ("svr", "tube quantile"),
-        ("svr", "tube y"),
-        ("svr", "margins"),
-        ("nu_svr", "tube epsilon"),
-        ("nu_svc", "rho"),
-        ("one_class", "boundary"),
-        ("one_class", "costs"),
+        ("svr", "fit.tube.epsilon", "epsilon"),
+        ("svr", "fit.tube.quantile", "quantile"),
+        ("svr", "fit.tube.targets", "targets"),
+        ("svr", "fit.solutions.0.margins", "margins"),
+        ("one_class", "fit.costs", "costs"),
+        ("nu_svr", "fit.tube.epsilon", None),
+        ("nu_svc", "fit.solutions.0.rho", None),
+        ("one_class", "fit.solutions.0.b", None),
     ],
 )
-def test_verify_notices_a_change(name, keys, tmp_path):
+def test_verify_notices_a_change(name, place, fault, tmp_path):
+    """A change to the point fails its proof, and any other is named."""
     _, y, path = saved(name, "rbf", tmp_path)
-    content = read_archive(path)
-    *outer, last = keys.split()
-    holder = content["solutions"][0][outer[0]] if outer else content["solutions"][0]
-    holder[last] = 1.2 * holder[last]
-    write_archive(content, path)
-    try:
-        holds = all(proof.holds for proof in verify_estimator(load_model(path), X, y, 1e-6, False))
-    except InvalidProblemError:
-        holds = False
-    assert not holds
+
+    def holds(factor):
+        model = load_model(edited(path, place, lambda value: factor * value, tmp_path))
+        return all(proof.holds for proof in verify_estimator(model, X, y, 1e-6, False))
+
+    assert holds(1)
+    if fault is None:
+        assert not holds(1.2)
+    else:
+        with pytest.raises(InvalidProblemError, match=f"in its {fault}"):
+            holds(1.2)
 
 
 def test_a_loaded_regressor_predicts_without_cvxpy(tmp_path):

@@ -1,10 +1,11 @@
 import errno
 import json
 import os
+import stat
 import subprocess
 import sys
 import zipfile
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pandas as pd
@@ -14,12 +15,16 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
-from svm_cvx import CertifiedSVC, InvalidProblemError, load_model, read_data, save_model
+from svm_cvx import (
+    CertifiedSVC,
+    InvalidProblemError,
+    export_model,
+    load_model,
+    save_model,
+)
 from svm_cvx.cli.main import app
 from svm_cvx.files import archive
 from tests.support import LINE, SIGNS, blobs
-
-FIXTURES = Path(__file__).parent / "fixtures"
 
 
 @pytest.fixture
@@ -64,15 +69,6 @@ def test_round_trip(model, convert, tmp_path):
         np.testing.assert_array_equal(before.alpha, after.alpha)
 
 
-@pytest.mark.parametrize("name", ["linear", "rbf"])
-def test_version_1_files_open_predict_and_verify(name):
-    path, table = FIXTURES / f"version-1-{name}.svm", FIXTURES / "shapes.csv"
-    model = load_model(path)
-    data = read_data(table, like=model)
-    np.testing.assert_array_equal(model.predict(data.X), data.y)
-    assert CliRunner().invoke(app, ["verify", str(path), str(table)]).exit_code == 0
-
-
 def test_damage_anywhere_is_reported_or_harmless(saved):
     whole, refused = saved.read_bytes(), 0
     for at in range(0, len(whole), 29):
@@ -100,9 +96,7 @@ def test_verify_does_not_trust_the_file(saved, tmp_path):
     (tmp_path / "line").write_text("-1 1:0\n-1 1:1\n1 1:3\n1 1:5\n")
     command = ["verify", str(saved), str(tmp_path / "line")]
     assert CliRunner().invoke(app, command).exit_code == 0
-    rewrite(saved, lambda document: document["solutions"][0]["predictor"].update(b=5))
-    assert CliRunner().invoke(app, command).exit_code == 2
-    rewrite(saved, lambda document: document["solutions"][0].update(b=5))
+    rewrite(saved, lambda document: document["fit"]["solutions"][0].update(b=5))
     assert CliRunner().invoke(app, command).exit_code == 1
 
 
@@ -135,3 +129,33 @@ def test_a_kill_leaves_the_earlier_file(saved):
     )
     assert subprocess.run([sys.executable, "-c", script, saved]).returncode == -9
     assert saved.read_bytes() == before
+
+
+WRITERS = [save_model, lambda model, path: export_model(model, path, format="libsvm")]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs the modes of POSIX")
+@pytest.mark.parametrize("write", WRITERS)
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_file_keeps_its_mode_and_a_new_one_gets_the_usual_one(write, mode, saved, tmp_path):
+    (tmp_path / "usual").touch()
+    assert saved.stat().st_mode == (tmp_path / "usual").stat().st_mode
+    saved.chmod(mode)
+    (tmp_path / "link").symlink_to(saved)
+    write(CertifiedSVC(C=2).fit(LINE, SIGNS), tmp_path / "link")
+    assert stat.S_IMODE(saved.stat().st_mode) == mode
+    assert (tmp_path / "link").is_symlink()
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs named pipes")
+def test_a_pipe_is_written_to_and_stays_a_pipe(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    (tmp_path / "same pipe").hardlink_to(pipe)  # which frees the reader if the pipe is replaced
+    with ThreadPoolExecutor() as pool:
+        received = pool.submit((tmp_path / "same pipe").read_bytes)
+        with (tmp_path / "same pipe").open("wb"):
+            save_model(CertifiedSVC().fit(LINE, SIGNS), pipe)
+        (tmp_path / "model.svm").write_bytes(received.result())
+    assert pipe.is_fifo()
+    assert load_model(tmp_path / "model.svm").predict(LINE).tolist() == SIGNS.tolist()

@@ -1,6 +1,5 @@
 """The formula of a changed declaration: its old lines, and CVXPY's own structure for the new."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import cvxpy as cp
@@ -11,7 +10,7 @@ from svm_cvx.forms.display.formula import Formula, Line
 
 
 def describe_change(
-    describe_old: Callable[[], Formula],
+    old: Formula,
     *,
     objective: cp.Minimize | cp.Maximize | None,
     constraints: dict[str, cp.Constraint | None],
@@ -19,7 +18,6 @@ def describe_change(
     margins: cp.Expression | None,
 ) -> Formula:
     """Return the new formula. The objective or a constraint is None where it is unchanged."""
-    old = describe_old()
     notation = Notation(letters_taken=sum(line.label == CONSTANT for line in old.definitions))
     for name, variable in variables.items():
         notation.call(variable, LETTERS.get(name, name))

@@ -1,7 +1,7 @@
 """What the user wrote in CVXPY: constraints on w and b, a penalty, and the variables they share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,7 +17,6 @@ from svm_cvx.model.constraints import auxiliary
 from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside
 from svm_cvx.model.constraints.rows import AffineRows, moved_rows, with_zero_columns
 from svm_cvx.model.constraints.violations import domain_of, is_affine, measure
-from svm_cvx.model.identifiers import IdentifierGuard
 
 Auxiliary = Sequence[Any]  # a value or an expression for each auxiliary variable
 
@@ -47,7 +46,6 @@ class Constraints:
     owners: list[str]
     lifted: AffineRows
     cones: frozenset[str]
-    guard: IdentifierGuard = field(default_factory=IdentifierGuard)
 
     @property
     def stated(self) -> list[str]:

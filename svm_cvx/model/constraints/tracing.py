@@ -15,6 +15,7 @@ from svm_cvx.model.constraints.rows import read_rows
 from svm_cvx.model.constraints.system import Constraints
 from svm_cvx.model.constraints.translation import as_stated
 from svm_cvx.model.constraints.violations import domain_of, excess_of, is_affine
+from svm_cvx.model.identifiers import count_on_past, is_mistaken_for_another
 
 Function = Callable[..., Any] | None
 
@@ -38,6 +39,9 @@ def trace(
     parts = [*named.values(), *([] if term is None else [term])]
     if not parts:
         return None
+    count_on_past(parts)
+    if is_mistaken_for_another(w, parts) or is_mistaken_for_another(b, parts):
+        return trace(constraints, penalty, d, fit_intercept)  # an unpickled function brought it
 
     own = {v.id: v for part in parts for v in part.variables() if v is not w and v is not b}
     u = auxiliary.stand_ins(own.values())
