@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+LOWEST ?= $(VENV)/lowest
 
-.PHONY: demo test lint bench soak check-trial field-trial
+.PHONY: demo test lint lowest bench soak check-trial field-trial
 
 demo: $(VENV)/.core
 	$(BIN)/svm-cvx compare
@@ -15,6 +16,13 @@ lint: $(VENV)/.test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The manual's examples and the command, with the lowest versions that pyproject.toml allows.
+lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	grep -oE '[a-z-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev,exact,mip,dask,onnx]"
+	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadgroup tests/cli tests/test_docs.py -k "cli or examples"
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)

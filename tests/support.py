@@ -26,6 +26,20 @@ PEERS = ("libsvm", "liblinear")
 SIGNS = np.array([-1, -1, 1, 1])
 
 
+MODELS = {
+    "hinge": {},
+    "no intercept": {"fit_intercept": False},
+    "hard margin": {"C": float("inf")},
+    "squared hinge": {"loss": "squared_hinge"},
+    "logistic": {"loss": "logistic"},
+    "0/1 loss": {"loss": "zero_one"},
+    "kernel": {"kernel": "rbf"},
+    "L1": {"l1_ratio": 1},
+    "elastic net": {"l1_ratio": 0.5},
+    "constraints": {"constraints": lambda w, b: {"sign": w >= 0, "margin": b <= 9}},
+}
+
+
 def data_file(name):
     if "SVM_CVX_DATA" not in os.environ:
         pytest.skip("SVM_CVX_DATA does not point at the public data sets")

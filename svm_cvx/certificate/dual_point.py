@@ -54,7 +54,7 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
     """Clip alpha to its range, then shrink the heavier sign until the sum of alpha s is zero."""
     if instance.total_is_prescribed:
         return _with_prescribed_totals(instance, answer)
-    loss = instance.convex_loss
+    loss = instance.convex_loss.for_proof
     constraints = instance.constraints
     block_totals = instance.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
     totals = reduce(add, block_totals)

@@ -73,7 +73,10 @@ class ModelOptions:
     """Which model to fit, its arguments but C, and whether to standardise."""
 
     task: Annotated[str | None, _model(help="classify (the default), regress or outliers.")] = None
-    epsilon: Annotated[float | None, _model(help="Half the tube's width; 0.1 by default.")] = None
+    epsilon: Annotated[
+        float | None,
+        _model(help="Half the tube's width; by default 0.1, or less for small targets."),
+    ] = None
     nu: Annotated[
         float | None, _model(help="Fit the nu model: at most this share of rows are errors.")
     ] = None

@@ -90,9 +90,7 @@ def path(
     cv: Annotated[
         int | None, Option(help="Choose C by cross-validation in this many folds.")
     ] = None,
-    seed: Annotated[
-        int | None, Option(help="Shuffle the rows into folds. A sorted file needs this.")
-    ] = None,
+    seed: Annotated[int, Option(help="Shuffles the rows into folds.")] = 0,
     scoring: shared.Scoring = None,
     n_jobs: shared.Jobs = None,
     json: shared.Json = False,

@@ -24,7 +24,11 @@ def tune(
     *,
     output: shared.ModelFile,
     Cs: Annotated[
-        str | None, Option("--Cs", help=f"{shared.GRID} By default 2^-5, 2^-3 ... 2^15.")
+        str | None,
+        Option(
+            "--Cs",
+            help=f"{shared.GRID} By default 2^-5, 2^-3 ... 2^15, in regression times the spread.",
+        ),
     ] = None,
     gammas: Annotated[
         str | None, Option(help="The same for gamma. By default 2^-15, 2^-13 ... 2^3.")
@@ -53,7 +57,7 @@ def tune(
     estimator = tasks.estimator_of(model, multiclass=multiclass, n_jobs=n_jobs, **vars(solving))
     search = svm_cvx.CertifiedSearchCV(
         estimator,
-        Cs=DEFAULT_COSTS if Cs is None else shared.grid("--Cs", Cs),
+        Cs=None if Cs is None else shared.grid("--Cs", Cs),
         gammas=_gammas(gammas, model),
         cv=_splitter(cv),
         scoring=scoring,
@@ -61,7 +65,9 @@ def tune(
         n_jobs=n_jobs,
         random_state=seed,
     )
-    cells = len(checked_costs(search.Cs)) * len(checked_gammas(search.gammas, model.kernel))
+    cells = len(checked_costs(search.Cs or DEFAULT_COSTS)) * len(
+        checked_gammas(search.gammas, model.kernel)
+    )
 
     with opened_for(model, file, columns, layout) as data:
         tasks.require_classes(model, data)
@@ -81,7 +87,8 @@ def tune(
         print_table(table.sort_values("rank", kind="stable").head(_CELLS_SHOWN))
         best = " and ".join(f"{name} = {_text(v)}" for name, v in search.best_params_.items())
         metric = scoring or ("r2" if model.task == "regress" else "accuracy")
-        score = f"mean {metric} of {search.best_score_:.4g}"
+        kind = "pooled" if 2 * search.n_splits_ > X.shape[0] else "mean"
+        score = f"{kind} {metric} of {search.best_score_:.4g}"
         say(f"The best is {best}, with a {score} over {search.n_splits_:,} folds.\n")
     found = {"best_params": search.best_params_, "best_score": search.best_score_, "cells": table}
     fitted.report(estimator, fitted.certificates_of(estimator), json=json, more_json=found)

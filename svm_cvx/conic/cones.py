@@ -124,9 +124,7 @@ class Power(Cones):
         self._powers = powers
 
     def constraint(self, s: cp.Expression) -> cp.Constraint:
-        if self.size == 3:  # more solvers have this one
-            return cp.PowCone3D(s[0::3], s[1::3], s[2::3], self._powers[:, 0])
-        return cp.PowConeND(s[:-1], s[-1], self._powers[0])
+        return cp.PowCone3D(s[0::3], s[1::3], s[2::3], self._powers[:, 0])
 
     def distances(self, s: Array) -> Array:
         bases = np.maximum(s[:, :-1], 0.0)
@@ -145,5 +143,4 @@ def cones_in(dimensions: Any) -> list[Cones]:
     cones.append(Exponential(dimensions.exp, 3))
     first_powers = np.array(dimensions.p3d, float)
     cones.append(Power(np.column_stack([first_powers, 1 - first_powers])))
-    cones += [Power(np.atleast_2d(powers)) for powers in dimensions.pnd]
     return [part for part in cones if part.count]

@@ -17,6 +17,7 @@ import scipy.sparse as sp
 
 from svm_cvx.conic.cones import Cones, cones_in
 from svm_cvx.data.arrays import Array
+from svm_cvx.model.programs import CLARABEL
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,9 +34,7 @@ class ConeProgram:
     def __init__(self, problem: cp.Problem, *, quadratic: bool) -> None:
         unsolved = cp.Problem(problem.objective, problem.constraints)  # which has no cached state
         options = {"use_quad_obj": quadratic}
-        data, self._chain, self._inverse = unsolved.get_problem_data(
-            cp.CLARABEL, solver_opts=options
-        )
+        data, self._chain, self._inverse = unsolved.get_problem_data(CLARABEL, solver_opts=options)
         self.q = np.asarray(data["c"], float)
         self.P = sp.csr_array(data.get("P", (len(self.q), len(self.q))))
         self.A = sp.csr_array(data["A"])

@@ -1,9 +1,10 @@
 """Numba's compiler, set up once. Import it only from modules that are themselves loaded late."""
 
+import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from typing import Any, TypeVar, cast
 
 from svm_cvx.data import clock
@@ -12,6 +13,7 @@ with clock.paused():
     from llvmlite import ir
     from numba import njit, types
     from numba.core import event
+    from numba.core.caching import FunctionCache
     from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -29,11 +31,27 @@ def compiled_sum(function: Function) -> Function:
 
 def _compile(function: Function, *, fastmath: bool | set[str]) -> Function:
     with clock.paused():
-        compiler = partial(njit, nogil=True, error_model="numpy", fastmath=fastmath)
+        loop = njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
         # Where Numba finds no writable folder, each process compiles the loop for itself.
         with suppress(RuntimeError):
-            return cast(Function, compiler(function, cache=True))
-        return cast(Function, compiler(function))
+            loop._cache = _OptionalCache(function)  # noqa: SLF001 (as cache=True sets its own)
+        return cast(Function, loop)
+
+
+class _OptionalCache(FunctionCache):  # type: ignore[misc]
+    """Numba's cache on disk, whose faults cost only the time to compile."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # a damaged pickle can raise anything
+            with suppress(OSError):
+                self.flush()  # so that the loop can be saved afresh
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with suppress(OSError, EOFError, pickle.UnpicklingError):  # saving reads the index first
+            super().save_overload(signature, compiled)
 
 
 @intrinsic  # type: ignore[untyped-decorator]

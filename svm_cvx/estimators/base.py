@@ -199,4 +199,5 @@ def training_of(estimator: CertifiedEstimator) -> Training:
 
 def remember_encoding(estimator: CertifiedEstimator, encoding: Any) -> None:
     """Note how the columns of its training file became features."""
-    vars(estimator)["_training"] = replace(training_of(estimator), encoding=encoding)
+    training = replace(training_of(estimator), encoding=encoding)
+    estimator._training = training  # noqa: SLF001 (this module's own class)

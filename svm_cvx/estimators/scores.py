@@ -10,7 +10,7 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.kernels.functions import Gaussian, Kernel, Precomputed, gaussian_for
-from svm_cvx.model.predictor import CHUNK_ROWS, Predictor
+from svm_cvx.model.predictor import CHUNK_ROWS, Predictor, finite_scores
 from svm_cvx.pipeline.solution import Solution, record_of
 
 Sides = list[tuple[int | None, int]]
@@ -30,7 +30,9 @@ class Scorer:
         """Return a column for each problem."""
         if is_lazy(X):
             return np.column_stack([np.asarray(s.decision_function(X)) for s in self._solutions])
-        X = inputs.as_matrix(X)
+        return finite_scores(self._scores, inputs.as_matrix(X))
+
+    def _scores(self, X: Matrix) -> Array:
         if len(self._models) == 1:
             return self._models[0][1](X)
         scores = np.empty((X.shape[0], len(self._solutions)))

@@ -57,7 +57,7 @@ class CertifiedSVR(CertifiedRegressor):
         self,
         C: float = 1.0,
         *,
-        epsilon: float = 0.1,
+        epsilon: float | Literal["auto"] = "auto",
         quantile: float = 0.5,
         loss: str = "epsilon_insensitive",
         fit_intercept: bool = True,

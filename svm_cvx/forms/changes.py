@@ -8,6 +8,7 @@ import cvxpy as cp
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.constraints.auxiliary import unused_name
 from svm_cvx.model.constraints.tracing import is_finite, require_convex_constraint
+from svm_cvx.model.constraints.translation import as_stated, is_approximated
 
 
 def changed_objective(old: Any, new: Any) -> Any:
@@ -21,6 +22,8 @@ def changed_objective(old: Any, new: Any) -> Any:
             f"not {new!r}."
         )
     objective = type(old)(new) if new is expression else new
+    if is_approximated(expression):
+        objective = type(objective)(as_stated("The objective", expression))
     if not objective.is_dcp():
         raise InvalidProblemError(
             "The objective is not convex by CVXPY's rules. Minimise a convex expression, or "
@@ -44,6 +47,8 @@ def changed_constraints(old: dict[str, cp.Constraint], changes: Any) -> dict[str
     for name, constraint in changes.items():
         if constraint is not None:
             require_convex_constraint(name, constraint)
+            if is_approximated(constraint):
+                constraint = as_stated(f"Constraint {name!r}", constraint)
             new[str(name)] = constraint
         elif new.pop(name, None) is None:
             raise InvalidProblemError(

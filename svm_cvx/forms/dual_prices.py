@@ -112,7 +112,7 @@ def _forces(probe: Probe, alphas: list[cp.Variable], multipliers: dict[str, Any]
             forces.ties_v = True
             forces.on_v += prices @ G[:, terms : terms + instance.rows.d]
         else:
-            on_rows = sum(abs(G[:, start : start + rows]) for start in range(0, terms, rows))
+            on_rows: Any = sum(abs(G[:, start : start + rows]) for start in range(0, terms, rows))
             is_shared = np.ravel((on_rows != 0).sum(axis=1)) >= min(2, rows)
             forces.bounds_a_row |= not is_shared.all()
             prices = prices * is_shared

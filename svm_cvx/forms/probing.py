@@ -142,7 +142,7 @@ class _RowTerms:
 
     def _point(self, model: tuple[Array, float], sign: float) -> Point:
         weights, offset = model
-        point = {self._probe.original.variables["w"].id: sign * weights}
+        point: Point = {self._probe.original.variables["w"].id: sign * weights}
         if self._offset is not None:
             point[self._offset.id] = sign * offset
         if self._by_row is not None:

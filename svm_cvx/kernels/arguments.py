@@ -16,6 +16,7 @@ KERNELS = ("linear", "rbf", "poly", "laplacian", "precomputed")
 KERNELS_WITH_GAMMA = ("rbf", "poly", "laplacian")
 
 _MAX_DEGREE = 1_000  # a base of 2 overflows soon after
+_SQUARABLE = 1e135  # up to here, even the square of an entry's last digit has an inverse
 _MEAN_ROUNDING = 4 * EPS  # a deviation this small beside the mean is only its rounding
 
 
@@ -48,6 +49,7 @@ def resolve_kernel(
     return kernels.gaussian_for(X, gamma, mean=_shares(X, weights) @ X)
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def resolve_gamma(gamma: str | float, X: Matrix, weights: Array | None) -> float:
     """Return gamma as a number; "scale" uses the variance of all entries, rows being weighted."""
     d: int = X.shape[1]
@@ -58,11 +60,22 @@ def resolve_gamma(gamma: str | float, X: Matrix, weights: Array | None) -> float
     if sp.issparse(X):
         entries = np.diff(X.indptr)
         variance = np.repeat(shares, entries) @ (X.data - mean) ** 2 / d
-        variance += shares @ (d - entries) * mean**2 / d
+        variance += shares @ (d - entries) * np.square(mean) / d
     else:
         variance = shares @ arrays.squared_norms(X - mean) / d
-    varies = variance > (_MEAN_ROUNDING * mean) ** 2
+    if not _SQUARABLE**-2 < variance < _SQUARABLE**2:
+        _require_squarable(X)
+    varies = variance > np.square(_MEAN_ROUNDING * mean)
     return 1 / (d * float(variance)) if varies else 1.0
+
+
+def _require_squarable(X: Matrix) -> None:
+    largest = float(abs(X).max())
+    if largest and not 1 / _SQUARABLE < largest < _SQUARABLE:
+        raise InvalidProblemError(
+            f'X has entries of about {largest:.0e}, so gamma="scale", the inverse of their '
+            "variance, is outside float64's range. Standardise X."
+        )
 
 
 def _shares(X: Matrix, weights: Array | None) -> Array:

@@ -54,11 +54,11 @@ class RowCache:
         return np.asarray(arrays.read_only(self._values))
 
     def copy(self, rows: Array, columns: Array, block: Array) -> None:
-        """Write K[rows][:, columns] into `block`. A row may be named twice once it is kept."""
+        """Write K[rows][:, columns] into `block`."""
         self._loops.gather(self._values, self._fetch(rows), columns, block)
 
     def compute(self, rows: Array) -> None:
-        """Make sure that these distinct rows are kept."""
+        """Make sure that these rows are kept."""
         self._fetch(rows)
 
     def product(self, weights: Array) -> Array:
@@ -82,6 +82,7 @@ class RowCache:
         missing = rows[slots < 0]
         if not len(missing):
             return slots
+        missing = np.unique(missing)  # a row may be named twice, and there is room for it once
         end = self._count + len(missing)
         self._fill(missing, self._values[self._count : end])
         self._slots[missing] = np.arange(self._count, end)

@@ -23,6 +23,7 @@ _EXPONENTIAL_WORK = 40  # multiplications that take as long as finishing one ker
 _NARROW = 512  # sparse rows up to this wide are multiplied dense, which is faster
 FEW_SPARSE_ROWS = 2_000  # up to here a dense copy of narrow rows costs next to nothing
 _SPARSE_ENOUGH = 5  # beyond that, rows stay sparse if they store under one entry in this many
+_FAR_AWAY = 1e30  # a new row with this gamma |x|^2 has values of 0, and its products could overflow
 _ACCURATE = 1e-11  # a mean error in kernel values that leaves room for a gap of 1e-6 at large C
 
 
@@ -148,6 +149,9 @@ class Gaussian(Kernel):
         if self.centre.any() or not _stays_sparse(X):
             X = arrays.centred(super().left(X), self.centre)
         squares = -self.gamma * arrays.squared_norms(X)
+        if squares.min(initial=0.0) < -_FAR_AWAY:
+            X = arrays.scale_rows(X, 1.0 * (squares >= -_FAR_AWAY))
+            squares = np.maximum(squares, -_FAR_AWAY)
         return arrays.with_columns(2 * self.gamma * X, squares, np.ones_like(squares))
 
     def right(self, X: Matrix) -> Matrix:
@@ -230,6 +234,7 @@ class Function(Kernel):
         return values
 
 
+@np.errstate(over="ignore", invalid="ignore")
 def gaussian_for(X: Matrix, gamma: float, mean: Array) -> Gaussian:
     """Return the fast form of the Gaussian kernel where it is accurate on X."""
     fast = Gaussian(gamma=gamma, centre=np.zeros_like(mean) if _stays_sparse(X) else mean)

@@ -2,6 +2,8 @@
 
 import cvxpy as cp
 
+from svm_cvx.model.programs import CLARABEL
+
 SECOND_ORDER = "second-order"
 EXPONENTIAL = "exponential"
 POWER = "power"
@@ -14,11 +16,11 @@ def cones_of(objective: cp.Expression | float, constraints: list[cp.Constraint])
     program = cp.Problem(cp.Minimize(objective), constraints)
     if program.is_qp():
         return frozenset()
-    sizes = program.get_problem_data(cp.CLARABEL)[0]["dims"]
+    sizes = program.get_problem_data(CLARABEL)[0]["dims"]
     used = {
         SECOND_ORDER: sizes.soc,
         EXPONENTIAL: sizes.exp,
-        POWER: sizes.p3d or sizes.pnd,
+        POWER: sizes.p3d,
         SEMIDEFINITE: sizes.psd,
     }
     return frozenset(cone for cone, size in used.items() if size)

@@ -1,10 +1,13 @@
 """A loss of the user's: checked, and then applied to terms like a built-in one."""
 
+from functools import cached_property
+
 import cvxpy as cp
 import numpy as np
 
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.model.dual_bound import BELOW_STEEPEST, FARTHEST_MARGIN, dual_bound
 from svm_cvx.model.loss_interface import Loss
 from svm_cvx.model.losses import LOSSES
 from svm_cvx.model.term_loss import ConvexLoss, TermLoss
@@ -12,6 +15,7 @@ from svm_cvx.model.term_loss import ConvexLoss, TermLoss
 # The margins at which a loss is checked: closely where losses bend, and sparsely out to 100.
 _FAR_MARGINS = np.geomspace(4, 100, 15)
 _MARGINS = np.concatenate([-_FAR_MARGINS[::-1], np.linspace(-3.9, 3.9, 313), _FAR_MARGINS])
+_DISTANT_MARGINS = np.geomspace(100, FARTHEST_MARGIN, 30)
 _EVEN_SLOPES = 41  # values of u that are checked besides the slopes at those margins
 _TOO_HIGH = 1e-11  # a dual term may exceed its bound only by rounding
 _TOO_LOW = 1e-9  # one that falls short only loosens the lower bound, so it gets more room
@@ -47,6 +51,34 @@ class CustomLoss(ConvexLoss):
     def dual_expression(self, u: cp.Expression) -> cp.Expression:
         return self._loss.dual_expression(u)
 
+    @cached_property
+    def for_proof(self) -> ConvexLoss:
+        return _Expressed(self._loss)
+
+
+class _Expressed(CustomLoss):
+    """The loss as `expression` states it, which CVXPY has proved convex.
+
+    Both bounds come from its values. The user's other formulas serve only to find an answer.
+    """
+
+    def __init__(self, loss: Loss) -> None:
+        super().__init__(loss)
+        with np.errstate(all="ignore"):
+            steepest = -loss.derivative(np.array([-FARTHEST_MARGIN]))[0]
+        self.dual_limit = float(np.fmin(loss.dual_limit, steepest)) * (1 - BELOW_STEEPEST)
+
+    def value(self, margins: Array) -> Array:
+        return _expressed(self._loss, margins)
+
+    def dual(self, u: Array) -> Array:
+        return dual_bound(self.value, self.derivative, u)
+
+
+@np.errstate(all="ignore")
+def _expressed(loss: Loss, margins: Array) -> Array:
+    return np.asarray(loss.expression(cp.Constant(margins)).value, float)
+
 
 def resolve_loss(loss: str | Loss) -> TermLoss:
     """Look up a loss by name, or check one of the user's."""
@@ -64,7 +96,7 @@ def resolve_loss(loss: str | Loss) -> TermLoss:
 
 
 def _check(loss: Loss) -> None:
-    """Refuse a loss whose methods disagree: a wrong dual term would be a false lower bound."""
+    """Refuse a loss whose methods disagree, since no solver could then reach its optimum."""
 
     def require(condition: Array | bool, fault: str) -> None:
         if not np.all(condition):
@@ -87,9 +119,25 @@ def _check(loss: Loss) -> None:
     require(np.diag(excess) >= -_TOO_LOW, "dual(u) must equal value(m) + u m at u = -derivative(m)")
 
     x = cp.Variable(2)
+    for name in ("expression", "dual_expression"):
+        stated = getattr(loss, name)(x)
+        require(isinstance(stated, cp.Expression), f"{name} must return a CVXPY expression")
+        unknowns = {leaf.id for leaf in stated.variables() + stated.parameters()}
+        require(unknowns <= {x.id}, f"{name} may hold no variable or parameter of its own")
+        require(stated.shape == x.shape, f"{name} must have one entry for each of its argument's")
     require(loss.expression(x).is_convex(), "CVXPY does not find expression convex")
     require(loss.dual_expression(x).is_concave(), "CVXPY does not find dual_expression concave")
-    expressed = loss.expression(cp.Constant(margins)).value
-    require(np.allclose(expressed, values), "expression and value differ")
+    require(np.allclose(_expressed(loss, margins), values), "expression and value differ")
     expressed = loss.dual_expression(cp.Constant(u)).value
     require(np.allclose(expressed, loss.dual(u)), "dual_expression and dual differ")
+
+    # A convex function that does not rise at the far end does not rise anywhere before it.
+    distant = _expressed(loss, _DISTANT_MARGINS)
+    require(distant >= 0, "expression must be non-negative at large margins too")
+    require(
+        distant <= (1 + _TOO_HIGH) * values[-1] + _TOO_HIGH, "it must not increase with the margin"
+    )
+    ends = loss.expression(cp.Constant([-FARTHEST_MARGIN, FARTHEST_MARGIN]))
+    with np.errstate(all="ignore"):
+        is_defined = all(condition.value() for condition in ends.domain)
+    require(is_defined, "expression must be defined at every margin")

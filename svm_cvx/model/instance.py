@@ -36,6 +36,7 @@ class Instance:
     constraints: Constraints | None = None  # which hold a penalty of the user's own, too
     task: Task = field(default_factory=Task)
     alpha_total: float | None = None  # nu times the rows' total cost, in a nu model
+    C: float = 1.0  # the factor of every cost that the user stated apart from the weights
 
     @property
     def rows(self) -> Rows:

@@ -14,7 +14,8 @@ class Loss(ABC):
 
     The loss must be convex, non-negative, non-increasing and differentiable. Its dual term is
     ``dual(u) = min over m of value(m) + u m`` for ``0 <= u <= dual_limit``. `SVCProblem` checks
-    the methods against each other on a grid, because the certificate relies on them.
+    the methods against each other on a grid. The certificate is about `expression`, and takes both
+    of its bounds from that method's values.
 
     Attributes
     ----------

@@ -1,5 +1,6 @@
 """The part of a fitted model that scores new rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -51,6 +52,9 @@ class Predictor:
             raise InvalidProblemError(
                 f"X has {X.shape[1]} columns, but the model was trained on {self.columns}."
             )
+        return finite_scores(self._scores, X)
+
+    def _scores(self, X: Matrix) -> Array:
         if self.monomials:
             return self.monomials.apply(self._linear_scores, X)
         if self.kernel is None:
@@ -85,3 +89,16 @@ class Predictor:
                 f"X lacks the columns {missing} that the model was trained on."
             )
         return X[list(self.feature_names or ())]
+
+
+def finite_scores(scores_of: Callable[[Matrix], Array], X: Matrix) -> Array:
+    """Score the rows, and refuse one whose score overflows, since even its sign may be wrong."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        scores = scores_of(X)
+    if not np.isfinite(scores).all():
+        row = np.argwhere(~np.isfinite(scores))[0, 0]
+        raise InvalidProblemError(
+            f"The score of row {row} is not finite. Check that the row is in the units of the "
+            "training rows."
+        )
+    return scores

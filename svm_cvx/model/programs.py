@@ -6,11 +6,32 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import cvxpy as cp
+from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 
 # It sees what the solver was given, and its raw result before CVXPY does.
 Inspect = Callable[[dict[str, Any], Any], object]
 
 _SHORTEST_LIMIT = 0.05  # seconds, in which a small program ends anyway
+
+
+class _Clarabel(clarabel_conif.CLARABEL):  # type: ignore[misc]
+    """Clarabel, given every power cone as several of three dimensions.
+
+    CVXPY cannot compile a program with general power cones of different sizes.
+    """
+
+    SUPPORTED_CONSTRAINTS = tuple(
+        kind for kind in clarabel_conif.CLARABEL.SUPPORTED_CONSTRAINTS if kind is not cp.PowConeND
+    )
+
+    def name(self) -> str:
+        return "Clarabel"  # CVXPY keeps the name in capitals for its own class
+
+    def __str__(self) -> str:
+        return self.name()
+
+
+CLARABEL = _Clarabel()
 
 
 def run_program(
@@ -46,4 +67,4 @@ def run_small(
     """Solve a helper program, which holds no rows of X."""
     options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
     options["time_limit"] = max(seconds, _SHORTEST_LIMIT)
-    return run_program(program, cp.CLARABEL, options.copy, inspect)
+    return run_program(program, CLARABEL, options.copy, inspect)

@@ -57,6 +57,11 @@ class ConvexLoss(TermLoss, Loss):
         """What to pass to `SVCProblem` for this loss."""
         return self
 
+    @property
+    def for_proof(self) -> "ConvexLoss":
+        """The loss as the certificate evaluates it, with no formula of a user's taken on trust."""
+        return self
+
     def values(self, margins: Array, targets: Targets) -> Array:
         """Return each term's loss, before its cost."""
         return self.value(margins)

@@ -21,6 +21,11 @@ _USUAL_POLYNOMIAL_SIZE = 10.0  # at most, since a power magnifies it
 _STIFF = 1e8  # a cost times k(x, x) that leaves too few digits for a gap of 1e-6 on many rows
 _FINEST_TOL = 1e-10  # the allowances for rounding alone may exceed a lower one
 _SHORT_W = "A small nu can leave w so short that rounding hides it, so try a larger one."
+_NO_ROOM = (
+    "The proof needs an exactly feasible point near the answer, and there may be none. Remove any "
+    "constraint that follows from the others, and write one that leaves no room as an equation: "
+    "w[:2] == 0 for norm(w[:2]) <= 0."
+)
 _UNBOUNDED = (
     "No lower bound is known, and your penalty can be negative, so the problem may be unbounded. "
     "Check that the objective cannot fall for ever."
@@ -56,15 +61,17 @@ def advice_on(
     if certificate.holds:
         return ""
     kkt = certificate.kkt
+    nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
+    has_no_point = (
+        certificate.primal_objective == math.inf and kkt.get("primal_feasibility", 0.0) < 1
+    )
     is_unbounded = certificate.dual_objective == -math.inf and instance.own_penalty is not None
+    if "constraint_feasibility" in kkt and has_no_point and not settings.expired:
+        return _NO_ROOM
     if is_unbounded and not settings.expired:
         return _UNBOUNDED
-    nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
     if "constraint_feasibility" in kkt and nearly_holds:
-        return (
-            "The KKT conditions nearly hold, so there may be no exactly feasible point nearby. "
-            "Remove any constraint that follows from the others, or that leaves no room."
-        )
+        return _NO_ROOM
     if max(kkt.values(), default=math.inf) <= certificate.tol and certificate.independent:
         cause = _units(instance) or _stiffness(instance)
         cause = _SHORT_W if instance.total_is_prescribed and not cause else cause

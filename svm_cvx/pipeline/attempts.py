@@ -16,12 +16,12 @@ from svm_cvx.model.tasks import OneClass
 from svm_cvx.pipeline.advice import advice_on
 from svm_cvx.pipeline.effort import is_affordable
 from svm_cvx.pipeline.history import History
-from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
+from svm_cvx.pipeline.outcome import Outcome, attempt_of
 from svm_cvx.pipeline.packaging import make_solution
 from svm_cvx.pipeline.plan import make_plans
 from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.pipeline.solution import Solution
-from svm_cvx.pipeline.stand_in import better_constant, better_estimate, flat_outcome
+from svm_cvx.pipeline.stand_in import best_outcome, better_constant, better_estimate, flat_outcome
 from svm_cvx.polish.boundary import with_boundary_inside
 from svm_cvx.polish.centring import centred
 from svm_cvx.problems.base import Problem, instance_of
@@ -77,7 +77,7 @@ def try_plans(
     if not candidates:
         return None, outcomes
 
-    chosen = min(candidates, key=rank)
+    chosen = best_outcome(candidates)
     assert chosen.evaluation
     evaluate = partial(chosen.route.mend_and_evaluate, tol=settings.tol)
     best, b_interval = centred(chosen.route.instance, chosen.evaluation, evaluate)

@@ -33,11 +33,6 @@ class Outcome:
         return self.evaluation.certificate.primal_objective if self.evaluation else math.inf
 
 
-def rank(outcome: Outcome) -> tuple[float, float]:
-    """Order answers by their certificate error and, where no lower bound is known, by objective."""
-    return outcome.error, outcome.objective
-
-
 def attempt_of(
     plan: Plan, result: Evaluation | NoPointError, ledger: Ledger, *, rows: int, seconds: float
 ) -> Attempt:

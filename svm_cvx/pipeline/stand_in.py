@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from svm_cvx.certificate.constrained.proposals import best_auxiliary
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.report import Certificate
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.data.training import totals_by_sign
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.system import Constraints
@@ -16,7 +17,7 @@ from svm_cvx.model.instance import Instance
 from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.term_loss import ConvexLoss
 from svm_cvx.model.terms import CLASS_TARGET, Block
-from svm_cvx.pipeline.outcome import Outcome, attempt_of, rank
+from svm_cvx.pipeline.outcome import Outcome, attempt_of
 from svm_cvx.pipeline.routes import Route, route_of
 from svm_cvx.polish.intercept import best_intercept
 from svm_cvx.solvers.entry import TIME_LIMIT, Settings
@@ -28,6 +29,7 @@ _CONSTANT = "constant"  # in place of its status
 
 _SIGNS = np.array([-1.0, 1.0])
 _ROUNDING = 1e-9  # an objective this near to the constant's may only hold a larger allowance
+_NEARLY_FEASIBLE = 1e-4  # solvers leave the root of their tolerance where a square must be zero
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,11 +50,17 @@ def better_estimate(outcomes: list[Outcome], settings: Settings, automatic: bool
     return [estimate] if all(estimate.error < outcome.error for outcome in answered) else []
 
 
+def best_outcome(outcomes: list[Outcome]) -> Outcome:
+    """Return the answer with the least certificate error, or else the one that serves best."""
+    least = min(outcome.error for outcome in outcomes)
+    tied = [outcome for outcome in outcomes if outcome.error == least]
+    return min(tied, key=_objective_in_use) if len(tied) > 1 else tied[0]
+
+
 def better_constant(outcomes: list[Outcome], settings: Settings) -> Outcome | None:
     """Return the best constant, if it is feasible and beats the answer that would be chosen."""
     instance = outcomes[-1].route.instance
-    leader = min(outcomes, key=rank).evaluation
-    to_beat = _objective_in_use(instance, leader) if leader else math.inf
+    to_beat = _objective_in_use(best_outcome(outcomes))
     found = _best_constant(instance)
     if found is None or to_beat <= found.objective:
         return None
@@ -139,20 +147,56 @@ def _meets_constraints(certificate: Certificate) -> bool:
     return certificate.kkt.get("constraint_feasibility", 0.0) <= certificate.tol
 
 
-def _objective_in_use(instance: Instance, evaluation: Evaluation) -> float:
-    """Return P or, for an answer that meets its constraints only within `tol`, its own objective.
+@np.errstate(all="ignore")
+def _objective_in_use(outcome: Outcome) -> float:
+    """Return P or, for an answer that all but meets its constraints, its own objective.
 
     Such an answer may have no exactly feasible point nearby, and still serve far better.
     """
-    certificate = evaluation.certificate
-    is_soft = instance.constraints and not isinstance(instance.loss, HardMargin)
-    if not (is_soft and instance.own_penalty is None and _meets_constraints(certificate)):
-        return certificate.primal_objective
+    instance = outcome.route.instance
+    evaluation = outcome.evaluation
+    constraints = instance.centred_constraints
+    if not evaluation or not constraints or isinstance(instance.loss, HardMargin):
+        return outcome.objective
+    z = evaluation.answer.point(instance.rows.centre)
+    if not np.isfinite(z).all():
+        return outcome.objective
 
     def paid(block: Block, margins: Array) -> float:
         return float(instance.convex_loss.paid(block, margins).sum())
 
-    return evaluation.penalty + float(instance.terms.total(paid, evaluation.margins, read_X=False))
+    losses = float(instance.terms.total(paid, evaluation.margins, read_X=False))
+    plain = evaluation.penalty + losses
+    found = best_auxiliary(instance, z, plain)
+    if found is None:
+        return outcome.objective
+    u, u_units = found
+    point = np.concatenate([z[:-1], u, z[-1:]])
+    units = instance.units_near(z[:-1])
+    breach = _breach(constraints, point, step=np.concatenate([units[:-1], u_units, units[-1:]]))
+    if breach > max(evaluation.certificate.tol, _NEARLY_FEASIBLE):
+        return outcome.objective
+    objective = plain + float(constraints.penalty_at(*constraints.split(point)).value)
+    # A breach can buy about its root, as under w^2 <= 0, and must not be what wins.
+    return float(np.fmin(outcome.objective, objective + math.sqrt(breach) * abs(objective)))
+
+
+def _breach(constraints: Constraints, point: Array, step: Array) -> float:
+    """Return the largest violation at (w, u, b), as a share of the constraint's terms nearby.
+
+    The terms are also taken a natural step away, since in ``norm(w) <= 0`` they are otherwise no
+    larger than the violation itself.
+    """
+    rows = constraints.all_rows
+    excess = rows.G @ point - rows.h
+    row_sizes = abs(rows.G) @ (np.abs(point) + step) + np.abs(rows.h)
+    shares = [np.where(rows.equality, np.abs(excess), excess) / np.maximum(row_sizes, TINY)]
+    here = constraints.measure_nonlinear(point)
+    nearby = constraints.measure_nonlinear(point + step)
+    for (violation, size), (_, size_nearby) in zip(here, nearby, strict=True):
+        size = np.maximum(size, np.where(np.isfinite(size_nearby), size_nearby, 0.0))
+        shares.append(np.ravel(violation / np.maximum(size, TINY)))
+    return float(np.nan_to_num(np.concatenate(shares), nan=np.inf).max(initial=0.0))
 
 
 def _nearest_feasible(constraints: Constraints, b: float) -> float:

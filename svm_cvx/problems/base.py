@@ -92,8 +92,9 @@ def argument_names(kind: type[Any]) -> list[str]:
 
 
 def arguments_of(kind: type[Problem], attributes: dict[str, Any]) -> dict[str, Any]:
-    """Return the arguments among a problem's attributes."""
-    return {name: attributes[name] for name in argument_names(kind)}
+    """Return the arguments among a problem's attributes, with "auto" for those that it chose."""
+    arguments = {name: attributes[name] for name in argument_names(kind)}
+    return arguments | dict.fromkeys(attributes.get("_chosen", ()), "auto")
 
 
 def with_attributes(problem: _P, **attributes: Any) -> _P:

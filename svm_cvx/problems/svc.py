@@ -148,6 +148,7 @@ class SVCProblem(Problem):
             penalty=Penalty(l1=l1_ratio),
             features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
             constraints=own_parts(constraints, penalty, rows.d, fit_intercept),
+            C=C,
         )
         vars(self).update(
             X=rows.X,
@@ -183,7 +184,7 @@ class SVCProblem(Problem):
         C = _checked_cost(C)
         if math.isinf(C) or math.isinf(self.C):
             return None
-        instance = replace(self._instance, terms=_terms(self._data, C))
+        instance = replace(self._instance, terms=_terms(self._data, C), C=C)
         return with_attributes(self, C=C, _instance=instance)
 
 

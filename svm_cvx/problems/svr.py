@@ -4,7 +4,7 @@ import math
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self, TypeVar, cast
+from typing import Any, Literal, Self, TypeVar, cast
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
@@ -27,7 +27,7 @@ from svm_cvx.problems.parts import (
     own_parts,
     refuse_meaningless,
 )
-from svm_cvx.problems.tube import MEDIAN, survey, tube_terms
+from svm_cvx.problems.tube import MEDIAN, survey, tube_terms, usual_epsilon
 
 
 class RegressionProblem(Problem):
@@ -66,8 +66,9 @@ class SVRProblem(RegressionProblem):
     y : array of numbers
     C : float
         The cost of a unit of loss, which must be finite.
-    epsilon : float
-        Half the width of the tube, in the units of y. A row inside it costs nothing.
+    epsilon : float or "auto"
+        Half the width of the tube, in the units of y. A row inside it costs nothing. "auto" is
+        0.1, or a fifth of the standard deviation of y if that is less. The attribute is the number.
     quantile : float
         Between 0 and 1. With ``epsilon=0``, about this share of the rows lies below the fit.
     loss : "epsilon_insensitive" or "squared_epsilon_insensitive"
@@ -108,7 +109,7 @@ class SVRProblem(RegressionProblem):
         y: Any,
         C: float = 1.0,
         *,
-        epsilon: float = 0.1,
+        epsilon: float | Literal["auto"] = "auto",
         quantile: float = 0.5,
         loss: str = "epsilon_insensitive",
         fit_intercept: bool = True,
@@ -127,7 +128,6 @@ class SVRProblem(RegressionProblem):
             )
         vars(self).update(
             C=_checked_cost(C),
-            epsilon=inputs.as_number("epsilon", epsilon, 0, closed=True),
             quantile=inputs.as_number("quantile, which excludes both ends,", quantile, 0, 1),
             loss=loss,
             fit_intercept=inputs.as_flag("fit_intercept", fit_intercept),
@@ -146,6 +146,10 @@ class SVRProblem(RegressionProblem):
             lazy=is_lazy(X),
         )
         data = _read(X, y, sample_weight, linear=is_linear(kernel), intercept=self.fit_intercept)
+        if isinstance(epsilon, str) and epsilon == "auto":
+            vars(self).update(epsilon=usual_epsilon(data), _chosen=("epsilon",))
+        else:
+            vars(self).update(epsilon=inputs.as_number("epsilon", epsilon, 0, closed=True))
         traced = own_parts(constraints, penalty, data.rows.d, self.fit_intercept)
         b_is_free = self.fit_intercept and not (traced and traced.involve_b)
         task = Regression(
@@ -162,6 +166,7 @@ class SVRProblem(RegressionProblem):
             features=_features(gram_of(data, kernel, gamma, degree, coef0)),
             constraints=traced,
             task=task,
+            C=self.C,
         )
         vars(self).update(_data_attributes(data), _instance=instance)
 
@@ -170,7 +175,7 @@ class SVRProblem(RegressionProblem):
         return [f"C={self.C:g}", f"epsilon={self.epsilon:g}", *quantile, f"loss={self.loss!r}"]
 
     def _with_data(self, instance: Instance, data: TrainingRows, C: float) -> Instance:
-        return replace(instance, terms=tube_terms(data, cast(Regression, instance.task), C))
+        return replace(instance, terms=tube_terms(data, cast(Regression, instance.task), C), C=C)
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -232,6 +237,7 @@ class NuSVRProblem(RegressionProblem):
             fit_intercept=True,
             features=_features(gram_of(data, kernel, gamma, degree, coef0)),
             task=task,
+            C=self.C,
             alpha_total=self._alpha_total(data, self.C),
         )
         vars(self).update(_data_attributes(data), _instance=instance)
@@ -241,7 +247,7 @@ class NuSVRProblem(RegressionProblem):
 
     def _with_data(self, instance: Instance, data: TrainingRows, C: float) -> Instance:
         terms = tube_terms(data, cast(Regression, instance.task), C)
-        return replace(instance, terms=terms, alpha_total=self._alpha_total(data, C))
+        return replace(instance, terms=terms, alpha_total=self._alpha_total(data, C), C=C)
 
     def _alpha_total(self, data: TrainingRows, C: float) -> float:
         return self.nu * C * math.fsum(data.weights)
@@ -264,9 +270,13 @@ def on_target_rows(problem: _R, rows: Array, gram: Gram | None) -> _R:
         feature_names=None,
     )
     task = replace(task, y=data.y, **vars(survey(data, may_shift=bool(task.offset))))
+    attributes = _data_attributes(data)
+    if "_chosen" in vars(problem):
+        attributes["epsilon"] = usual_epsilon(data)
+        task = replace(task, epsilon=attributes["epsilon"])
     instance = replace(whole, task=task, features=_features(gram))
     instance = problem._with_data(instance, data, problem.C)  # noqa: SLF001 (this module's own)
-    return with_attributes(problem, **_data_attributes(data), _instance=instance)
+    return with_attributes(problem, **attributes, _instance=instance)
 
 
 def _read(X: Any, y: Any, sample_weight: Any, *, linear: bool, intercept: bool) -> TrainingRows:

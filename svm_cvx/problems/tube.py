@@ -1,5 +1,6 @@
 """From the rows of a regression to its terms: one for each side of the tube."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from svm_cvx.problems.parts import priced
 
 MEDIAN = 0.5  # the quantile at which both sides cost C
 
+_USUAL_EPSILON = 0.1  # as in LIBSVM, whose guide takes the targets to be of about unit size
+_WIDEST_TUBE = 0.2  # of the standard deviation, so that targets from half that size get the usual
 _SAMPLED = 1_000  # targets of each block, which tell their spread well enough for a unit
 
 
@@ -44,6 +47,30 @@ def survey(data: TrainingRows, *, may_shift: bool) -> Survey:
         offset=middle if may_shift else 0.0,
         unit=power_of_two_near(float(spread)),
     )
+
+
+def usual_epsilon(data: TrainingRows) -> float:
+    """Return the default epsilon, which is narrower for targets that would all fit in the tube."""
+    epsilon = min(_USUAL_EPSILON, _WIDEST_TUBE * _deviation_of(data) or _USUAL_EPSILON)
+    return float(f"{epsilon:.2g}")  # which prints well, and hides the order of the sums
+
+
+def _deviation_of(data: TrainingRows) -> float:
+    """Return the weighted standard deviation of the targets."""
+    found = survey(data, may_shift=True)
+    middle = found.offset
+    reach = max(found.highest - middle, middle - found.lowest)
+    if not 0 < reach < math.inf:
+        return reach
+
+    def moments(X: None, start: int, y: Array, weights: Array) -> Array:
+        counted = weights > 0
+        scaled = (y[counted] - middle) / reach  # whose squares cannot overflow
+        return np.array([weights[counted] @ scaled**power for power in range(3)])
+
+    by_block = data.rows.scan(moments, data.y, data.weights, read_X=False)
+    total, first, second = np.sum(by_block, axis=0)
+    return reach * math.sqrt(max(second / total - (first / total) ** 2, 0.0))
 
 
 def tube_terms(data: TrainingRows, task: Regression, C: float) -> Terms:

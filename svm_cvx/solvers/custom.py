@@ -15,7 +15,6 @@ from svm_cvx.model.answer import Answer
 from svm_cvx.model.constraints.auxiliary import fresh_copies
 from svm_cvx.model.given_answer import checked_parts, completed
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import HardMargin
 from svm_cvx.model.tasks import OneClass, Regression
 from svm_cvx.problems.base import Problem
 from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem
@@ -117,18 +116,19 @@ def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
 def _as_problem(instance: Instance) -> Problem:
     task = instance.task
     X = instance.rows.once.X
-    weights = row_costs(instance)
+    C = instance.C
+    weights = None if math.isinf(C) else row_costs(instance) / C
+    if weights is not None and (weights == 1).all():
+        weights = None
     if instance.alpha_total is not None:
         nu = nu_of(instance)
         if isinstance(task, Regression):
-            return NuSVRProblem(X, task.y, nu, sample_weight=weights)
+            return NuSVRProblem(X, task.y, nu, C, sample_weight=weights)
         if isinstance(task, OneClass):
             return OneClassProblem(X, nu, sample_weight=weights, kernel="linear")
         return NuSVCProblem(X, instance.signs, nu, sample_weight=weights)
 
-    arguments: dict[str, Any] = {"C": 1.0, "sample_weight": weights}
-    if isinstance(instance.loss, HardMargin):
-        arguments = {"C": math.inf}
+    arguments: dict[str, Any] = {"C": C, "sample_weight": weights}
     arguments |= {"fit_intercept": instance.fit_intercept, "l1_ratio": instance.penalty.l1}
     if constraints := instance.constraints:
         u = fresh_copies(constraints.u)

@@ -17,7 +17,7 @@ from svm_cvx.forms.reading import read_answer
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.cones import EXPONENTIAL, POWER, SECOND_ORDER, SEMIDEFINITE
 from svm_cvx.model.instance import Instance
-from svm_cvx.model.programs import run_program
+from svm_cvx.model.programs import CLARABEL, run_program
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 
 ALL_CONES = (SECOND_ORDER, EXPONENTIAL, POWER, SEMIDEFINITE)
@@ -134,10 +134,11 @@ def _entry(
     cones: Iterable[str] = (),
     inspect: Inspection | None = None,
     module: str | None = None,
+    solver: Any = None,
 ) -> Solver:
     return Solver(
         name=name,
-        run=CvxpyRun(solver=name.upper(), options=options, inspect=inspect),
+        run=CvxpyRun(solver=solver or name.upper(), options=options, inspect=inspect),
         cones=frozenset(cones),
         scaled=True,
         takes_declarations=True,
@@ -154,6 +155,7 @@ _NEVER_INACCURATE = dict.fromkeys(("abstol_inacc", "reltol_inacc", "feastol_inac
 ENTRIES = [
     _entry(
         "clarabel",
+        solver=CLARABEL,
         cones=ALL_CONES,
         options=_Options(
             tolerances=("tol_gap_abs", "tol_gap_rel", "tol_feas"),

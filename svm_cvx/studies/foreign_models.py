@@ -35,7 +35,9 @@ def training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
         inputs.distinct(inputs.as_labels(y, X.shape[0])), classes
     )
     same_names = names is None or fitted is None or names == tuple(fitted)
-    if X.shape[1] != estimator.n_features_in_ or not same_labels or not same_names:
+    # With a function as its kernel, scikit-learn keeps only the shape of X.
+    columns = getattr(estimator, "n_features_in_", None) or estimator.shape_fit_[-1]
+    if X.shape[1] != columns or not same_labels or not same_names:
         raise InvalidProblemError("X and y must have the columns and labels that it was fitted on.")
     return X
 

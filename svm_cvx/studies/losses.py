@@ -112,7 +112,7 @@ def compare_losses(
     tasks = list(itertools.product(zip(names, chosen, strict=True), levels, runs))
     if not tasks:
         raise InvalidProblemError("losses, noise and seeds must each have at least one entry.")
-    folds_of(problem, cv)
+    folds_of(problem, cv, shuffle=False)
     options = {
         "solver": solver if solver == "auto" else find_solver(solver),
         "time_limit": time_limit,
@@ -159,7 +159,8 @@ def _trial(
     try:
         labels = problem.classes.take(positive)
         noisy = problem.replace(X=X[train], y=labels, sample_weight=weights[train], loss=argument)
-        held_out = cross_validate(noisy, Cs, folds_of(noisy, cv), options, 1)
+        folds = folds_of(noisy, cv, shuffle=False)  # the split has shuffled the rows
+        held_out = cross_validate(noisy, Cs, folds, options, 1)
         C = best_cost(Cs, held_out.errors)
         solution = solve_quietly(noisy.replace(C=C), **options)
     except SVMError as error:

@@ -76,7 +76,7 @@ def regularization_path(
     tol: float = 1e-6,
     time_limit: float | None = None,
     scoring: Any = None,
-    random_state: Any = None,
+    random_state: Any = 0,
 ) -> RegularizationPath:
     """Solve a problem at each C, from the smallest up, each solve starting from the last.
 
@@ -85,17 +85,16 @@ def regularization_path(
     problem : SVCProblem, SVRProblem or NuSVRProblem
     Cs : list of float
     cv : int or scikit-learn splitter, optional
-        Folds for choosing `best_C`, which stratify any classes. Errors
-        are weighted by `sample_weight`.
+        Folds for choosing `best_C`, as in `CertifiedSearchCV`. Errors are weighted by
+        `sample_weight`.
     n_jobs : int, optional
         How many folds to run at once, through joblib. It needs `cv`.
     form, solver, tol, time_limit
         As in `solve`, for each solve.
     scoring : scikit-learn scorer or its name, optional
         What chooses `best_C`, in place of the share of errors. It needs `cv`.
-    random_state : int, optional
-        Shuffles the rows when `cv` is a number. Without it each fold holds consecutive rows of each
-        class, which misleads where the rows are sorted.
+    random_state : int, RandomState or None
+        Shuffles the rows into a number of folds. Any other `cv` has its own order.
 
     Examples
     --------
@@ -112,7 +111,7 @@ def regularization_path(
     _require_cv(cv, n_jobs=n_jobs, scoring=scoring, random_state=random_state)
     entry = solver if solver == "auto" else find_solver(solver)
     options = {"form": form, "solver": entry, "tol": tol, "time_limit": time_limit}
-    folds = None if cv is None else folds_of(problem, cv, random_state)
+    folds = None if cv is None else folds_of(problem, cv, shuffle=True, random_state=random_state)
     metrics = None if scoring is None else _one_metric(scoring, problem)
     found = dict(counted(warm_path(problem, values, options), len(set(values))))
     solutions = [found[C] for C in values]
@@ -123,12 +122,11 @@ def regularization_path(
         return RegularizationPath(table=table, solutions=solutions, best_C=None)
 
     held_out = cross_validate(problem, values, folds, options, n_jobs, metrics)
-    errors = held_out.errors
-    table = table.assign(cv_error=errors.mean(axis=0), cv_std=errors.std(axis=0))
+    table = table.assign(cv_error=held_out.errors, cv_std=held_out.deviations)
     if metrics:
-        table = table.assign(cv_score=held_out.scores.mean(axis=0))
+        table = table.assign(cv_score=held_out.scores)
     table = table.assign(cv_uncertified=held_out.uncertified)
-    best_C = best_cost(values, -held_out.scores if metrics else errors)
+    best_C = best_cost(values, -held_out.scores if metrics else held_out.errors)
     return RegularizationPath(table=table, solutions=solutions, best_C=best_C)
 
 
@@ -140,7 +138,7 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
         )
     if cv is None and scoring is not None:
         raise UnsupportedError("scoring scores the rows that a fold holds out, so it needs cv.")
-    if random_state is not None:
+    if random_state not in (0, None):
         from svm_cvx.tuning.folds import require_count_to_shuffle
 
         require_count_to_shuffle(cv)
@@ -152,7 +150,7 @@ def _one_metric(scoring: Any, problem: WithCost) -> "Metrics":
     metrics = Metrics(
         scoring,
         weighted=problem.sample_weight is not None,
-        has_classes=isinstance(problem, SVCProblem),
+        classes=problem.classes if isinstance(problem, SVCProblem) else None,
     )
     if metrics.are_named:
         raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")

@@ -21,6 +21,7 @@ from svm_cvx.problems.svr import RegressionProblem, SVRProblem
 from svm_cvx.tuning.grid import without_noise
 
 if TYPE_CHECKING:
+    from svm_cvx.tuning.held_out import Responses
     from svm_cvx.tuning.metrics import Metrics
 
 WithCost = SVCProblem | RegressionProblem
@@ -28,25 +29,36 @@ WithCost = SVCProblem | RegressionProblem
 
 @dataclass(frozen=True, kw_only=True)
 class HeldOut:
-    """The errors and scores by fold and C, and for each C the number of fits not certified."""
+    """For each C, what the held-out rows say of it."""
 
     errors: Array
+    deviations: Array  # of the folds' errors
     scores: Array  # NaN without a metric
-    uncertified: Array
+    uncertified: Array  # the number of fits that are not certified
 
 
-def folds_of(problem: WithCost, cv: Any, random_state: Any = None) -> list[tuple[Array, Array]]:
+@dataclass(frozen=True, kw_only=True)
+class _Trial:
+    error: float
+    scores: list[float]
+    responses: "Responses | None"
+    certified: bool
+
+
+def folds_of(
+    problem: WithCost, cv: Any, *, shuffle: bool, random_state: Any = None
+) -> list[tuple[Array, Array]]:
     """Return the training and test rows of each fold."""
-    from svm_cvx.tuning.folds import make_folds
+    from svm_cvx.tuning.folds import make_folds, usable_folds
 
     rows = instance_of(problem).rows
     rows.require_in_memory("cv needs the rows in memory. Choose C on a sample of them.")
-    shuffle = random_state is not None
     has_classes = isinstance(problem, SVCProblem)
     y = problem.signs if isinstance(problem, SVCProblem) else problem.y
-    return make_folds(
+    folds = make_folds(
         cv, problem.X, y, has_classes=has_classes, shuffle=shuffle, random_state=random_state
     )
+    return usable_folds(folds, y, _weights_of(problem), has_classes=has_classes)
 
 
 def cross_validate(
@@ -58,15 +70,42 @@ def cross_validate(
     metrics: "Metrics | None" = None,
 ) -> HeldOut:
     """Solve each fold's path, and score it on the rows that the fold holds out."""
-    work = partial(_fold, problem, Cs, options, metrics)
-    results = np.array(run_jobs(work, folds, n_jobs, len(folds)))
-    errors, scores, uncertified = np.moveaxis(results, -1, 0)
-    return HeldOut(errors=errors, scores=scores, uncertified=uncertified.sum(axis=0).astype(int))
+    from svm_cvx.tuning.folds import are_pooled
+
+    pooled = are_pooled(folds)
+    work = partial(_fold, problem, Cs, options, metrics, pooled)
+    by_cost = list(zip(*run_jobs(work, folds, n_jobs, len(folds)), strict=True))
+    weights = _weights_of(problem)
+    held_out = np.concatenate([test for _, test in folds])
+    fold_weights = np.array([weights[test].sum() for _, test in folds])
+
+    def error_of(errors: Array) -> float:
+        if not pooled:
+            return float(errors.mean())
+        if isinstance(problem, SVCProblem):
+            return float(np.average(errors, weights=fold_weights))
+        return rmse_of(errors, fold_weights)
+
+    def score_of(trials: tuple[_Trial, ...]) -> float:
+        by_fold = np.array([trial.scores for trial in trials])
+        if not (metrics and pooled):
+            return float(by_fold.mean())
+        responses = [trial.responses for trial in trials if trial.responses]
+        rows = (problem.X[held_out], problem.y[held_out], weights[held_out])
+        return metrics.pooled(responses, by_fold, *rows)[0]
+
+    errors = np.array([[trial.error for trial in trials] for trials in by_cost])
+    return HeldOut(
+        errors=np.array([error_of(by_fold) for by_fold in errors]),
+        deviations=errors.std(axis=1),
+        scores=np.array([score_of(trials) for trials in by_cost]),
+        uncertified=np.array([sum(not t.certified for t in trials) for trials in by_cost]),
+    )
 
 
 def best_cost(Cs: list[float], losses: Array) -> float:
-    """Return the smallest C with the lowest mean over the folds."""
-    means = without_noise(losses.mean(axis=0))
+    """Return the smallest C with the lowest loss."""
+    means = without_noise(losses)
     if np.isnan(means).all():
         raise InvalidProblemError("The metric is undefined on some fold. Use fewer folds.")
     _, C = min((mean, C) for mean, C in zip(means, Cs, strict=True) if not np.isnan(mean))
@@ -88,11 +127,12 @@ def _fold(
     Cs: list[float],
     options: dict[str, Any],
     metrics: "Metrics | None",
+    pooled: bool,
     train: Array,
     test: Array,
-) -> list[tuple[float, float, bool]]:
+) -> list[_Trial]:
     # A weight of zero drops a row, and the solution still has that row's margin.
-    weights = inputs.as_weights(problem.sample_weight, len(problem.y))
+    weights = _weights_of(problem)
     held_out = problem.replace(sample_weight=weights * np.bincount(train, minlength=len(weights)))
     found = {}
     for C, solution in warm_path(held_out, Cs, options):
@@ -100,12 +140,19 @@ def _fold(
             error = np.average(misclassified(problem, solution)[test], weights=weights[test])
         else:
             error = rmse_of(solution.margins[test], weights[test])
-        score = math.nan
+        scores = [math.nan]
+        responses = None
         if metrics:
             estimator = _as_estimator(held_out, C, solution)
-            [score] = metrics.of(estimator, problem.X[test], problem.y[test], weights[test])
-        found[C] = error, score, not solution.certificate.holds
+            rows = (problem.X[test], problem.y[test], weights[test])
+            scores, responses = metrics.of_fold(estimator, *rows, pooled=pooled)
+        certified = solution.certificate.holds
+        found[C] = _Trial(error=error, scores=scores, responses=responses, certified=certified)
     return [found[C] for C in Cs]
+
+
+def _weights_of(problem: WithCost) -> Array:
+    return inputs.as_weights(problem.sample_weight, len(problem.y))
 
 
 def _as_estimator(problem: WithCost, C: float, solution: Solution) -> Any:

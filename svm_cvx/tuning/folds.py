@@ -52,11 +52,23 @@ def require_count_to_shuffle(cv: Any) -> None:
         )
 
 
-def require_usable(folds: list[Fold], y: Array, weights: Array, *, has_classes: bool) -> None:
-    """Refuse a fold that has nothing to test, or too little to train on."""
+def are_pooled(folds: list[Fold]) -> bool:
+    """Say whether the folds hold out single rows, so that their predictions are scored together.
+
+    One row has no F1 or R², and its root mean squared error is an absolute error.
+    """
+    return len(folds) > 1 and sum(len(test) for _, test in folds) < 2 * len(folds)
+
+
+def usable_folds(folds: list[Fold], y: Array, weights: Array, *, has_classes: bool) -> list[Fold]:
+    """Leave out the test rows of weight zero, and refuse a fold that has too little left."""
+    pooled = are_pooled(folds)
+    folds = [(train, test[weights[test] > 0]) for train, test in folds]
+    if pooled:
+        folds = [fold for fold in folds if len(fold[1])] or folds
     _, labels = np.unique(y, return_inverse=True)
     for number, (train, test) in enumerate(folds, start=1):
-        if not weights[test].any():
+        if not len(test):
             raise InvalidProblemError(
                 f"Fold {number} has no test row with a weight above zero. Use fewer folds."
             )
@@ -67,6 +79,7 @@ def require_usable(folds: list[Fold], y: Array, weights: Array, *, has_classes: 
                 f"Fold {number} leaves only one class to train on. Every class needs at least two "
                 "rows, in different folds."
             )
+    return folds
 
 
 def _splitter(

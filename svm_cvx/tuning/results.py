@@ -11,9 +11,9 @@ from svm_cvx.tuning.trials import Trial
 
 
 def tabulate(
-    cells: list[dict[str, Any]], trials: list[list[Trial]], metrics: list[str]
+    cells: list[dict[str, Any]], trials: list[list[Trial]], overall: Array, metrics: list[str]
 ) -> dict[str, Any]:
-    """Return the columns, given each cell's parameters and its trial on each fold."""
+    """Return the columns, given each cell's parameters, its trial on each fold and its scores."""
     results: dict[str, Any] = {}
     results |= _spread("fit_time", np.array([[t.fit_seconds for t in row] for row in trials]))
     results |= _spread("score_time", np.array([[t.score_seconds for t in row] for row in trials]))
@@ -28,7 +28,8 @@ def tabulate(
         by_fold = scores[:, :, number]
         results |= {f"split{k}_test_{metric}": column for k, column in enumerate(by_fold.T)}
         results |= _spread(f"test_{metric}", by_fold)
-        results[f"rank_test_{metric}"] = _ranks(by_fold.mean(axis=1))
+        results[f"mean_test_{metric}"] = overall[:, number]
+        results[f"rank_test_{metric}"] = _ranks(overall[:, number])
     results["n_uncertified"] = np.array([sum(not t.certified for t in row) for row in trials])
     return results
 

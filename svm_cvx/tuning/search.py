@@ -17,10 +17,19 @@ from svm_cvx.estimators.base import CertifiedEstimator
 from svm_cvx.estimators.classifier import check_decision_rule
 from svm_cvx.estimators.objects import as_precomputed, compares_objects
 from svm_cvx.estimators.svc import CertifiedSVC
+from svm_cvx.estimators.svr import CertifiedNuSVR
 from svm_cvx.estimators.validation import checked_training_data
+from svm_cvx.model.losses import EpsilonInsensitive
+from svm_cvx.model.units import power_of_two_near
 from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
-from svm_cvx.tuning.folds import Fold, make_folds, require_count_to_shuffle, require_usable
+from svm_cvx.tuning.folds import (
+    Fold,
+    are_pooled,
+    make_folds,
+    require_count_to_shuffle,
+    usable_folds,
+)
 from svm_cvx.tuning.grid import DEFAULT_COSTS, Gamma, checked_costs, checked_gammas
 from svm_cvx.tuning.metrics import SINGLE, Metrics
 from svm_cvx.tuning.results import tabulate
@@ -56,14 +65,16 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     estimator : CertifiedSVC, CertifiedSVR or CertifiedNuSVR
         Its other parameters hold in every fit.
     Cs : list of float, optional
-        By default 2^-5, 2^-3, ..., 2^15.
+        By default 2^-5, 2^-3, ..., 2^15. Under the epsilon-insensitive loss these are multiplied by
+        a power of two near the spread of y.
     gammas : list of float, "scale" or "auto", optional
         By default 2^-15, 2^-13, ..., 2^3 for a kernel that has a gamma. Other kernels take none.
     cv : int, scikit-learn splitter, or list of (train, test) rows
         A number of folds is shuffled, stratifies any classes, and keeps each of the `groups` in one
-        fold. As many folds as rows is leave-one-out.
+        fold. As many folds as rows is leave-one-out, whose predictions are scored together.
     scoring : scorer or its name, or a list or dict of them, optional
         By default the accuracy, or for regression R². Sample weights count in the scores too.
+        For a name such as "f1", the second of two classes is the positive one.
     refit : bool, str or function
         Whether to fit the best cell on all rows. With several metrics it names the one that
         decides. A function gets `cv_results_`, and returns the position of the best cell.
@@ -115,11 +126,8 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     ) -> "CertifiedSearchCV":
         """Score every cell on every fold, and warn if any fit is not certified."""
         estimator = _checked_estimator(self.estimator)
-        Cs = checked_costs(DEFAULT_COSTS if self.Cs is None else self.Cs)
         gammas = checked_gammas(self.gammas, estimator.kernel)
         has_classes = isinstance(estimator, CertifiedSVC)
-        metrics = Metrics(self.scoring, weighted=sample_weight is not None, has_classes=has_classes)
-        deciding = self._deciding_metric(metrics)
         if self.random_state not in (0, None):
             require_count_to_shuffle(self.cv)
         stated = estimator
@@ -127,6 +135,10 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         if compares_objects(estimator, X):
             stated, rows = as_precomputed(estimator, X)
         data = self._checked_data(rows, y, sample_weight)
+        Cs = _default_costs(estimator, data) if self.Cs is None else checked_costs(self.Cs)
+        classes = inputs.distinct(data.y[data.weights > 0]) if has_classes else None
+        metrics = Metrics(self.scoring, weighted=sample_weight is not None, classes=classes)
+        deciding = self._deciding_metric(metrics)
         folds = make_folds(
             self.cv,
             data.X,
@@ -136,19 +148,23 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
             shuffle=True,
             random_state=self.random_state,
         )
-        require_usable(folds, data.y, data.weights, has_classes=has_classes)
+        folds = usable_folds(folds, data.y, data.weights, has_classes=has_classes)
 
-        runner = Trials(stated, data, Cs, metrics, serial=is_serial(self.n_jobs))
+        runner = Trials(
+            stated, data, Cs, metrics, serial=is_serial(self.n_jobs), pooled=are_pooled(folds)
+        )
         trials = self._run(runner, Cs, gammas, folds)
         cells = [{"C": C} | ({} if g is None else {"gamma": g}) for C in Cs for g in gammas]
-        results = tabulate(cells, trials, list(metrics.scorers))
+        held_out = np.concatenate([test for _, test in folds])
+        overall = np.array([runner.scores_of(by_fold, held_out) for by_fold in trials])
+        results = tabulate(cells, trials, overall, list(metrics.scorers))
         _report_shortfalls(results, trials, deciding)
 
         self.cv_results_ = results
         self.n_splits_ = len(folds)
         self.__dict__.pop("classes_", None)  # from an earlier fit with another estimator
         if has_classes:
-            self.classes_ = inputs.distinct(data.y[data.weights > 0])
+            self.classes_ = classes
         self.scorer_ = metrics.scorers if metrics.are_named else metrics.scorers[SINGLE]
         self._metric = deciding or next(iter(metrics.scorers))
         self._choose(deciding)
@@ -246,6 +262,17 @@ def metric_of(search: CertifiedSearchCV) -> str:
     """Return the name under which `cv_results_` holds a fitted search's main metric."""
     check_is_fitted(search, "cv_results_")
     return search._metric  # noqa: SLF001 (this module's own class)
+
+
+def _default_costs(estimator: Tunable, data: SearchData) -> list[float]:
+    """Under the epsilon-insensitive loss C has the units of y, so the grid follows its spread."""
+    has_units = isinstance(estimator, CertifiedNuSVR) or estimator.loss == EpsilonInsensitive.name
+    if not has_units:
+        return list(DEFAULT_COSTS)
+    targets = inputs.as_targets(data.y, len(data.y))
+    mean = np.average(targets, weights=data.weights)
+    unit = power_of_two_near(float(np.average(np.abs(targets - mean), weights=data.weights)))
+    return [unit * C for C in DEFAULT_COSTS]
 
 
 def _checked_estimator(estimator: Any) -> Tunable:

@@ -25,6 +25,7 @@ from svm_cvx.pipeline.solution import Solution, record_of
 from svm_cvx.pipeline.solve import solve_quietly
 from svm_cvx.problems.base import Problem
 from svm_cvx.tuning.grid import Gamma
+from svm_cvx.tuning.held_out import Responses
 from svm_cvx.tuning.metrics import Metrics
 from svm_cvx.tuning.target_rows import TargetRows
 
@@ -40,6 +41,7 @@ class Trial:
     fit_seconds: float
     score_seconds: float
     failure: str = ""
+    responses: Responses | None = None  # kept where the folds are scored together
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +66,9 @@ class Trials:
         metrics: Metrics,
         *,
         serial: bool,
+        pooled: bool,
     ) -> None:
+        self._pooled = pooled
         self._estimator = estimator
         self._data = data
         self._Cs = sorted(set(Cs))
@@ -104,16 +108,27 @@ class Trials:
             )
             fitted = clock.now()
             if ballot:
-                scores = [self._accuracy(table.gram, fit, ballot, train, test)]
+                scores, responses = self._by_votes(table.gram, fit, ballot, train, test)
             else:
-                scores = self._by_scorers(self._with(C=C, gamma=gamma), fit, train, test)
+                scores, responses = self._by_scorers(self._with(C=C, gamma=gamma), fit, train, test)
             trials[C] = Trial(
                 scores=scores,
+                responses=responses if self._pooled else None,
                 certified=all(solution.certificate.holds for solution in solutions),
                 fit_seconds=fitted - began,
                 score_seconds=clock.now() - fitted,
             )
         return trials
+
+    def scores_of(self, trials: list[Trial], held_out: Array) -> list[float]:
+        """Return a cell's score by each metric, given its trials and all their test rows."""
+        by_fold = np.array([trial.scores for trial in trials])
+        responses = [trial.responses for trial in trials if trial.responses]
+        if len(responses) < len(trials):  # the folds are large, or a fit failed and scores NaN
+            return list(by_fold.mean(axis=0))
+        data = self._data
+        X = _safe_indexing(data.given_X, held_out)
+        return self._metrics.pooled(responses, by_fold, X, data.y[held_out], data.weights[held_out])
 
     def _table(self, gamma: Gamma) -> LabelledRows | TargetRows:
         if gamma in self._shared:
@@ -154,9 +169,9 @@ class Trials:
             failure=str(error),
         )
 
-    def _accuracy(
+    def _by_votes(
         self, gram: Gram | None, fit: Fit, ballot: Ballot, train: Array, test: Array
-    ) -> float:
+    ) -> tuple[list[float], Responses | None]:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
         assert fit.classes is not None
@@ -172,9 +187,12 @@ class Trials:
             scores = Scorer(fit.solutions, fit.rows, sides).scores(data.X[test])
         predicted = fit.classes[ballot.winners(scores, break_ties=self._estimator.break_ties)]
         weights = data.weights[test]
-        return float(weights[predicted == data.y[test]].sum() / weights.sum())
+        accuracy = float(weights[predicted == data.y[test]].sum() / weights.sum())
+        return [accuracy], Responses(by_method={"predict": predicted}, class_count=len(fit.classes))
 
-    def _by_scorers(self, candidate: Tunable, fit: Fit, train: Array, test: Array) -> list[float]:
+    def _by_scorers(
+        self, candidate: Tunable, fit: Fit, train: Array, test: Array
+    ) -> tuple[list[float], Responses | None]:
         data = self._data
         if candidate.kernel == "precomputed":
             X_train = data.X[train][:, train]
@@ -185,4 +203,6 @@ class Trials:
             if data.feature_names is not None:
                 candidate.feature_names_in_ = data.feature_names
         adopt(candidate, fit, X_train, data.y[train], data.weights[train])
-        return self._metrics.of(candidate, X_test, data.y[test], data.weights[test])
+        return self._metrics.of_fold(
+            candidate, X_test, data.y[test], data.weights[test], pooled=self._pooled
+        )

@@ -216,7 +216,7 @@ def test_the_change_that_a_move_within_the_radii_can_make(generators):
 def test_a_dual_ray_that_works_only_in_floating_point(generators):
     """Each x has an upper limit, and their sum a lower one that those only just reach."""
     A = sp.vstack([sp.eye_array(30), -np.ones((1, 30))])
-    cones = SimpleNamespace(zero=0, nonneg=31, soc=[], psd=[], exp=0, p3d=[], pnd=[])
+    cones = SimpleNamespace(zero=0, nonneg=31, soc=[], psd=[], exp=0, p3d=[])
     for rng in generators:
         limits = rng.uniform(1, 2, 30)
         limits[-1] = -limits[:-1].sum()  # so that the sum's rounding is large beside the sum

@@ -3,7 +3,6 @@ import json
 import os
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -249,13 +248,12 @@ def test_imputing_keeps_many_categories_sparse(monkeypatch):
     run("verify", "m.svm", "data.csv")
 
 
-def test_an_imputer_makes_a_file_that_earlier_readers_refuse():
+def test_a_model_with_an_imputer_and_no_labels_is_verified():
     write(TWO, GAPS)
     run(
         "fit", "data.csv", "-o", "m.svm", "--missing", "impute", "--task", "outliers", "--drop", "y"
     )
-    assert json.loads(zipfile.ZipFile("m.svm").read("model.json"))["version"] == 4
-    run("verify", "m.svm", "data.csv")
+    assert "certified" in run("verify", "m.svm", "data.csv").stdout
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])

@@ -7,9 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file
-from sklearn.metrics import r2_score, root_mean_squared_error
+from sklearn.metrics import f1_score, r2_score, root_mean_squared_error
+from sklearn.model_selection import LeaveOneOut, cross_val_predict
 from sklearn.preprocessing import scale
-from sklearn.svm import SVR, NuSVC, NuSVR, OneClassSVM
+from sklearn.svm import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from typer.testing import CliRunner
 
 from svm_cvx import CertifiedOneClassSVM, CertifiedSVC, InvalidProblemError, load_model, save_model
@@ -159,3 +160,17 @@ def test_a_label_of_many_numbers_stops_before_any_fit(values, rows, options, sto
     )
     message = run(f"fit many.csv -o m.svm {options}", status=2).stderr
     assert ("add --task regress" if stops else "the fit began") in message
+
+
+def test_tune_fits_small_targets():
+    pd.DataFrame(X, columns=list("abc")).assign(y=1e-3 * Y).to_csv("small.csv", index=False)
+    found = json.loads(run("tune small.csv --task regress -o m.svm --json").stdout)
+    assert found["best_score"] > 0.7  # the noise leaves about 0.8
+    assert r2_score(1e-3 * Y, load_model("m.svm").predict(pd.read_csv("rows.csv"))) > 0.7
+
+
+def test_tune_scores_f1_with_labels_that_are_words():
+    result = run("tune labels.csv --scoring f1 --cv loo --Cs 1 -o m.svm")
+    is_low = Y <= 3
+    predicted = cross_val_predict(SVC(kernel="linear"), X, is_low, cv=LeaveOneOut())
+    assert f"with a pooled f1 of {f1_score(is_low, predicted):.4g} " in result.stdout

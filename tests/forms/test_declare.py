@@ -6,8 +6,8 @@ import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, declare
-from tests import surface
-from tests.support import LINE, OVERLAP, SIGNS, blobs
+from svm_cvx.forms.catalogue import forms_of
+from tests.support import LINE, MODELS, OVERLAP, SIGNS, blobs
 
 
 @pytest.mark.parametrize("form", ["primal", "hinge", "dual"])
@@ -52,11 +52,13 @@ def test_forms_that_do_not_exist_are_refused():
     assert declare(SVCProblem(LINE, SIGNS, loss="zero_one"), "primal").program.is_mixed_integer()
 
 
-def test_the_names_do_not_depend_on_the_shape_of_the_data():
-    names = surface.declarations()
-    tall = {key.removeprefix("tall"): found for key, found in names.items() if "tall" in key}
-    wide = {key.removeprefix("wide"): found for key, found in names.items() if "wide" in key}
-    assert tall == wide
+@pytest.mark.parametrize("model", MODELS)
+def test_the_names_do_not_depend_on_the_shape_of_the_data(model):
+    tall, wide = (SVCProblem(*blobs(*shape), **MODELS[model]) for shape in [(30, 3), (6, 40)])
+    for form in forms_of(tall._instance):
+        first, second = declare(tall, form), declare(wide, form)
+        assert list(first.variables) == list(second.variables)
+        assert list(first.constraints) == list(second.constraints)
 
 
 @pytest.mark.parametrize("shape", [(30, 3), (5, 40)])

@@ -110,3 +110,27 @@ def test_too_many_rows_for_a_dense_gram_matrix():
             refused()
     with pytest.raises(svm_cvx.UnsupportedError, match="10,000 rows"):
         problem.replace(kernel=rbf_kernel)
+
+
+@pytest.mark.parametrize("size", [3e307, 1e160, 1e-160, 1e-320])
+@pytest.mark.parametrize("given", [np.asarray, sp.csr_array])
+def test_a_gamma_that_floats_cannot_hold_is_refused(size, given):
+    rows, labels = blobs(20, distance=0)
+    with pytest.raises(svm_cvx.InvalidProblemError, match="Standardise X"):
+        svm_cvx.SVCProblem(given(size * rows), labels, kernel="rbf")
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+@pytest.mark.parametrize("kernel", ["rbf", "laplacian", "poly", "linear"])
+def test_a_row_near_the_largest_float_gets_its_score_or_an_error(kernel, classes):
+    rows = blobs(30, 3)[0] / 100
+    model = svm_cvx.CertifiedSVC(100, kernel=kernel, multiclass="ovr")
+    model.fit(rows, np.digitize(rows[:, 0], [0, 0.01][: classes - 1]))
+    new = np.array([rows[0], [1.7e308, -1.7e308, 1e308]])
+    if kernel in ("poly", "linear"):
+        with pytest.raises(svm_cvx.InvalidProblemError, match="row 1 is not finite"):
+            model.predict(new)
+        return
+    near, far = model.decision_function(new)
+    np.testing.assert_allclose(near, model.decision_function(rows)[0])
+    np.testing.assert_allclose(far, model.intercept_)

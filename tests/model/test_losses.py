@@ -1,3 +1,4 @@
+import cvxpy as cp
 import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
@@ -37,6 +38,12 @@ def test_built_in_losses_pass_the_check_of_custom_ones(name):
         ({"dual_expression": lambda _, u: -GOOD.dual_expression(u)}, "dual_expression concave"),
         ({"expression": lambda _, m: 2 * GOOD.expression(m)}, "expression and value differ"),
         ({"dual_expression": lambda _, u: 2 * GOOD.dual_expression(u)}, "and dual differ"),
+        ({"expression": lambda _, m: GOOD.expression(m) + cp.Variable()}, "no variable or param"),
+        ({"dual_expression": lambda _, u: cp.Parameter(2) + u}, "no variable or parameter"),
+        ({"expression": lambda _, m: cp.sum(GOOD.expression(m))}, "one entry for each"),
+        ({"expression": lambda _, m: GOOD.expression(m) + cp.pos(m - 500)}, "must not increase"),
+        ({"expression": lambda _, m: GOOD.expression(m) - 1e-14 * m}, "at large margins"),
+        ({"expression": lambda _, m: GOOD.expression(m) + 1e-9 * cp.inv_pos(m + 500)}, "defined"),
     ],
 )
 def test_each_fault_of_a_custom_loss_is_named(changes, fault):

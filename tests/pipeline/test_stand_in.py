@@ -2,13 +2,14 @@
 
 import math
 
+import cvxpy as cp
 import numpy as np
 import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.model.answer import Answer
-from tests.support import attempt, blobs, fails, replace_solvers
+from tests.support import attempt, blobs, cancer, fails, replace_solvers
 
 X = blobs(40, 2)[0]
 Y = np.arange(40) < 30
@@ -84,3 +85,32 @@ def test_a_hopeless_polynomial_ends_no_worse_than_a_constant():
     X, y = blobs(60, 40, distance=0)
     found = attempt(SVCProblem(100 + X, y, 100, kernel="poly", degree=6, gamma=1))
     assert found.objective <= 6_000 * (1 + 1e-9)
+
+
+@pytest.mark.parametrize(
+    ("limit", "model"),
+    [
+        (lambda w: cp.norm(w) <= 0, {}),
+        (lambda w: cp.norm(w) <= 0, {"penalty": lambda w, b: cp.norm1(w)}),
+        (lambda w: cp.sum_squares(w) <= 0, {"loss": "logistic"}),
+    ],
+)
+def test_an_answer_that_lacks_only_a_proof_beats_the_constant(limit, model):
+    rows, labels = (part[:300] for part in cancer())
+    problem = SVCProblem(rows, labels, constraints=lambda w, b: [limit(w[:2])], **model)
+    with pytest.warns(svm_cvx.UncertifiedWarning, match="leaves no room as an equation"):
+        found = solve(problem)
+    expected = solve(SVCProblem(rows[:, 2:], labels, **model))
+    np.testing.assert_allclose(found.w, [0, 0, *expected.w], atol=1e-3)
+
+
+def test_an_answer_that_plainly_breaks_a_constraint_loses_to_the_constant():
+    rows, labels = blobs()
+    free = solve(SVCProblem(rows, labels))
+    replace_solvers(
+        lambda instance, *_: Answer(
+            w=free.w, b=free.b, alpha=free.alpha, multipliers=instance.zero_multipliers()
+        )
+    )
+    found = attempt(SVCProblem(rows, labels, constraints=lambda w, b: [cp.norm(w) <= 0]))
+    assert not found.w.any()

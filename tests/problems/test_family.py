@@ -101,3 +101,15 @@ def test_a_pickled_problem_and_solution_are_whole(kind):
     problem = problem_of(kind, **RBF)
     solution = pickle.loads(pickle.dumps(solve(problem)))
     assert solution.table.equals(solve(pickle.loads(pickle.dumps(problem))).table)
+
+
+def test_the_default_tube_follows_the_spread_of_small_targets():
+    rows, targets = [[0], [1], [2], [3]], np.array([-1.0, -1, 1, 1])
+    problem = SVRProblem(rows, targets)
+    assert problem.epsilon == 0.1
+    small = problem.replace(y=5 + 1e-3 * targets)
+    assert small.epsilon == 2e-4
+    assert pickle.loads(pickle.dumps(small)).replace(y=1e-200 * targets).epsilon == 2e-201
+    assert small.replace(sample_weight=[1, 0, 4.5, 4.5]).epsilon == 1.2e-4
+    assert small.replace(epsilon=0.1).replace(y=1e-3 * targets).epsilon == 0.1
+    assert problem.replace(y=np.full(4, 0.3)).epsilon == 0.1

@@ -14,8 +14,9 @@ import pytest
 import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.pipeline.solution import record_of
+from svm_cvx.reduction import rounds
 from svm_cvx.solvers.registry import SOLVERS
-from tests.support import LINE, OVERLAP, SIGNS, attempt, blobs, cancer, libsvm, pairs
+from tests.support import LINE, OVERLAP, SIGNS, attempt, blobs, calls_of, cancer, libsvm, pairs
 
 HINGE = list(pairs(SVCProblem(LINE, SIGNS)))
 
@@ -37,7 +38,8 @@ def test_hand_derived_answers(form, solver):
 
 
 @pytest.mark.parametrize(("form", "solver"), HINGE)
-def test_collapse_and_wide_data_from_another_start(form, solver):
+def test_collapse_and_wide_data_from_another_start(form, solver, monkeypatch):
+    estimates = calls_of(monkeypatch, rounds, "smoothed_start")
     for problem, reduce in (
         (SVCProblem(*blobs(3_000), 0.1), True),
         (SVCProblem(*blobs(10, 50)), False),
@@ -47,6 +49,35 @@ def test_collapse_and_wide_data_from_another_start(form, solver):
         solution = solve(problem, form=form, solver=solver, reduce=reduce, start=start)
         assert solution.objective == pytest.approx(expected.objective, rel=1e-6)
         assert solution.attempts[0].rows < 300
+        if reduce:
+            _, settings = estimates[-1]
+            np.testing.assert_array_equal(settings.start.w, start.w)
+
+
+@pytest.mark.parametrize(
+    ("solver", "model"),
+    [
+        ("cd", {}),
+        ("smo", {}),
+        ("smo", {"kernel": "rbf"}),
+        ("newton", {"loss": "logistic"}),
+        ("newton", {"loss": "logistic", "kernel": "rbf"}),
+    ],
+)
+def test_a_start_at_the_optimum_leaves_little_to_do(solver, model):
+    problem = SVCProblem(*blobs(200, 10), 10, **model)
+    cold = solve(problem, solver=solver, reduce=False)
+    warm = solve(problem, solver=solver, reduce=False, start=cold)
+    assert (warm.attempts[0].iterations or 0) < cold.attempts[0].iterations / 2
+
+
+@pytest.mark.parametrize("reduce", [True, False])
+def test_with_no_time_the_interior_point_method_is_as_good_as_its_start(reduce):
+    problem = SVCProblem(*blobs(3_000), 0.1)
+    optimum = solve(problem)
+    hurried = {"solver": "ipm", "reduce": reduce, "time_limit": 1e-6}
+    assert attempt(problem, **hurried).objective > 2 * optimum.objective
+    assert attempt(problem, start=optimum, **hurried).objective < 1.01 * optimum.objective
 
 
 @pytest.mark.parametrize(
@@ -60,11 +91,14 @@ def test_certified_without_polish(form, solver, load):
 @pytest.mark.parametrize(
     "solver", sorted({solver for _, solver in HINGE} - {"ecos", "piqp"} | {"newton"})
 )
-def test_a_time_limit_gives_an_honest_gap(solver):
+def test_a_time_limit_interrupts_the_solver_and_gives_an_honest_gap(solver):
     problem = SVCProblem(*blobs(500, 20), 100, loss="logistic" if solver == "newton" else "hinge")
     with pytest.warns(svm_cvx.UncertifiedWarning):
-        proof = solve(problem, solver=solver, time_limit=1e-6).certificate
+        hurried = solve(problem, solver=solver, time_limit=1e-6, reduce=False)
+    proof = hurried.certificate
     assert proof.dual_objective <= solve(problem).objective <= proof.primal_objective < math.inf
+    finished = solve(problem, solver=solver, reduce=False)
+    assert (hurried.attempts[0].iterations or 0) < finished.attempts[0].iterations / 2
 
 
 # Cells in which a third-party solver, even with polish, falls short of the tolerance.

@@ -221,3 +221,22 @@ def test_a_cvxpy_solver_declares_its_problems():
 def test_a_bad_declaration_is_refused(declared):
     with pytest.raises(InvalidProblemError, match=next(iter(declared))):
         svm_cvx.register_solver("mine", exact, **declared)
+
+
+@pytest.mark.parametrize("weights", [None, np.arange(60) % 3 + 1.0])
+@pytest.mark.parametrize("kind", [SVCProblem, svm_cvx.SVRProblem, svm_cvx.NuSVRProblem])
+def test_a_function_sees_the_stated_cost_and_weights(kind, weights):
+    seen = []
+
+    def looking(problem, tol, time_limit):
+        seen.append(problem)
+        found = solve(problem)
+        return {"w": found.w, "b": found.b}
+
+    svm_cvx.register_solver("looking", looking, problems=[kind])
+    problem = kind(*blobs(), C=100, sample_weight=weights)
+    solve(problem, solver="looking")
+    solve(problem.replace(C=3), solver="looking")
+    assert [given.C for given in seen] == [100, 3]
+    for given in seen:
+        assert given.sample_weight == (None if weights is None else pytest.approx(weights))

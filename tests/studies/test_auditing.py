@@ -7,6 +7,7 @@ from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler, TargetEncoder
 from sklearn.svm import SVC
@@ -49,3 +50,12 @@ def test_audit_does_not_read_gamma_zero_as_scale():
         svm_cvx.audit(SVC(gamma=0.0).fit(X, y), X, y)
     linear = SVC(kernel="linear", gamma=0.0, tol=1e-9).fit(X, y)
     assert svm_cvx.audit(linear, X, y).suboptimality < 1e-5
+
+
+def test_audit_takes_a_kernel_function():
+    rows, labels = blobs()
+    by_function = svm_cvx.audit(SVC(kernel=rbf_kernel).fit(rows, labels), rows, labels)
+    by_name = svm_cvx.audit(SVC(gamma="auto").fit(rows, labels), rows, labels)
+    found, expected = by_function.certificate, by_name.certificate
+    assert found.primal_objective == pytest.approx(expected.primal_objective)
+    assert found.dual_objective == pytest.approx(expected.dual_objective)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import SVC, LinearSVC
 
 import svm_cvx
@@ -135,7 +135,9 @@ def test_a_warm_path_equals_cold_solves(n, model):
 def test_cross_validation_matches_grid_search():
     X, y = blobs(120)
     Cs = [0.01, 0.3, 30]
-    search = GridSearchCV(SVC(tol=1e-8), {"C": Cs}, cv=4).fit(X, y)
+    search = GridSearchCV(
+        SVC(tol=1e-8), {"C": Cs}, cv=StratifiedKFold(4, shuffle=True, random_state=0)
+    ).fit(X, y)
     path = regularization_path(SVCProblem(X, y, kernel="rbf"), Cs, cv=4)
     np.testing.assert_allclose(1 - path.table["cv_error"], search.cv_results_["mean_test_score"])
     assert path.best_C == search.best_params_["C"]

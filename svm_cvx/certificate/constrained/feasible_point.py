@@ -227,7 +227,7 @@ def _with_objective(search: _Search, point: FeasiblePoint) -> FeasiblePoint | No
         if included is not None:  # the exact point is proved to meet these margins
             lowest = np.where(included, np.inf, lowest)
         is_feasible = loss.feasible_scale(block, lowest) == 1
-        return loss.paid(block, lowest).sum() if is_feasible else math.inf
+        return loss.for_proof.paid(block, lowest).sum() if is_feasible else math.inf
 
     paid = instance.terms.total(total_paid, search.included)
     own_penalty, own_from_above = _own_penalty(search, point)

@@ -105,8 +105,21 @@ def _step_units(units: Array, z: Array) -> Array:
 
 
 def _solves(program: cp.Problem, *, accurately: bool = False) -> bool:
-    try:
-        status = run_small(program)
-    except ValueError:  # CVXPY's refusal of a constant that is outside a function's domain
+    if not _constants_are_in_domain(program):
         return False
+    status = run_small(program)
     return status == cp.OPTIMAL if accurately else status in cp.settings.SOLUTION_PRESENT
+
+
+@np.errstate(all="ignore")
+def _constants_are_in_domain(program: cp.Problem) -> bool:
+    """Say whether every part without an unknown has a finite value. CVXPY refuses any other."""
+
+    def is_finite(part: cp.Expression) -> bool:
+        if part.variables():
+            return all(map(is_finite, part.args))
+        return bool(np.isfinite(arrays.dense(part.value)).all())
+
+    return all(
+        is_finite(arg) for part in [program.objective, *program.constraints] for arg in part.args
+    )

@@ -19,6 +19,7 @@ from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.model.constraints.system import Constraints
+from svm_cvx.model.programs import CLARABEL
 
 Test = Callable[[Array, float], bool]  # whether a ball around a point lies in a dual cone
 
@@ -36,7 +37,7 @@ def has_dual_ray(constraints: Constraints) -> bool:
 def is_infeasible(constraints: list[cp.Constraint]) -> bool:
     """Say the same of any CVXPY constraints, in the units that they have."""
     program = cp.Problem(cp.Minimize(0), constraints)
-    data, chain, _ = program.get_problem_data(cp.CLARABEL, solver_opts={})
+    data, chain, _ = program.get_problem_data(CLARABEL, solver_opts={})
     result = chain.solve_via_data(program, data, solver_opts={"tol_infeas_rel": _TOLERANCE})
     if "PrimalInfeasible" not in str(result.status):
         return False
@@ -79,8 +80,7 @@ def _dual_cones(cones: Any) -> Iterator[tuple[slice, Test]]:
     blocks += [(length, _in_second_order) for length in [1] * cones.nonneg + list(cones.soc)]
     blocks += [(side * (side + 1) // 2, partial(_in_semidefinite, side)) for side in cones.psd]
     blocks += [(3, _in_exponential)] * cones.exp
-    powers = [[alpha, 1 - alpha] for alpha in cones.p3d] + list(cones.pnd)
-    blocks += [(len(alpha) + 1, partial(_in_power, np.array(alpha))) for alpha in powers]
+    blocks += [(3, partial(_in_power, np.array([alpha, 1 - alpha]))) for alpha in cones.p3d]
     start = 0
     for length, test in blocks:
         yield slice(start, start + length), test

@@ -214,7 +214,7 @@ def _require_same_vectors(entries: list[Entry], rows: Rows, vectors: Entry) -> N
 
 def _pickled_estimator(kind: str, state: dict[str, Any]) -> tuple[Entry, dict[str, Any]]:
     """The parameters stay in `state`, since they are attributes today as well."""
-    entry = {
+    entry: Entry = {
         "model": next(model for model, name in MODELS.items() if name == kind),
         "parameters": {},
         "fit": None,

@@ -117,7 +117,7 @@ def _build(entry: Entry, kind: str) -> dict[str, Any]:
     if kind.startswith("Certified"):
         from svm_cvx.files.schema.estimators import build_estimator
 
-        return vars(build_estimator(entry))
+        return dict(vars(build_estimator(entry)))
     if kind.endswith("Problem") or kind == "Declaration":
         from svm_cvx.files.schema.problems import build_declaration, build_problem
 

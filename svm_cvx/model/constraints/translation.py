@@ -1,6 +1,7 @@
 """Reading a user's CVXPY constraint so that the problem certified is the problem stated."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -12,6 +13,7 @@ from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.power import Power
 from cvxpy.constraints import OpRelEntrConeQuad, PowCone3D, RelEntrConeQuad
 from cvxpy.expressions.leaf import Leaf
+from scipy.sparse.linalg import splu
 
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import UnsupportedError
@@ -21,6 +23,7 @@ _FAR = 2.0**300
 _DENOMINATORS = (2**20, 2**36, 2**52)  # CVXPY's is 2**10, and each bit costs one more cone
 _SAME_EXPONENT = 8 * EPS  # weights that add up to 1 are normalised with this much rounding
 _SEMIDEFINITE = 1e-10  # CVXPY's own tolerance for a negative eigenvalue
+_LONGEST_FITTED = 49  # entries of a constant in those formulas: log_normcdf has 7 by 7
 _AGREEMENT = 1e-9  # of a matrix with its expression, which adds its terms in another order
 
 
@@ -35,17 +38,12 @@ def as_stated(subject: str, node: Any) -> Any:
             f"{subject} uses {type(node).__name__}, which hides a problem of its own. State its "
             "variables and constraints directly."
         )
-    quadrature = getattr(node, "quad_approx", None)
-    if quadrature or isinstance(node, RelEntrConeQuad | OpRelEntrConeQuad):
-        raise UnsupportedError(
-            f"{subject} uses {type(node).__name__}, which CVXPY replaces by a "
-            "quadrature, so no bound would be about your problem. Use cp.rel_entr, cp.ExpCone, "
-            "or cp.von_neumann_entr without quad_approx."
-        )
+    if approximation := _approximation(node):
+        raise UnsupportedError(f"{subject} uses {approximation}")
     args = [as_stated(subject, arg) for arg in node.args]
     if isinstance(node, PowCone3D):  # its subclass rounds the exponent
         return PowCone3D(*args, node.alpha)
-    if isinstance(node, QuadForm):
+    if isinstance(node, QuadForm) and not args[1].parameters():
         return _with_unit_matrix(*args)
     if _is_rounded(node):
         return _with_full_exponent(subject, node, args)
@@ -54,6 +52,47 @@ def as_stated(subject: str, node: Any) -> Any:
     if isinstance(node, cp.real) and not args[0].is_complex():  # which no real solver takes
         return args[0]
     return node.copy(args)
+
+
+def is_approximated(node: Any) -> bool:
+    """Say whether CVXPY would solve with another function than the one that was written."""
+    if isinstance(node, Leaf):
+        return False
+    return bool(_approximation(node)) or _is_rounded(node) or any(map(is_approximated, node.args))
+
+
+def _approximation(node: Any) -> str | None:
+    """Name a function that CVXPY has no exact form of, and say what to do instead."""
+    if getattr(node, "quad_approx", None) or isinstance(node, RelEntrConeQuad | OpRelEntrConeQuad):
+        return (
+            f"{type(node).__name__}, which CVXPY replaces by a quadrature, so no bound would be "
+            "about your problem. Use cp.rel_entr, cp.ExpCone, or cp.von_neumann_entr without "
+            "quad_approx."
+        )
+    if isinstance(node, cp.maximum):
+        constants = _constants_in(node)
+        for name, fitted in _fitted_constants().items():
+            if fitted <= constants:
+                return (
+                    f"{name}, which CVXPY replaces by a fitted formula, so no bound would be about "
+                    "your problem. State a function that CVXPY has exactly."
+                )
+    return None
+
+
+@cache
+def _fitted_constants() -> dict[str, set[float]]:
+    """These two leave no atom of their own, only a maximum that is known by its constants."""
+    x = cp.Variable()
+    return {name: _constants_in(getattr(cp, name)(x)) for name in ("loggamma", "log_normcdf")}
+
+
+def _constants_in(node: Any) -> set[float]:
+    """Return the entries of its small constants that are not whole numbers or halves."""
+    values = [constant.value for constant in node.constants()]
+    entries = [value.data if sp.issparse(value) else np.ravel(value) for value in values]
+    small = [part for part in entries if part.size <= _LONGEST_FITTED and np.isrealobj(part)]
+    return {float(entry) for part in small for entry in part if entry % 0.5}
 
 
 def _with_unit_matrix(x: cp.Expression, P: cp.Expression) -> cp.Expression:
@@ -65,11 +104,22 @@ def _with_unit_matrix(x: cp.Expression, P: cp.Expression) -> cp.Expression:
     unit = 2.0 ** np.round(np.log2(largest or 1.0))
     matrix = cp.Constant(P.value / unit)
     # A wrapped matrix skips a test that can fail to converge, but may not be plainly indefinite.
-    if isinstance(P, cp.psd_wrap) and (
-        sp.issparse(P.value) or np.linalg.eigvalsh(matrix.value)[0] > -_SEMIDEFINITE
-    ):
+    if isinstance(P, cp.psd_wrap) and _is_semidefinite(matrix.value):
         matrix = cp.psd_wrap(matrix)
     return unit * QuadForm(x, matrix)
+
+
+def _is_semidefinite(matrix: Matrix) -> bool:
+    if not sp.issparse(matrix):
+        return bool(np.linalg.eigvalsh((matrix + matrix.T) / 2)[0] > -_SEMIDEFINITE)
+    # Elimination on the diagonal alone has positive pivots just where a matrix is definite.
+    shifted = sp.csc_array((matrix + matrix.T) / 2 + _SEMIDEFINITE * sp.eye_array(matrix.shape[0]))
+    options = {"SymmetricMode": True}
+    try:
+        factors = splu(shifted, "MMD_AT_PLUS_A", diag_pivot_thresh=0.0, options=options)
+    except RuntimeError:  # a pivot of zero
+        return False
+    return bool((factors.perm_r == factors.perm_c).all() and (factors.U.diagonal() > 0).all())
 
 
 def _is_rounded(atom: Any) -> bool:

@@ -12,7 +12,7 @@ from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained import conjugate
 from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 from svm_cvx.model.constraints import translation
-from tests.support import LINE, SIGNS, blobs, cancer
+from tests.support import LINE, SIGNS, blobs, cancer, solved_at_once
 
 UNCONSTRAINED = {"w": [1.0], "b": -2.0, "alpha": [0, 0.5, 0.5, 0]}
 ROWS = np.random.default_rng(0).normal(size=(2, 4))
@@ -185,7 +185,13 @@ def test_a_quadrature_is_refused_by_name(limit):
 
 
 @pytest.mark.parametrize(
-    "matrix", [1e-12 * np.diag([1.0, -1, 1, 1]), cp.psd_wrap(np.diag([1.0, -1, 1, 1]))]
+    "matrix",
+    [
+        1e-12 * np.diag([1.0, -1, 1, 1]),
+        cp.psd_wrap(np.diag([1.0, -1, 1, 1])),
+        cp.psd_wrap(sp.csr_array(np.diag([1.0, -1, 1, 1]))),
+        cp.psd_wrap(sp.csr_array(1 - np.eye(4))),
+    ],
 )
 def test_an_indefinite_form_is_refused_however_small_or_wrapped(matrix):
     with pytest.raises(svm_cvx.InvalidProblemError, match="not convex"):
@@ -280,3 +286,62 @@ def test_a_feasible_set_far_from_the_origin_is_not_called_empty(limit):
 def test_contradictory_nonlinear_constraints_have_a_witness(constraints):
     with pytest.raises(svm_cvx.InfeasibleError):
         solve(SVCProblem(*blobs(), constraints=constraints))
+
+
+def test_a_wrapped_sparse_matrix_may_be_singular():
+    differences = sp.csr_array(np.diff(np.eye(4), axis=0))
+    wrapped = cp.psd_wrap(differences.T @ differences)
+    form = SVCProblem(*blobs(), penalty=lambda w, b: cp.quad_form(w, wrapped))
+    squares = form.replace(penalty=lambda w, b: cp.sum_squares(differences @ w))
+    assert solve(form).objective == pytest.approx(solve(squares).objective, rel=2e-6)
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("loggamma", lambda w: cp.sum(cp.loggamma(w + 2))),
+        ("loggamma", lambda w: cp.loggamma(0.3 * w[0] + 2)),
+        ("log_normcdf", lambda w: -cp.sum(cp.log_normcdf(w))),
+    ],
+)
+def test_a_fitted_formula_is_refused_wherever_it_stands(name, function):
+    problem = SVCProblem(*blobs())
+    primal = svm_cvx.declare(problem, "primal")
+    on_w = function(primal.variables["w"])
+    for state in (
+        lambda: problem.replace(penalty=lambda w, b: function(w)),
+        lambda: problem.replace(constraints=lambda w, b: [function(w) <= 5]),
+        lambda: primal.replace(objective=primal.program.objective.expr + on_w),
+        lambda: primal.replace(constraints={"new": on_w <= 5}),
+    ):
+        with pytest.raises(svm_cvx.UnsupportedError, match=f"uses {name}"):
+            state()
+
+
+def test_a_declaration_keeps_the_digits_of_an_exponent():
+    primal = svm_cvx.declare(SVCProblem(LINE, SIGNS, 100), "primal")
+    limit = cp.power(primal.variables["w"], 1.0004) <= 0.1
+    found = solve(primal.replace(constraints={"short": limit}))
+    assert found.w == pytest.approx(0.1 ** (1 / 1.0004), rel=1e-5)
+
+
+def test_power_cones_of_different_sizes_are_certified():
+    rows, labels = (part[:300] for part in cancer())
+
+    def cones(w, b):
+        three = cp.PowCone3D(1 + w[2], 1 + w[3], 10 * w[0], 0.3)
+        four = cp.PowConeND(1 + w[4:7], 10 * w[1], np.array([0.2, 0.3, 0.5]))
+        return [three, four, cp.norm(w) <= 1]
+
+    def means(w, b):
+        three = 10 * cp.abs(w[0]) <= cp.geo_mean(1 + w[2:4], [3, 7])
+        four = 10 * cp.abs(w[1]) <= cp.geo_mean(1 + w[4:7], [2, 3, 5])
+        return [three, four, cp.norm(w) <= 1]
+
+    problem = SVCProblem(rows, labels, constraints=cones)
+    expected = solve(problem.replace(constraints=means)).objective
+    assert solved_at_once(problem).objective == pytest.approx(expected, rel=2e-6)
+    primal = svm_cvx.declare(problem, "primal")
+    five = cp.PowConeND(9 + primal.variables["w"][:4], primal.variables["b"], np.full(4, 0.25))
+    changed = solve(primal.replace(constraints={"slack cone": five}))
+    assert changed.objective == pytest.approx(expected, rel=2e-6)

@@ -8,13 +8,12 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from matplotlib.mathtext import MathTextParser
-from tests.surface import MODELS
 
 from svm_cvx import SVCProblem, declare
 from svm_cvx.forms.catalogue import forms_of
 from svm_cvx.forms.display.expressions import Notation
 from tests.halved import Halved
-from tests.support import LINE, SIGNS, blobs
+from tests.support import LINE, MODELS, SIGNS, blobs
 
 A = np.arange(6.0)
 
