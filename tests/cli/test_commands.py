@@ -5,8 +5,10 @@ import re
 
 import pandas as pd
 import pytest
+from typer.testing import CliRunner
 
 import svm_cvx
+from svm_cvx.cli.main import app
 from tests.command import run
 from tests.support import blobs, data_file
 
@@ -155,3 +157,10 @@ def test_a_standardised_one_hot_table_is_certified_at_once_and_exactly():
     )
     assert result["exact"]
     assert result["table"][0]["primal_objective"] == pytest.approx(10508.6406, abs=2e-4)
+
+
+@pytest.mark.parametrize("line", ["fit", "fit data.csv", "predict m.svm", "export m.svm"])
+def test_a_missing_argument_is_named(line):
+    result = CliRunner().invoke(app, line.split(), catch_exceptions=False)
+    assert result.exit_code == 2
+    assert "Missing" in result.output

@@ -166,7 +166,7 @@ def test_tune_fits_small_targets():
     pd.DataFrame(X, columns=list("abc")).assign(y=1e-3 * Y).to_csv("small.csv", index=False)
     found = json.loads(run("tune small.csv --task regress -o m.svm --json").stdout)
     assert found["best_score"] > 0.7  # the noise leaves about 0.8
-    assert r2_score(1e-3 * Y, load_model("m.svm").predict(pd.read_csv("rows.csv"))) > 0.7
+    assert r2_score(1e-3 * Y, load_model("m.svm").predict(X)) > 0.7
 
 
 def test_tune_scores_f1_with_labels_that_are_words():
