@@ -27,7 +27,7 @@ def tune(
         str | None,
         Option(
             "--Cs",
-            help=f"{shared.GRID} By default 2^-5, 2^-3 ... 2^15, in regression times the spread.",
+            help=f"{shared.GRID} By default 2^-5, 2^-3 ... 2^15, moved for extreme targets.",
         ),
     ] = None,
     gammas: Annotated[

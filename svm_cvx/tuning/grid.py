@@ -11,10 +11,15 @@ from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
+from svm_cvx.model.units import power_of_two_near
 
 # The grid of the practical guide to LIBSVM, by Hsu, Chang and Lin.
 DEFAULT_COSTS = tuple(2.0**power for power in range(-5, 16, 2))
 DEFAULT_GAMMAS = tuple(2.0**power for power in range(-15, 4, 2))
+
+# The spreads of a target that it suits. Below them its large Cs are very slow to solve, and above
+# them even its largest may underfit.
+_SUITED_SPREADS = (1.0, 64.0)
 
 _TIE_BITS = 40  # mean scores that agree to here differ only by the order of their sums
 
@@ -27,6 +32,14 @@ def checked_costs(Cs: Any) -> list[float]:
     if not values:
         raise InvalidProblemError(f"Cs must list at least one C, such as [0.1, 1, 10], not {Cs!r}.")
     return [math.inf if _is_infinite(C) else inputs.as_number("Each C", C, 0) for C in values]
+
+
+def costs_for_targets(y: Array, weights: Array) -> list[float]:
+    """Return the default Cs for a loss under which C has the units of y."""
+    deviations = np.abs(y - np.average(y, weights=weights))
+    spread = power_of_two_near(float(np.average(deviations, weights=weights)))
+    factor = spread / float(np.clip(spread, *_SUITED_SPREADS))
+    return [factor * C for C in DEFAULT_COSTS]
 
 
 def checked_gammas(gammas: Any, kernel: Any) -> list[Gamma]:

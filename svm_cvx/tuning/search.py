@@ -20,7 +20,6 @@ from svm_cvx.estimators.svc import CertifiedSVC
 from svm_cvx.estimators.svr import CertifiedNuSVR
 from svm_cvx.estimators.validation import checked_training_data
 from svm_cvx.model.losses import EpsilonInsensitive
-from svm_cvx.model.units import power_of_two_near
 from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
 from svm_cvx.tuning.folds import (
@@ -30,7 +29,13 @@ from svm_cvx.tuning.folds import (
     require_count_to_shuffle,
     usable_folds,
 )
-from svm_cvx.tuning.grid import DEFAULT_COSTS, Gamma, checked_costs, checked_gammas
+from svm_cvx.tuning.grid import (
+    DEFAULT_COSTS,
+    Gamma,
+    checked_costs,
+    checked_gammas,
+    costs_for_targets,
+)
 from svm_cvx.tuning.metrics import SINGLE, Metrics
 from svm_cvx.tuning.results import tabulate
 from svm_cvx.tuning.trials import SearchData, Trial, Trials, Tunable
@@ -65,8 +70,8 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     estimator : CertifiedSVC, CertifiedSVR or CertifiedNuSVR
         Its other parameters hold in every fit.
     Cs : list of float, optional
-        By default 2^-5, 2^-3, ..., 2^15. Under the epsilon-insensitive loss these are multiplied by
-        a power of two near the spread of y.
+        By default 2^-5, 2^-3, ..., 2^15. Under the epsilon-insensitive loss they are moved to suit
+        very small or very large targets.
     gammas : list of float, "scale" or "auto", optional
         By default 2^-15, 2^-13, ..., 2^3 for a kernel that has a gamma. Other kernels take none.
     cv : int, scikit-learn splitter, or list of (train, test) rows
@@ -265,14 +270,9 @@ def metric_of(search: CertifiedSearchCV) -> str:
 
 
 def _default_costs(estimator: Tunable, data: SearchData) -> list[float]:
-    """Under the epsilon-insensitive loss C has the units of y, so the grid follows its spread."""
-    has_units = isinstance(estimator, CertifiedNuSVR) or estimator.loss == EpsilonInsensitive.name
-    if not has_units:
-        return list(DEFAULT_COSTS)
-    targets = inputs.as_targets(data.y, len(data.y))
-    mean = np.average(targets, weights=data.weights)
-    unit = power_of_two_near(float(np.average(np.abs(targets - mean), weights=data.weights)))
-    return [unit * C for C in DEFAULT_COSTS]
+    if isinstance(estimator, CertifiedNuSVR) or estimator.loss == EpsilonInsensitive.name:
+        return costs_for_targets(inputs.as_targets(data.y, len(data.y)), data.weights)
+    return list(DEFAULT_COSTS)
 
 
 def _checked_estimator(estimator: Any) -> Tunable:

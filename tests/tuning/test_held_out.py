@@ -5,14 +5,12 @@ import pytest
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.datasets import load_iris
-from sklearn.linear_model import LinearRegression
 from sklearn.model_selection import (
     GridSearchCV,
     KFold,
     LeaveOneOut,
     StratifiedKFold,
     cross_val_predict,
-    cross_val_score,
 )
 from sklearn.svm import SVC, SVR
 
@@ -147,9 +145,10 @@ def test_a_path_shuffles_sorted_rows():
 @pytest.mark.parametrize("unit", [2.0**-10, 2.0**-30, 2.0**20])
 def test_the_default_search_fits_targets_of_any_size(unit):
     search = CertifiedSearchCV(CertifiedSVR(), cv=3).fit(ROWS, unit * TARGETS)
+    grid = {"C": 2.0 ** np.arange(-5, 6, 2)}
     folds = KFold(3, shuffle=True, random_state=0)
-    least_squares = cross_val_score(LinearRegression(), ROWS, TARGETS, cv=folds).mean()
-    assert search.best_score_ > least_squares - 0.05 > 0.5
+    at_unit_size = GridSearchCV(SVR(kernel="linear"), grid, cv=folds).fit(ROWS, TARGETS)
+    assert search.best_score_ > at_unit_size.best_score_ - 0.02 > 0.5
 
 
 def test_each_fold_chooses_epsilon_from_its_own_targets():
