@@ -7,7 +7,7 @@ only the attributes of private objects, so their classes are free to move, to ch
 
 import sys
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 from typing import Any
@@ -96,16 +96,14 @@ class Relic(dict[str, Any]):
         return True
 
 
-class _Module(ModuleType):
-    """A module that also answers to the names that it once had."""
-
-    def __getattr__(self, name: str) -> Any:
-        module = self.__name__.removeprefix("svm_cvx.")
-        if name in _PUBLIC.get(module, "").split():
-            return public_class(name)
-        if name in _PRIVATE.get(module, "").split():
-            return relic_class(name)
-        raise AttributeError(f"module {self.__name__!r} has no attribute {name!r}")
+def _former(module: str, name: str) -> Any:
+    """Return what a module once had under this name."""
+    within = module.removeprefix("svm_cvx.")
+    if name in _PUBLIC.get(within, "").split():
+        return public_class(name)
+    if name in _PRIVATE.get(within, "").split():
+        return relic_class(name)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")
 
 
 class _Loader:
@@ -115,7 +113,9 @@ class _Loader:
         self._loader = loader
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        return _Module(spec.name)
+        module = ModuleType(spec.name)  # and no subclass, which cloudpickle could not send
+        vars(module)["__getattr__"] = partial(_former, spec.name)
+        return module
 
     def exec_module(self, module: ModuleType) -> None:
         if self._loader:

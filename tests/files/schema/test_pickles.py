@@ -88,3 +88,10 @@ def test_a_name_that_never_was_ours_is_still_missing():
         from svm_cvx.model.losses import Absent  # noqa: F401
     with pytest.raises(ImportError):
         import svm_cvx.model.absent  # noqa: F401
+
+
+def test_a_function_that_uses_one_of_our_modules_can_go_to_a_worker():
+    from svm_cvx import errors
+
+    sent = cloudpickle.loads(cloudpickle.dumps(lambda: errors.SVMError))
+    assert sent() is svm_cvx.SVMError
