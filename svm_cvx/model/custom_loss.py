@@ -1,11 +1,12 @@
 """A loss of the user's: checked, and then applied to terms like a built-in one."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import cvxpy as cp
 import numpy as np
+from cvxpy.atoms.atom import Atom
 
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import EPS, Array, dense
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.model.dual_bound import BELOW_STEEPEST, FARTHEST_MARGIN, dual_bound
 from svm_cvx.model.loss_interface import Loss
@@ -17,6 +18,7 @@ _FAR_MARGINS = np.geomspace(4, 100, 15)
 _MARGINS = np.concatenate([-_FAR_MARGINS[::-1], np.linspace(-3.9, 3.9, 313), _FAR_MARGINS])
 _DISTANT_MARGINS = np.geomspace(100, FARTHEST_MARGIN, 30)
 _EVEN_SLOPES = 41  # values of u that are checked besides the slopes at those margins
+_STEP_ERROR = 2 * EPS  # of one function's value; NumPy's and SciPy's are within a last digit or two
 _TOO_HIGH = 1e-11  # a dual term may exceed its bound only by rounding
 _TOO_LOW = 1e-9  # one that falls short only loosens the lower bound, so it gets more room
 
@@ -69,15 +71,43 @@ class _Expressed(CustomLoss):
         self.dual_limit = float(np.fmin(loss.dual_limit, steepest)) * (1 - BELOW_STEEPEST)
 
     def value(self, margins: Array) -> Array:
-        return _expressed(self._loss, margins)
+        """Return the loss from above, as P needs it."""
+        values, errors = _expressed(self._loss, margins)
+        return np.asarray(values + errors)
 
     def dual(self, u: Array) -> Array:
-        return dual_bound(self.value, self.derivative, u)
+        return dual_bound(partial(_expressed, self._loss), self.derivative, u)
 
 
 @np.errstate(all="ignore")
-def _expressed(loss: Loss, margins: Array) -> Array:
-    return np.asarray(loss.expression(cp.Constant(margins)).value, float)
+def _expressed(loss: Loss, margins: Array) -> tuple[Array, Array]:
+    """Return the values of `expression`, and how far rounding may have moved each."""
+    return _with_errors(loss.expression(cp.Constant(margins)))
+
+
+def _with_errors(node: cp.Expression) -> tuple[Array, Array]:
+    """Evaluate each function again with each argument moved by that argument's error.
+
+    So terms that cancel, as in ``logistic(m) - m``, leave their errors in the result.
+    """
+    if not isinstance(node, Atom):
+        value = np.asarray(dense(node.value), float)
+        return value, _own_error(value)
+    arguments, errors = zip(*map(_with_errors, node.args), strict=True)
+    value = np.asarray(node.numeric(list(arguments)), float)
+    total = _own_error(value)
+    for place, error in enumerate(errors):
+        effect = np.zeros_like(value)
+        for move in (-error, error):
+            moved = list(arguments)
+            moved[place] = arguments[place] + move
+            effect = np.fmax(effect, np.abs(node.numeric(moved) - value))  # NaN is off the domain
+        total = total + effect
+    return value, total
+
+
+def _own_error(value: Array) -> Array:
+    return np.where(np.isfinite(value), _STEP_ERROR * np.abs(value), 0.0)
 
 
 def resolve_loss(loss: str | Loss) -> TermLoss:
@@ -127,12 +157,13 @@ def _check(loss: Loss) -> None:
         require(stated.shape == x.shape, f"{name} must have one entry for each of its argument's")
     require(loss.expression(x).is_convex(), "CVXPY does not find expression convex")
     require(loss.dual_expression(x).is_concave(), "CVXPY does not find dual_expression concave")
-    require(np.allclose(_expressed(loss, margins), values), "expression and value differ")
+    expressed, _ = _expressed(loss, margins)
+    require(np.allclose(expressed, values), "expression and value differ")
     expressed = loss.dual_expression(cp.Constant(u)).value
     require(np.allclose(expressed, loss.dual(u)), "dual_expression and dual differ")
 
     # A convex function that does not rise at the far end does not rise anywhere before it.
-    distant = _expressed(loss, _DISTANT_MARGINS)
+    distant, _ = _expressed(loss, _DISTANT_MARGINS)
     require(distant >= 0, "expression must be non-negative at large margins too")
     require(
         distant <= (1 + _TOO_HIGH) * values[-1] + _TOO_HIGH, "it must not increase with the margin"

@@ -12,20 +12,21 @@ import numpy as np
 from svm_cvx.data.arrays import EPS, Array
 
 Function = Callable[[Array], Array]
+WithErrors = Callable[[Array], tuple[Array, Array]]  # gives values, and the error of each
 
 FARTHEST_MARGIN = 2.0**50  # beyond it, floats are too coarse to tell a margin of 1 from one of 0
 # At the steepest slope g is level for ever, which no values could prove. A u that is lower by
-# this share makes g rise over a hundred times faster than the errors of its values do.
+# this share makes g rise many times faster than the errors of its values do.
 BELOW_STEEPEST = 2.0**-40
 
-_VALUE_ERROR = 16 * EPS  # of a value of g, as a share of its terms: twice a built-in formula's
+_VALUE_ERROR = 16 * EPS  # of a value of g, as a share of its terms, beyond the loss's own error
 _HALVINGS = 52  # which place the lowest point to within the first step
 _FIRST_STEP = 2.0**-44  # as a share of 1 + |m|
 _GROWTH = 16.0  # of each step; the bound loses about twice this many errors of a value
 
 
 @np.errstate(all="ignore")
-def dual_bound(value: Function, derivative: Function, u: Array) -> Array:
+def dual_bound(value: WithErrors, derivative: Function, u: Array) -> Array:
     """Bound the least value(m) + u m for a convex `value` that is never negative.
 
     `derivative` only says where to look, so a wrong one loosens the bound and cannot falsify it.
@@ -49,12 +50,12 @@ def _lowest_point(derivative: Function, u: Array) -> Array:
     return np.asarray(np.sinh(middle))
 
 
-def _bound_on_side(value: Function, u: Array, centre: Array, side: float) -> Array:
+def _bound_on_side(value: WithErrors, u: Array, centre: Array, side: float) -> Array:
     """Walk away from the centre until g is proved to rise, and bound it on each step."""
 
     def enclose(margins: Array) -> tuple[Array, Array]:
-        losses = value(margins)
-        error = _VALUE_ERROR * u * (1 + np.abs(margins))
+        losses, loss_errors = value(margins)
+        error = loss_errors + _VALUE_ERROR * u * (1 + np.abs(margins))
         low = (1 - _VALUE_ERROR) * losses + u * margins - error
         high = (1 + _VALUE_ERROR) * losses + u * margins + error
         return low, high

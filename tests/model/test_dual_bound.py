@@ -21,22 +21,29 @@ DUALS = {
 }
 
 
+def values_of(loss):
+    return lambda margins: (loss.value(margins), np.zeros_like(margins))
+
+
 @pytest.mark.parametrize("name", DUALS)
 def test_the_bound_is_true_and_close_and_a_wrong_slope_only_loosens_it(name):
     loss = LOSSES[name]
     slopes, dual = DUALS[name]
     exact = [dual(arb(u)) for u in slopes]
-    close = dual_bound(loss.value, loss.derivative, slopes)
+    close = dual_bound(values_of(loss), loss.derivative, slopes)
     assert all(arb(bound) <= value for bound, value in zip(close, exact, strict=True))
     np.testing.assert_allclose(close, [float(value) for value in exact], rtol=1e-10, atol=1e-10)
     for wrong in (lambda m: loss.derivative(m + 3), lambda m: 0 * m, lambda m: -np.exp(m)):
-        loose = dual_bound(loss.value, wrong, slopes)
+        loose = dual_bound(values_of(loss), wrong, slopes)
         assert not any(arb(bound) > value for bound, value in zip(loose, exact, strict=True))
 
 
 def test_a_slope_that_the_loss_never_has_proves_nothing():
     hinge = LOSSES["hinge"]
-    assert dual_bound(hinge.value, hinge.derivative, np.array([0, 1.5])).tolist() == [0, -np.inf]
+    assert dual_bound(values_of(hinge), hinge.derivative, np.array([0, 1.5])).tolist() == [
+        0,
+        -np.inf,
+    ]
 
 
 class TwoBends(svm_cvx.Loss):
@@ -103,3 +110,27 @@ def test_rows_far_on_the_wrong_side_leave_the_proof_tight(model):
     assert found.status == "certified"
     same = solve(problem.replace(loss="logistic", C=problem.C / 2), tol=1e-8)
     assert found.objective == pytest.approx(same.objective, rel=2e-8)
+
+
+@pytest.mark.parametrize("C", [1, 1e4, 1e8, 1e12])
+@pytest.mark.parametrize(
+    "expression",
+    [
+        lambda m: cp.logistic(m) - m,
+        lambda m: (2 * cp.logistic(m) - 2 * m) / 2,
+        lambda m: (cp.logistic(-m) + 1e6) - 1e6,
+        lambda m: cp.log_sum_exp(cp.vstack([0 * m, m]), axis=0) - m,
+    ],
+)
+def test_an_expression_whose_terms_cancel_gives_no_false_bound(expression, C):
+    plain = SVCProblem(*blobs(distance=8), C, loss="logistic")
+    truth = solve(plain, tol=1e-11).certificate
+    loss = type("Cancelling", (Logistic,), {"expression": lambda _, m: expression(m)})()
+    proof = attempt(plain.replace(loss=loss)).certificate
+    assert proof.dual_objective <= truth.primal_objective
+    assert truth.dual_objective <= proof.primal_objective
+
+
+def test_mild_cancelling_is_still_certified():
+    loss = type("Mild", (Logistic,), {"expression": lambda _, m: cp.logistic(m) - m})()
+    assert solve(SVCProblem(*blobs(distance=8), 100, loss=loss)).status == "certified"
