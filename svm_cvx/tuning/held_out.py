@@ -8,6 +8,7 @@ import numpy as np
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, TargetTags
 
+from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 
 _METHODS = ("predict", "decision_function", "predict_proba")
@@ -45,7 +46,7 @@ class HeldOutModel:
 
     def _method(self, name: str, responses: Array) -> Callable[[Any], Array]:
         def respond(X: Any) -> Array:
-            if X is not self._X:
+            if not _same_rows(X, self._X):
                 raise NeedsModelError(name)
             return responses
 
@@ -63,3 +64,12 @@ class HeldOutModel:
     def __sklearn_tags__(self) -> Any:
         kind = "regressor" if self.classes_ is None else "classifier"
         return Tags(estimator_type=kind, target_tags=TargetTags(required=True))
+
+
+def _same_rows(given: Any, held_out: Any) -> bool:
+    """A scorer may copy or convert the rows before it asks about them."""
+    if given is held_out:
+        return True
+    first = inputs.as_matrix(given)
+    second = inputs.as_matrix(held_out)
+    return first.shape == second.shape and not (first != second).sum()

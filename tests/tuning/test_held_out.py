@@ -1,7 +1,9 @@
 """Searches and paths against scores that are worked out from plain refits."""
 
 import numpy as np
+import pandas as pd
 import pytest
+import scipy.sparse as sp
 from sklearn import metrics
 from sklearn.base import clone
 from sklearn.datasets import load_iris
@@ -156,3 +158,19 @@ def test_each_fold_chooses_epsilon_from_its_own_targets():
     expected = GridSearchCV(model, {"C": [1]}, cv=3).fit(ROWS, small)
     found = searched(model, ROWS, small, None, cv=list(KFold(3).split(ROWS)))
     assert found == pytest.approx(expected.best_score_, rel=1e-5)
+
+
+@pytest.mark.parametrize("given", [np.asarray, pd.DataFrame, sp.csr_array])
+@pytest.mark.parametrize("convert", [lambda X: X.copy(), sp.csr_array])
+def test_a_function_that_converts_the_rows_is_still_pooled(given, convert):
+    rows, labels = blobs(20, distance=12)
+
+    def f1(fit, X, y):
+        return metrics.f1_score(y, fit.predict(convert(X)))
+
+    assert searched(CertifiedSVC(), given(rows), labels > 0, f1) == 1
+
+
+def test_a_function_that_asks_about_other_rows_gets_each_folds_own_model():
+    rows, labels = blobs(20, distance=12)
+    assert searched(CertifiedSVC(), rows, labels, lambda fit, X, y: fit.score(-X, y)) == 0
