@@ -65,9 +65,8 @@ def tune(
         n_jobs=n_jobs,
         random_state=seed,
     )
-    cells = len(checked_costs(search.Cs or DEFAULT_COSTS)) * len(
-        checked_gammas(search.gammas, model.kernel)
-    )
+    costs = checked_costs(search.Cs or DEFAULT_COSTS)
+    cells = len(costs) * len(checked_gammas(search.gammas, model.kernel))
 
     with opened_for(model, file, columns, layout) as data:
         tasks.require_classes(model, data)

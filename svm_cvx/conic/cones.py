@@ -117,11 +117,11 @@ class Exponential(Cones):
 
 
 class Power(Cones):
-    """The product of the bases to their `powers` is at least the size of the last entry."""
+    """The product of the two bases to their powers is at least the size of the last entry."""
 
-    def __init__(self, powers: Array) -> None:
-        super().__init__(len(powers), powers.shape[1] + 1)
-        self._powers = powers
+    def __init__(self, first_powers: Array) -> None:
+        super().__init__(len(first_powers), 3)
+        self._powers = np.column_stack([first_powers, 1 - first_powers])
 
     def constraint(self, s: cp.Expression) -> cp.Constraint:
         return cp.PowCone3D(s[0::3], s[1::3], s[2::3], self._powers[:, 0])
@@ -141,6 +141,5 @@ def cones_in(dimensions: Any) -> list[Cones]:
     cones += [SecondOrder(len(list(run)), size) for size, run in itertools.groupby(dimensions.soc)]
     cones += [Semidefinite(side) for side in dimensions.psd]
     cones.append(Exponential(dimensions.exp, 3))
-    first_powers = np.array(dimensions.p3d, float)
-    cones.append(Power(np.column_stack([first_powers, 1 - first_powers])))
+    cones.append(Power(np.array(dimensions.p3d, float)))
     return [part for part in cones if part.count]

@@ -44,6 +44,12 @@ def sides_in(rows: Rows, classes: Array) -> list[tuple[int | None, int]]:
     return sides_of("ovr" if rows[0] is None else "ovo", classes)
 
 
+def used_rows(alpha: Array, index: Array | None) -> Array:
+    """Return the numbers of the training rows that a kernel model on the rows `index` refers to."""
+    used = np.flatnonzero(alpha)
+    return used if index is None else index[used]
+
+
 def orientation_of(rows: Rows) -> float:
     """SVC counts the earlier class of a pair as positive, except with just two classes."""
     return -1.0 if len(rows) > 1 and rows[0] is not None else 1.0

@@ -9,6 +9,7 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.data.centring import shift_intercept
+from svm_cvx.estimators.multiclass import used_rows
 from svm_cvx.kernels.functions import Gaussian, Kernel, Precomputed, gaussian_for
 from svm_cvx.model.predictor import CHUNK_ROWS, Predictor, finite_scores
 from svm_cvx.pipeline.solution import Solution, record_of
@@ -52,17 +53,11 @@ class Scorer:
         if expanded := [k for k, predictor in enumerate(predictors) if predictor.kernel]:
             expansions = _Expansions(
                 [predictors[k] for k in expanded],
-                [self._support(k) for k in expanded],
+                [used_rows(self._solutions[k].alpha, self._rows[k]) for k in expanded],
                 [self._sides[k] for k in expanded],
             )
             models.append((expanded, expansions.scores))
         return models
-
-    def _support(self, problem: int) -> Array:
-        """Return the numbers of the training rows that a kernel model refers to."""
-        support = np.flatnonzero(self._solutions[problem].alpha)
-        rows = self._rows[problem]
-        return support if rows is None else rows[support]
 
 
 class Ballot:

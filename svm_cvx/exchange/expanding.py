@@ -10,7 +10,7 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
-from svm_cvx.estimators.multiclass import score_factor, sides_in
+from svm_cvx.estimators.multiclass import score_factor, sides_in, used_rows
 from svm_cvx.estimators.scores import Sides, distinct_references
 from svm_cvx.kernels.functions import Function, Kernel, Linear, Precomputed
 from svm_cvx.kernels.monomials import Monomials
@@ -64,11 +64,10 @@ class Fitted:
         used = []
         owners = []
         for k in problems:
-            own = np.flatnonzero(self.solutions[k].alpha)
-            index = rows[k]
-            used.append(own if index is None else index[own])
+            alpha = self.solutions[k].alpha
+            used.append(used_rows(alpha, rows[k]))
             negative, positive = self.sides[k]
-            is_positive = record_of(self.solutions[k]).signs[own] > 0
+            is_positive = record_of(self.solutions[k]).signs[alpha != 0] > 0
             owners.append(np.where(is_positive, positive, negative or 0))
         if not sum(map(len, used)):
             return None

@@ -21,6 +21,7 @@ from svm_cvx.forms.declaration import new_constraints
 from svm_cvx.forms.probing import PROBES, Point, Probe, common_factor
 from svm_cvx.model.constraints.translation import affine_parts
 from svm_cvx.model.constraints.violations import is_affine
+from svm_cvx.model.identifiers import involves
 from svm_cvx.model.tasks import Regression
 
 _BOX = ("lower", "upper", "lower_star", "upper_star")
@@ -54,7 +55,7 @@ def prices_in(probe: Probe, multipliers: dict[str, Any]) -> Prices | None:
     instance = probe.instance
     declaration = probe.declaration
     alphas = [v for name, v in probe.original.variables.items() if name.startswith("alpha")]
-    if not all(probe.involves(declaration.program, [alpha]) for alpha in alphas):
+    if not all(involves(declaration.program, [alpha]) for alpha in alphas):
         return None
     forces = _forces(probe, alphas, multipliers)
     plain_scale = probe.objective_scale()
@@ -101,14 +102,14 @@ def _forces(probe: Probe, alphas: list[cp.Variable], multipliers: dict[str, Any]
     forces = _Forces(on_terms=np.zeros(terms), on_v=np.zeros(instance.rows.d))
     for name, constraint in probe.declaration.constraints.items():
         is_own_box = name in _BOX and constraint is probe.original.constraints.get(name)
-        if is_own_box or not probe.involves(constraint, alphas):
+        if is_own_box or not involves(constraint, alphas):
             continue
         if not is_affine(constraint):
             return None
         G = _gradients(name, constraint, [*alphas, *v])
         prices = np.ravel(multipliers[name], order="F")
         prices = -prices if isinstance(constraint, cp.NonNeg) else prices
-        if probe.involves(constraint, v):
+        if involves(constraint, v):
             forces.ties_v = True
             forces.on_v += prices @ G[:, terms : terms + instance.rows.d]
         else:

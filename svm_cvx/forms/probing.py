@@ -3,7 +3,7 @@
 The same model can be typed in endless ways, so it is judged by what it computes.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import cvxpy as cp
@@ -12,6 +12,7 @@ from cvxpy.constraints import Equality, Inequality
 
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.declaration import Declaration, new_constraints, source_of
+from svm_cvx.model.identifiers import involves
 from svm_cvx.model.tasks import OneClass
 
 Point = dict[int, Any]  # values, by the number of their variable
@@ -48,10 +49,6 @@ class Probe:
         objective = objective or self.declaration.program.objective
         value = float(self.value(objective.expr, point).item())
         return value if isinstance(objective, cp.Minimize) else -value
-
-    def involves(self, part: Any, variables: Iterable[cp.Variable]) -> bool:
-        """Say whether an expression or a constraint has any of these variables."""
-        return not {v.id for v in variables}.isdisjoint(v.id for v in part.variables())
 
     def objective_scale(self, varied: list[cp.Variable] | None = None) -> float | None:
         """Return the factor on the original objective, if in these variables that is all it is."""
@@ -111,14 +108,14 @@ class _RowTerms:
         present = probe.declaration.variables.values()
         # A user's variable with an entry for each row is a slack of their own.
         self._foreign = [
-            v for v in present if v.size != self._rows and not probe.involves(v, own.values())
+            v for v in present if v.size != self._rows and not involves(v, own.values())
         ]
         self._has_offset = self._offset is not None and any(v is self._offset for v in present)
         self._points = [self._random_model() for _ in range(2)]
 
     def are_plain(self, node: Any) -> bool:
         """Say whether every such expression within this one follows the scores."""
-        if not self._probe.involves(node, self._model):
+        if not involves(node, self._model):
             return True
         if isinstance(node, cp.Expression):
             if node.size < self._rows and node.is_affine():  # such as a bound on w, or fairness
@@ -173,7 +170,7 @@ class _RowTerms:
     def _adds_no_score(self, node: Any, factors: Array) -> bool:
         """A slack or a radius moves all the margins one way, and a further feature does not."""
         probe = self._probe
-        if not probe.involves(node, self._foreign):
+        if not involves(node, self._foreign):
             return True
         if self._is_one_class or (self._offset is not None and not self._has_offset):
             return False

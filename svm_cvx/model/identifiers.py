@@ -1,4 +1,4 @@
-"""Keeping CVXPY's objects apart when some of them come from another process.
+"""Telling CVXPY's objects apart, even when some of them come from another process.
 
 CVXPY tells variables and constraints apart by a number, and each process counts from 1. So a new
 variable could get the number of one that was unpickled, and the two would silently become one.
@@ -9,6 +9,11 @@ from typing import Any
 
 import cvxpy as cp
 from cvxpy.lin_ops import lin_utils
+
+
+def involves(part: Any, variables: Iterable[cp.Variable]) -> bool:
+    """Say whether an expression or a constraint has any of these variables, by their numbers."""
+    return not {v.id for v in variables}.isdisjoint(v.id for v in part.variables())
 
 
 def count_on_past(parts: Iterable[Any]) -> None:

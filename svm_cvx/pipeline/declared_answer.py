@@ -12,6 +12,7 @@ from svm_cvx.forms.probing import Probe, scores_are_plain
 from svm_cvx.forms.reading import alpha_of, level_of
 from svm_cvx.model.answer import Answer
 from svm_cvx.model.features import alpha_that_gives
+from svm_cvx.model.identifiers import involves
 from svm_cvx.model.tasks import OneClass, Regression
 from svm_cvx.pipeline.solution import Known
 from svm_cvx.polish.boundary import clear_of, has_room
@@ -108,7 +109,7 @@ def _scale_of_plain_rows(probe: Probe) -> float | None:
     if source.factor is not None:  # alpha must give w, so nothing else may pull on w
         return None if added else probe.objective_scale()
     by_row = [original.variables[name] for name in original.variables.keys() & _ROW_VARIABLES]
-    if any(probe.involves(constraint, by_row) for constraint in added.values()):
+    if any(involves(constraint, by_row) for constraint in added.values()):
         return None
     return probe.objective_scale(by_row)
 

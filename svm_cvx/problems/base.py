@@ -1,5 +1,6 @@
 """What every problem class shares: it is checked once, frozen, and copied with changes."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, replace
@@ -99,8 +100,8 @@ def arguments_of(kind: type[Problem], attributes: dict[str, Any]) -> dict[str, A
 
 def with_attributes(problem: _P, **attributes: Any) -> _P:
     """Return a copy with other attributes, which nothing checks."""
-    changed = object.__new__(type(problem))
-    vars(changed).update(vars(problem), **attributes)
+    changed = copy.copy(problem)
+    vars(changed).update(attributes)
     return changed
 
 

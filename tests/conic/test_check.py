@@ -24,7 +24,7 @@ CONES = [
     cones.SecondOrder(1, 4),
     cones.Semidefinite(3),
     cones.Exponential(1, 3),
-    cones.Power(np.array([[0.3, 0.7]])),
+    cones.Power(np.array([0.3])),
 ]
 
 

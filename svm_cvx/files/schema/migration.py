@@ -10,14 +10,13 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.estimators.multiclass import Rows, sides_in
+from svm_cvx.estimators.multiclass import Rows, sides_in, used_rows
 from svm_cvx.files.schema.estimators import MODELS
 from svm_cvx.files.schema.pooling import (
     UNKNOWN,
     Entry,
     pooled,
     pooled_vectors,
-    used_rows,
     vectors_at,
 )
 from svm_cvx.files.schema.solutions import describe_attempt, describe_certificate, describe_solution

@@ -11,7 +11,7 @@ import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.estimators.multiclass import REST_AND_ONE, Rows, sides_in, sides_of
+from svm_cvx.estimators.multiclass import REST_AND_ONE, Rows, sides_in, sides_of, used_rows
 
 Entry = dict[str, Any]
 
@@ -81,12 +81,6 @@ def vectors_at(vectors: Entry, wanted: Array) -> Matrix:
     if not np.array_equal(vectors["numbers"][places], wanted):
         raise ValueError("it lacks a support vector")
     return vectors["rows"][places]
-
-
-def used_rows(alpha: Array, index: Array | None) -> Array:
-    """Return the numbers of the rows that a kernel model refers to."""
-    used = np.flatnonzero(alpha)
-    return used if index is None else index[used]
 
 
 def _own_part(entry: Entry, shared: Entry) -> Entry:

@@ -17,6 +17,7 @@ from svm_cvx.model.constraints import auxiliary
 from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside
 from svm_cvx.model.constraints.rows import AffineRows, moved_rows, with_zero_columns
 from svm_cvx.model.constraints.violations import domain_of, is_affine, measure
+from svm_cvx.model.identifiers import involves
 
 Auxiliary = Sequence[Any]  # a value or an expression for each auxiliary variable
 
@@ -79,12 +80,12 @@ class Constraints:
 
     @property
     def b_in_penalty(self) -> bool:
-        return self.penalty is not None and _holds(self.penalty, [self.b])
+        return self.penalty is not None and involves(self.penalty, [self.b])
 
     @property
     def b_beyond_rows(self) -> bool:
         """Whether the penalty or a general constraint holds b."""
-        return self.b_in_penalty or any(_holds(self.named[n], [self.b]) for n in self.general)
+        return self.b_in_penalty or any(involves(self.named[n], [self.b]) for n in self.general)
 
     @property
     def all_rows(self) -> AffineRows:
@@ -95,7 +96,7 @@ class Constraints:
 
     def has_auxiliary(self, constraint: cp.Constraint) -> bool:
         """Say whether one of these constraints holds an auxiliary variable."""
-        return _holds(constraint, self.u)
+        return involves(constraint, self.u)
 
     def at(self, w: Any, b: Any, u: Auxiliary = ()) -> dict[str, cp.Constraint]:
         """Return fresh copies of the constraints, with these expressions for w, b and u."""
@@ -283,7 +284,3 @@ class Constraints:
     def _swap(self, w: Any, b: Any, u: Auxiliary) -> dict[int, cp.Expression]:
         pairs = zip([self.w, self.b, *self.u], [w, b, *u], strict=True)
         return {id(old): cp.Expression.cast_to_const(new) for old, new in pairs}
-
-
-def _holds(part: Any, variables: Sequence[cp.Variable]) -> bool:
-    return not {v.id for v in variables}.isdisjoint(v.id for v in part.variables())
