@@ -32,3 +32,9 @@ def test_a_cell_past_the_cap_is_a_row(tmp_path):
     command = [*RUN, "--part", "collapse", "--cap", "1e-4", "--output", tmp_path]
     subprocess.run(command, check=True, capture_output=True)
     assert set(pd.read_csv(tmp_path / "results.csv")["status"]) == {"timed out"}
+
+
+def test_reading_is_raced_against_pandas():
+    command = [sys.executable, RUN[1].with_name("reading.py"), "--quick"]
+    header, *rows = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
+    assert (header.split()[-3:], len(rows)) == ([b"ours", b"pandas", b"ratio"], 8)

@@ -11,7 +11,7 @@ from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, read_options
 from svm_cvx.cli.output import say
 from svm_cvx.cli.progress import working
-from svm_cvx.cli.scaling import fit_scaler, rescale
+from svm_cvx.cli.wording import in_flags
 from svm_cvx.data.arrays import Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions
@@ -27,9 +27,11 @@ def opened_for(
     columns: ColumnOptions,
     layout: FileOptions,
     scheduler: str | None = None,
+    *,
+    group: str | None = None,
 ) -> AbstractContextManager[Dataset]:
     """Open the training data of a model that the options state."""
-    options = tasks.for_task(model, read_options(columns, layout))
+    options = tasks.for_task(model, replace(read_options(columns, layout), group=group))
     if path is None:
         given = _given(options) + (["scheduler"] if scheduler else [])
         return nullcontext(_demonstration(given, model.task))
@@ -55,9 +57,9 @@ def opened(
         else:
             from svm_cvx.files.lazy import read_lazy_parquet
 
-            data = read_lazy_parquet(path, options, known.encoding)
+            data = read_lazy_parquet(path, options, known)
         for note in data.notes:
-            say(note, aside=True)
+            say(in_flags(note), aside=True)
         yield data
 
 
@@ -79,13 +81,14 @@ def _given(options: ReadOptions) -> list[str]:
 
 def _demonstration(given: list[str], task: str | None) -> Dataset:
     from sklearn.datasets import load_breast_cancer, load_diabetes
+    from sklearn.preprocessing import StandardScaler
 
     if given:
         raise InvalidProblemError(f"The argument {given[0]} needs a FILE to apply to.")
     name = "diabetes" if task == "regress" else "breast cancer"
     say(f"No FILE given: using scikit-learn's {name} data, standardised.", aside=True)
     bundle = load_diabetes() if task == "regress" else load_breast_cancer()
-    X = rescale(fit_scaler(bundle.data), bundle.data)
+    X = StandardScaler().fit_transform(bundle.data)
     encoding = Encoding(features=dict.fromkeys(bundle.feature_names))
     return Dataset(X=X, y=bundle.target, rows=None, notes=(), _encoding=encoding)
 

@@ -36,9 +36,12 @@ def export(
     if len(written) > 1:
         say(f"Scale new rows first, with: svm-scale -r {written[1]} FILE", aside=True)
     encoding = known_from(saved).encoding
-    if encoding and any(encoding.features.values()):
+    if format == "libsvm" and encoding and (encoding.dates or any(encoding.features.values())):
         names = ", ".join(encoding.feature_names())
-        say(f"It takes the text columns one-hot encoded. Its features are: {names}.", aside=True)
+        say(
+            f"It takes text one-hot encoded, and dates as days. Its features are: {names}.",
+            aside=True,
+        )
 
 
 def audit(

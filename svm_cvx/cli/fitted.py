@@ -1,11 +1,12 @@
-"""What the commands do with a fitted estimator: save it, draw it and report its certificates."""
+"""What the commands do with a model: fit and save it, draw it and report its certificates."""
 
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NoReturn
 
 import pandas as pd
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline
 from typer import Exit
 
 import svm_cvx
@@ -13,38 +14,90 @@ from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.cli.measures import Measures, training_measures
 from svm_cvx.cli.options import ModelOptions
 from svm_cvx.cli.output import draw, print_json, print_table, say
+from svm_cvx.cli.preparing import plain, prepared
+from svm_cvx.cli.progress import working
+from svm_cvx.cli.samples import Sample, sample_of
 from svm_cvx.cli.tasks import problem_of
-from svm_cvx.data import arrays
-from svm_cvx.estimators.base import CertifiedEstimator, remember_encoding
+from svm_cvx.data import arrays, inputs
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.estimators.base import CertifiedEstimator, remember
 from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.files.dataset import Dataset, encoding_of, means_of
-from svm_cvx.files.steps import imputer_with
+from svm_cvx.files.dataset import Dataset, encoding_of, weights_of
+from svm_cvx.files.steps import calibrated_by, sigmoids_of
 from svm_cvx.pipeline.solution import Solution
+from svm_cvx.tuning.cells import weights_for
+
+_CALIBRATION_FOLDS = 5  # as in LIBSVM and scikit-learn
 
 
-def save(estimator: CertifiedEstimator, scaler: Any, data: Dataset, output: Path) -> None:
-    """Write the model file, with how the data was read, and say so."""
+def require_calibration(estimator: CertifiedEstimator, calibrate: bool) -> None:
+    """Refuse to calibrate a model that has no classes."""
+    if calibrate and not isinstance(estimator, CertifiedClassifier):
+        raise UnsupportedError(
+            "--calibrate learns the probabilities of classes, so it needs --task classify."
+        )
+
+
+def fit_and_save(
+    pipeline: Pipeline, data: Dataset, output: Path, *, calibrate: bool, seed: int = 0
+) -> None:
+    """Fit on all rows, write the model file with how the data was read, and say so."""
     encoding = encoding_of(data)
-    remember_encoding(estimator, encoding)
-    means = means_of(data)
-    imputer = None if means is None else imputer_with(means)
-    earlier = [step for step in (imputer, scaler) if step is not None]
-    svm_cvx.save_model(make_pipeline(*earlier, estimator) if earlier else estimator, output)
+    with working("Fitting"):
+        if calibrate:
+            calibrator = _calibrated(pipeline, sample_of(data), seed)
+            pipeline.steps = calibrated_by(calibrator).steps
+            remember(pipeline[-1], sigmoids=sigmoids_of(calibrator))
+        else:
+            pipeline.fit(data.X, data.y, **weights_for(pipeline, weights_of(data)))
+    estimator = pipeline[-1]
+    remember(estimator, encoding=encoding)
+    svm_cvx.save_model(plain(pipeline), output)
     rows, features = estimator.shape_fit_
     label = f", with the label {encoding.label!r}" if encoding.label else ""
     say(f"Fitted {rows:,} rows of {features:,} features{label}. Saved {output}.", aside=True)
 
 
+def _calibrated(pipeline: Pipeline, sample: Sample, seed: int) -> Any:
+    """Fit a copy on all rows, and a sigmoid to the scores that each row gets while held out."""
+    from sklearn.calibration import CalibratedClassifierCV
+
+    from svm_cvx.tuning.folds import make_folds
+
+    weights = inputs.as_weights(sample.weights, len(sample.y))
+    folds = make_folds(
+        _CALIBRATION_FOLDS,
+        sample.X,
+        sample.y,
+        has_classes=True,
+        groups=sample.groups,
+        shuffle=True,
+        random_state=seed,
+    )
+    for train, _ in folds:
+        if lacking := set(sample.y.tolist()) - set(sample.y[train[weights[train] > 0]].tolist()):
+            raise InvalidProblemError(
+                f"--calibrate needs each class in two folds or more, and {min(lacking)!r} is not. "
+                "Give that class more rows, or leave it out."
+            )
+    calibrator = CalibratedClassifierCV(pipeline, cv=folds, ensemble=False)
+    with warnings.catch_warnings():
+        # It cannot see that the weights reach the last step, under that step's name.
+        warnings.filterwarnings("ignore", "Since Pipeline does not appear to accept sample_weight")
+        own = weights_for(pipeline, sample.weights)
+        return calibrator.fit(sample.X, sample.y, sample.weights, **own)
+
+
 def draw_fit(path: Path, data: Dataset, C: float, model: ModelOptions, solution: Solution) -> None:
     """Draw the tube, the boundary of one or two features, or else the KKT conditions."""
-    X = data.X
+    X = prepared(data, standardize=model.standardize)
     picture: Callable[..., Any] = svm_cvx.plot_kkt
     if X.shape[1] <= 2:
         X = pd.DataFrame(arrays.dense(X), columns=data.feature_names)
     if X.shape[1] <= 2 or model.task == "regress":
         picture = svm_cvx.plot_boundary
-    draw(path, picture, problem_of(model, X, data.y, C), solution)
+    draw(path, picture, problem_of(model, data, X, C), solution)
 
 
 def certificates_of(estimator: CertifiedEstimator) -> list[Certificate]:

@@ -21,6 +21,7 @@ def fit(
     *,
     output: shared.ModelFile,
     C: shared.Cost = 1.0,
+    calibrate: shared.Calibrate = False,
     multiclass: shared.Multiclass = "ovo",
     n_jobs: shared.Jobs = None,
     json: shared.Json = False,
@@ -36,7 +37,7 @@ def fit(
 
     from svm_cvx.cli import fitted
     from svm_cvx.cli.data import opened_for
-    from svm_cvx.cli.scaling import fit_scaler, rescale
+    from svm_cvx.cli.preparing import pipeline_for
     from svm_cvx.data import inputs
 
     check_target(output, file)
@@ -47,19 +48,21 @@ def fit(
     has_classes = hasattr(estimator, "multiclass")
     if n_jobs is not None and not has_classes:
         raise UnsupportedError("--n-jobs shares out binary problems, and this model has just one.")
-    with opened_for(model, file, columns, layout, scheduler) as data, working("Fitting"):
+    fitted.require_calibration(estimator, calibrate)
+    if calibrate and scheduler:
+        raise UnsupportedError("--calibrate needs the rows in memory. Leave out --scheduler.")
+    with opened_for(model, file, columns, layout, scheduler) as data:
         tasks.require_classes(model, data)
         estimator.set_params(**tasks.weight_arguments(model, data.y))
         if plot and (scheduler or (has_classes and len(inputs.distinct(np.asarray(data.y))) > 2)):
             raise UnsupportedError(
                 "--plot draws one two-class problem, regression or boundary in memory."
             )
-        scaler = fit_scaler(data.X) if model.standardize else None
-        X = rescale(scaler, data.X)
-        estimator.fit(X, data.y)
-        fitted.save(estimator, scaler, data, output)
+        pipeline = pipeline_for(estimator, data, standardize=model.standardize)
+        fitted.fit_and_save(pipeline, data, output, calibrate=calibrate)
+    estimator = pipeline[-1]
     if plot:
-        fitted.draw_fit(plot, replace(data, X=X), C, model, estimator.solutions_[0])
+        fitted.draw_fit(plot, data, C, model, estimator.solutions_[0])
     fitted.report(estimator, fitted.certificates_of(estimator), json=json)
 
 
@@ -78,11 +81,11 @@ def verify(
     """Recompute a model's certificate from the data, with no solver. Exits 1 if it fails."""
     from svm_cvx.cli import fitted
     from svm_cvx.cli.data import named_columns, opened, options_for
-    from svm_cvx.cli.scaling import rescale
+    from svm_cvx.cli.preparing import rescale
     from svm_cvx.data import inputs
     from svm_cvx.estimators.base import training_of
     from svm_cvx.files import verification
-    from svm_cvx.files.dataset import encoding_of
+    from svm_cvx.files.dataset import encoding_of, filled, weights_of
     from svm_cvx.files.known import Known, known_from
     from svm_cvx.files.steps import steps_of
 
@@ -96,12 +99,13 @@ def verify(
     reading = options_for(known, layout)
     needs_label = not isinstance(estimator, svm_cvx.CertifiedOneClassSVM)
     # A model that was fitted on a data frame knows the names of its features, but no label's.
-    names = None if training_of(estimator).encoding else getattr(saved, "feature_names_in_", None)
+    names = None if training_of(estimator).encoding else steps.feature_names
     if names is not None:
-        known = Known(precomputed=known.precomputed)
+        known = Known(names=tuple(names), precomputed=known.precomputed)
         reading = reading if needs_label else replace(reading, label=False)
     with opened(file, reading, known, scheduler) as data, working("Verifying"):
-        X = data.X if names is None else named_columns(data, list(names))
+        data = filled(data)
+        X = data.X if names is None else named_columns(data, names)
         if (needs_label and data.y is None) or X.shape != estimator.shape_fit_:
             raise InvalidProblemError(
                 f"verify needs the labelled training data, of shape {estimator.shape_fit_}, read "
@@ -110,6 +114,8 @@ def verify(
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
         if steps.imputer:
             verification.verify_imputed_means(steps.imputer.statistics_, X)
+        if (weights := weights_of(data)) is not None:
+            verification.verify_weights(estimator, weights)
         if steps.scaler:
             verification.verify_scaler(steps.scaler)
         if encoding_of(data).named:

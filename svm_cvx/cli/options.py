@@ -19,7 +19,7 @@ _columns = functools.partial(Option, rich_help_panel="Columns (by name, or by po
 _file = functools.partial(Option, rich_help_panel="File")
 _model = functools.partial(Option, rich_help_panel="Model")
 
-FORMATS = "LIBSVM text, a table as text, ARFF or Parquet."
+FORMATS = "A table as text, a workbook, LIBSVM text, ARFF or Parquet; - for standard input."
 GRID = "A list such as 0.1,1,10, or FIRST:LAST:COUNT on a log scale."
 
 Data = Annotated[Path, Argument(help=FORMATS)]
@@ -29,6 +29,9 @@ ClassWeights = Annotated[
     _model(metavar="LABEL=WEIGHT", help='Repeatable; or "balanced", which evens the classes.'),
 ]
 ModelFile = Annotated[Path, Option("--output", "-o", help="The model file to write.")]
+Calibrate = Annotated[
+    bool, Option("--calibrate", help="Learn probabilities too, from held-out folds.")
+]
 Multiclass = Annotated[str, Option(help="ovo (each pair) or ovr (each against the rest).")]
 Scoring = Annotated[
     str | None, Option(help="A scikit-learn metric such as f1_macro; by default accuracy or r2.")
@@ -53,9 +56,15 @@ class FileOptions:
     ] = "error"
     na_values: Annotated[list[str] | None, _file(help="Another text for a missing cell.")] = None
     separator: Annotated[str | None, _file(help="The separator, if it is not found.")] = None
-    decimal: Annotated[str, _file(help='The decimal mark, "." or ",".')] = "."
+    decimal: Annotated[str | None, _file(help='"." or ",", if the mark is not found.')] = None
     header: Annotated[bool | None, _file(help="Whether the first line names the columns.")] = None
     skip_rows: Annotated[int, _file(help="Title lines to skip.")] = 0
+    encoding: Annotated[
+        str | None, _file(help="Of text that is not in UTF-8, UTF-16 or Windows-1252.")
+    ] = None
+    first_index: Annotated[
+        int | None, _file(help="0 or 1: the first feature of LIBSVM text, if it is not found.")
+    ] = None
     typed: frozenset[str] = frozenset()  # the options of the command that the user gave
 
 
@@ -65,6 +74,10 @@ class ColumnOptions:
 
     label: Annotated[str | None, _columns(help="The label; by default the last.")] = None
     drop: Annotated[list[str] | None, _columns(help="A column to leave out; repeatable.")] = None
+    keep: Annotated[
+        list[str] | None, _columns(help="Use as a feature what looks like a key; repeatable.")
+    ] = None
+    weight: Annotated[str | None, _columns(help="The column of each row's weight.")] = None
     categorical: Annotated[list[str] | None, _columns(help="Treat as text; repeatable.")] = None
 
 
@@ -81,7 +94,9 @@ class ModelOptions:
         float | None, _model(help="Fit the nu model: at most this share of rows are errors.")
     ] = None
     quantile: Annotated[float | None, _model(help="To regress on; 0.5 by default.")] = None
-    standardize: Annotated[bool, _model("--standardize", help="Scale each feature first.")] = False
+    standardize: Annotated[
+        bool, _model("--standardize", help="Scale each numeric column first.")
+    ] = False
     loss: Annotated[
         str,
         _model(

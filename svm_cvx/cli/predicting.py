@@ -22,17 +22,23 @@ def predict(
     *,
     output: Annotated[Path | None, Option("--output", "-o", help="Write the CSV here.")] = None,
     scores: Annotated[bool, Option("--scores", help="Add the decision values.")] = False,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="Add each class's probability.")
+    ] = False,
     json: shared.Json = False,
     layout: FileOptions,
 ) -> None:
-    """Print each row's prediction as CSV, and how good they are if the file has labels."""
+    """Print each row's keys and prediction as CSV, and how good they are if the file has labels."""
+    import numpy as np
     import pandas as pd
 
     from svm_cvx.cli.data import opened, options_for
     from svm_cvx.cli.measures import measures_of
-    from svm_cvx.cli.scaling import rescale
+    from svm_cvx.cli.preparing import rescale
+    from svm_cvx.estimators.probabilities import calibrated
+    from svm_cvx.files.dataset import filled
     from svm_cvx.files.known import known_from
-    from svm_cvx.files.steps import steps_of
+    from svm_cvx.files.steps import sigmoids_of, steps_of
 
     check_target(output, model, file)
     saved = svm_cvx.load_model(model)
@@ -40,17 +46,39 @@ def predict(
     estimator = steps.estimator
     if scores and not hasattr(estimator, "decision_function"):
         raise UnsupportedError("--scores does not apply to regression, which predicts its scores.")
+    if probabilities and not steps.has_probabilities:
+        raise UnsupportedError(
+            "--probabilities needs a classifier fitted with --calibrate or --loss logistic."
+        )
     known = known_from(saved)
     with opened(file, options_for(known, layout), known) as data, working("Predicting"):
         warnings.filterwarnings("ignore", "X does not have valid feature names")  # matched already
-        labels, values = _labels_and_scores(estimator, rescale(steps.scaler, data.X), scores)
+        X = rescale(steps.scaler, filled(data).X)
+        labels, values = _labels_and_scores(estimator, X, scores)
+        if steps.calibrator:  # which predicts the likeliest class
+            chances = calibrated(estimator.decision_function(X), sigmoids_of(steps.calibrator))
+            labels = estimator.classes_[chances.argmax(axis=1)]
+        elif probabilities:
+            chances = estimator.predict_proba(X)
 
     measures = measures_of(estimator, labels, data.y, values)
-    table = pd.DataFrame({"row": data.rows, "prediction": labels})
-    content = measures.values | {"rows": table["row"].tolist(), "predictions": labels.tolist()}
+    content = measures.values | {
+        "rows": np.asarray(data.rows).tolist(),
+        "predictions": labels.tolist(),
+    }
+    results = [pd.DataFrame({"prediction": labels})]
     if scores:
-        table = table.join(pd.DataFrame(values, columns=_score_names(estimator)))
+        results.append(pd.DataFrame(values, columns=_score_names(estimator)))
         content["scores"] = values.tolist()
+    if probabilities:
+        names = [f"probability {label}" for label in estimator.classes_]
+        results.append(pd.DataFrame(chances, columns=names))
+        content |= {"classes": estimator.classes_.tolist(), "probabilities": chances.tolist()}
+    table = pd.concat([pd.DataFrame({"row": data.rows}), *results], axis=1)
+    if data.ids is not None:
+        content["ids"] = data.ids.to_dict("list")
+        keys = data.ids.rename(columns=lambda name: f"key {name}" if name in table else name)
+        table = pd.concat([table[["row"]], keys, *results], axis=1)
     if output:
         output.write_text(spreadsheet_text(table), encoding="utf-8")
     if json:

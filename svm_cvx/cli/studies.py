@@ -103,6 +103,9 @@ def path(
 ) -> None:
     """Solve over a range of C. Exits 1 if any answer is not certified."""
     from svm_cvx.cli.data import opened_for
+    from svm_cvx.cli.preparing import steps_for
+    from svm_cvx.studies.path import path_of
+    from svm_cvx.studies.path_folds import Preprocessing
 
     check_target(plot, file, picture=True)
     tasks.require_cost(model, "path")
@@ -110,9 +113,9 @@ def path(
     with opened_for(model, file, columns, layout, scheduler) as data:
         with working("Solving"):
             problem = problem_on(data, model, 1.0)
-            result = svm_cvx.regularization_path(
-                problem, values, cv, n_jobs, scoring=scoring, random_state=seed, **vars(solving)
-            )
+            search = {"cv": cv, "n_jobs": n_jobs, "scoring": scoring, "random_state": seed}
+            steps = Preprocessing(steps=steps_for(data, standardize=model.standardize), X=data.X)
+            result = path_of(problem, values, vars(solving), search, steps)
         draw(plot, svm_cvx.plot_path, result)
     if json:
         print_json({"best_C": result.best_C, "table": result.table})
@@ -139,8 +142,7 @@ def solvers(json: shared.Json = False) -> None:
 
 def problem_on(data: "svm_cvx.Dataset", model: ModelOptions, C: float) -> Any:
     """Return the problem that the options state on these rows."""
-    from svm_cvx.cli.scaling import fit_scaler, rescale
+    from svm_cvx.cli.preparing import prepared
 
     tasks.require_classes(model, data)
-    X = rescale(fit_scaler(data.X) if model.standardize else None, data.X)
-    return tasks.problem_of(model, X, data.y, C)
+    return tasks.problem_of(model, data, prepared(data, standardize=model.standardize), C)

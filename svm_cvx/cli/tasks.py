@@ -73,12 +73,14 @@ def estimator_of(model: ModelOptions, **more: Any) -> Any:
     return getattr(svm_cvx, chosen.estimator)(**_arguments(model, more))
 
 
-def problem_of(model: ModelOptions, X: Any, y: Any, C: float) -> Any:
-    """Return the problem that the options state on these rows."""
+def problem_of(model: ModelOptions, data: "Dataset", X: Any, C: float) -> Any:
+    """Return the problem that the options state on the data, whose prepared rows are X."""
+    from svm_cvx.files.dataset import weights_of
+
     chosen = _chosen(model)
-    data = (X,) if chosen is _ONE_CLASS else (X, y)
-    arguments = _arguments(model, {"C": C}) | weight_arguments(model, y)
-    return getattr(svm_cvx, chosen.problem)(*data, **arguments)
+    rows = (X,) if chosen is _ONE_CLASS else (X, data.y)
+    arguments = _arguments(model, {"C": C}) | weight_arguments(model, data.y)
+    return getattr(svm_cvx, chosen.problem)(*rows, sample_weight=weights_of(data), **arguments)
 
 
 def weight_arguments(model: ModelOptions, y: Any) -> dict[str, Any]:

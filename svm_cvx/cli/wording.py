@@ -7,6 +7,7 @@ _UNMISTAKABLE = {
     "Cs": "--Cs",
     "class_weight": "--class-weight",
     "cv": "--cv",
+    "first_index": "--first-index",
     "fit_intercept": "--intercept",
     "gammas": "--gammas",
     "l1_ratio": "--l1-ratio",
@@ -21,6 +22,7 @@ _UNMISTAKABLE = {
 _WORDS = (
     *("C", "categorical", "coef0", "decimal", "degree", "drop", "epsilon", "form", "format"),
     *("gamma", "header", "kernel", "label", "loss", "missing", "multiclass", "nu", "quantile"),
+    *("encoding", "group", "keep", "weight"),
     *("reduce", "repeats", "scheduler", "scoring", "separator", "solver"),
 )
 _FLAGS = _UNMISTAKABLE | {word: f"--{word}" for word in _WORDS}

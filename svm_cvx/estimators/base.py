@@ -37,6 +37,7 @@ class Training:
     objects: Any = None  # the samples, if they are not rows of numbers
     lists_support: bool = True  # on Dask the support vectors may be most of X, and stay there
     extent: Array | None = None  # of the support vectors, if the model's file left them out
+    sigmoids: Array | None = None  # the slopes and the intercepts of a calibration
 
 
 class CertifiedEstimator(Pickled, StatesProblem, BaseEstimator):  # type: ignore[misc]
@@ -197,7 +198,7 @@ def training_of(estimator: CertifiedEstimator) -> Training:
     return estimator._training  # noqa: SLF001 (this module's own class)
 
 
-def remember_encoding(estimator: CertifiedEstimator, encoding: Any) -> None:
-    """Note how the columns of its training file became features."""
-    training = replace(training_of(estimator), encoding=encoding)
+def remember(estimator: CertifiedEstimator, **facts: Any) -> None:
+    """Note more of its training, such as the `encoding` of the file that it was fitted on."""
+    training = replace(training_of(estimator), **facts)
     estimator._training = training  # noqa: SLF001 (this module's own class)

@@ -4,13 +4,28 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
 
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.estimators.base import CertifiedEstimator, Training
+from svm_cvx.estimators.base import CertifiedEstimator, Training, training_of
 from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_in
+from svm_cvx.estimators.probabilities import calibrated, probabilities
 from svm_cvx.estimators.scores import Ballot, Scorer
+
+
+def _has_probabilities(classifier: "CertifiedClassifier") -> bool:
+    is_calibrated = (
+        hasattr(classifier, "_training") and training_of(classifier).sigmoids is not None
+    )
+    if not is_calibrated and getattr(classifier, "loss", None) != "logistic":
+        raise AttributeError(
+            'predict_proba needs loss="logistic". For any other loss, wrap the classifier in '
+            "scikit-learn's CalibratedClassifierCV."
+        )
+    return True
 
 
 class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[misc]
@@ -43,6 +58,19 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         scores = self._scores(X)
         check_decision_rule(self)
         return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, under the logistic loss or after `--calibrate`.
+
+        The logistic loss gives 1 / (1 + exp(-score)). The probabilities of pairs are coupled as in
+        `SVC`, and those against the rest are scaled to add up to 1. Near a boundary the likeliest
+        class may not be the predicted one.
+        """
+        check_is_fitted(self)
+        if (sigmoids := self._training.sigmoids) is None:
+            return probabilities(self._scores(X), len(self.classes_), self.multiclass)
+        return calibrated(self.decision_function(X), sigmoids)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy, also for labels of StringDType, on which scikit-learn fails."""

@@ -1,4 +1,4 @@
-"""Each class's probability, from the scores of the logistic loss, which are log odds."""
+"""Each class's probability, from log odds: the logistic loss's scores, or calibrated ones."""
 
 from itertools import combinations
 
@@ -7,7 +7,7 @@ from scipy.special import expit, log_expit, softmax
 
 from svm_cvx.data.arrays import Array
 
-_LEAST = 1e-7  # LIBSVM's floor on a pair's probability, which keeps the coupling regular
+LEAST_OF_A_PAIR = 1e-7  # LIBSVM's floor on a pair's probability, which keeps the coupling regular
 _ENTRIES_AT_ONCE = 2**22  # of the rows' linear systems; 32 MB
 
 
@@ -21,6 +21,13 @@ def probabilities(scores: Array, classes: int, multiclass: str) -> Array:
     return np.vstack([_coupled(scores[i : i + step], classes) for i in range(0, len(scores), step)])
 
 
+def calibrated(scores: Array, sigmoids: Array) -> Array:
+    """Apply Platt's sigmoids to the one score of two classes, or to the score of each of more."""
+    slopes, intercepts = sigmoids
+    log_odds = -(slopes * scores.reshape(len(scores), len(slopes)) + intercepts)
+    return probabilities(log_odds, max(len(slopes), 2), "ovr")
+
+
 def _coupled(scores: Array, classes: int) -> Array:
     """Find the p that best agrees with the pairs, by method 2 of Wu, Lin and Weng (2004).
 
@@ -29,7 +36,7 @@ def _coupled(scores: Array, classes: int) -> Array:
     """
     system = np.zeros((len(scores), classes + 1, classes + 1))
     for score, (i, j) in zip(scores.T, combinations(range(classes), 2), strict=True):
-        r_ji = np.clip(expit(score), _LEAST, 1 - _LEAST)
+        r_ji = np.clip(expit(score), LEAST_OF_A_PAIR, 1 - LEAST_OF_A_PAIR)
         r_ij = 1 - r_ji
         system[:, i, i] += r_ji**2
         system[:, j, j] += r_ij**2

@@ -3,20 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
-from sklearn.utils.metaestimators import available_if
-
-from svm_cvx.data.arrays import Array
 from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.model.loss_interface import Loss
-
-
-def _has_logistic_loss(classifier: "CertifiedSVC") -> bool:
-    if classifier.loss != "logistic":
-        raise AttributeError(
-            'predict_proba needs loss="logistic". For any other loss, wrap the classifier in '
-            "scikit-learn's CalibratedClassifierCV."
-        )
-    return True
 
 
 class CertifiedSVC(CertifiedClassifier):
@@ -106,14 +94,3 @@ class CertifiedSVC(CertifiedClassifier):
         self.decision_function_shape = decision_function_shape
         self.n_jobs = n_jobs
         self.break_ties = break_ties
-
-    @available_if(_has_logistic_loss)  # type: ignore[untyped-decorator]
-    def predict_proba(self, X: Any) -> Array:
-        """Return each class's probability, under the logistic loss: 1 / (1 + exp(-score)).
-
-        The probabilities of pairs are coupled as in `SVC`, so in a close vote the likeliest class
-        may not be the predicted one. Those against the rest are scaled to add up to 1.
-        """
-        from svm_cvx.estimators.probabilities import probabilities
-
-        return probabilities(self._scores(X), len(self.classes_), self.multiclass)

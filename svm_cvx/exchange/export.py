@@ -75,9 +75,9 @@ def _for_libsvm(steps: Steps, path: Path) -> dict[Path, bytes]:
 
 
 def _for_onnx(steps: Steps, path: Path) -> dict[Path, bytes]:
-    if not find_spec("onnx"):
+    if not (find_spec("onnx") and find_spec("skl2onnx")):
         raise UnsupportedError(
-            'ONNX needs the package onnx. Install svm_cvx with the extra "onnx".'
+            'ONNX needs the packages onnx and skl2onnx. Install svm_cvx with the extra "onnx".'
         )
     from svm_cvx.exchange.onnx_writing import onnx_model
 

@@ -96,7 +96,7 @@ def _linear_errors(steps: Steps, fitted: Fitted) -> _Errors:
     worst = (len(extent) + 1) * usual
     if scaler := steps.scaler:
         sizes = extent
-        if scaler.with_std:
+        if getattr(scaler, "with_std", False):  # then the usual entry's size is known
             sizes = np.hypot(1.0, 0.0 if scaler.with_mean else scaler.mean_ / scaler.scale_)
         drift = np.abs(_stretch(steps) - 1)
         usual = usual + np.linalg.norm(w * sizes * (_USUAL_LOSS + drift), axis=1)

@@ -134,6 +134,10 @@ def _obstacles(steps: Steps, fitted: Fitted) -> Iterator[str]:
         yield "the laplacian kernel"
     if steps.imputer:
         yield "the imputer of missing cells"
+    if not steps.is_affine:
+        yield f"{steps.scaler!r}, since svm-scale only shifts and stretches"
+    if steps.sigmoids is not None:
+        yield "the calibration"
     if steps.scaler and (first_index_of(steps) == 0 or isinstance(fitted.kernel, Precomputed)):
         yield "the scaling of a feature 0 or of a precomputed kernel, which svm-scale lacks"
     if fitted.classes is None:

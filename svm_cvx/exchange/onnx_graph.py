@@ -5,7 +5,13 @@ from itertools import count
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from onnx import compose, helper, numpy_helper
+
+OPSET = 17  # that of 2022, which every current runtime has
+ROWS = "rows"  # the name of the dimension that can have any length
+OUTPUTS = ("prediction", "scores", "probabilities")
+
+_OWN = "svm_cvx/"  # before each name within the graph, so that no table's column has it too
 
 
 class Graph:
@@ -19,9 +25,21 @@ class Graph:
     def apply(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
         """Add a node, and return its result. An input is a name, or else a constant."""
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
-        name = name or f"{operator.lower()}_{next(self._numbers)}"
+        name = name or self.new_name(operator.lower())
         self._nodes.append(helper.make_node(operator, names, [name], **attributes))
         return name
+
+    def include(self, model: Any, X: str) -> str:
+        """Add another model, with X as its one input, and return its one output."""
+        other = compose.add_prefix_graph(model.graph, self.new_name("step") + "/")
+        self.apply("Identity", X, name=other.input[0].name)
+        self._nodes += other.node
+        self._constants += other.initializer
+        return str(other.output[0].name)
+
+    def new_name(self, word: str) -> str:
+        """Return a name that nothing else has."""
+        return f"{_OWN}{word}_{next(self._numbers)}"
 
     def inner(self) -> "Graph":
         """Start the body of a loop, whose names differ from all of this graph's."""
@@ -32,7 +50,7 @@ class Graph:
         return helper.make_graph(self._nodes, title, inputs, outputs, self._constants)
 
     def _constant(self, value: Any) -> str:
-        name = f"constant_{next(self._numbers)}"
+        name = self.new_name("constant")
         self._constants.append(numpy_helper.from_array(np.asarray(value), name))
         return name
 

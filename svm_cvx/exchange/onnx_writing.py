@@ -15,49 +15,42 @@ from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
 from svm_cvx.estimators.scores import CONFIDENCE_DIVISOR, Ballot, common_kernel
+from svm_cvx.exchange import onnx_inputs, onnx_probabilities
 from svm_cvx.exchange.expanding import Fitted, Sums
 from svm_cvx.exchange.fidelity import require_faithful_sums
-from svm_cvx.exchange.onnx_graph import Graph, described
+from svm_cvx.exchange.onnx_graph import OPSET, ROWS, Graph, described
 from svm_cvx.files.steps import Steps
 from svm_cvx.kernels.functions import Gaussian, Laplacian, Polynomial, Precomputed
 from svm_cvx.kernels.monomials import Monomials
 from svm_cvx.model.predictor import INLIER_LABELS
 
-_OPSET = 17  # that of 2022, which every current runtime has
-_IR_VERSION = 8  # which goes with it
+_OPSETS = {"": OPSET, "ai.onnx.ml": 3}
+_IR_VERSION = 8  # which goes with them
 _MOST_NUMBERS = 250_000_000  # doubles within the 2 GiB that one file can hold
-_ROWS = "rows"
 _COLUMN_AXIS = np.array([1])
 
 
 def onnx_model(steps: Steps) -> Any:
-    """Return the model, whose input is X and whose outputs are the prediction and the scores."""
+    """Return the model. Its outputs are the prediction, and any scores and probabilities."""
     fitted = Fitted(steps.estimator)
-    width = steps.estimator.n_features_in_
     graph = Graph()
-    scores = _scores(graph, _prepared(graph, "X", steps), fitted)
-    outputs = _outputs(graph, scores, fitted)
-    title = type(steps.estimator).__name__
+    inputs, X = onnx_inputs.features(graph, steps)
+    outputs = _outputs(graph, _scores(graph, X, fitted), fitted, steps)
+    finished = graph.finish(type(steps.estimator).__name__, inputs, outputs)
+    domains = sorted({node.domain for node in finished.node})
     model = helper.make_model(
-        graph.finish(title, [described("X", float, [_ROWS, width])], outputs),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        finished,
+        opset_imports=[helper.make_opsetid(domain, _OPSETS[domain]) for domain in domains],
         ir_version=_IR_VERSION,
         producer_name="svm_cvx",
         producer_version=svm_cvx.__version__,
     )
-    if names := _feature_names(steps):
-        helper.set_model_props(model, {"feature_names": json.dumps(names)})
+    encoding = training_of(steps.estimator).encoding
+    facts = {"feature_names": encoding.feature_names() if encoding else steps.feature_names}
+    if fitted.classes is not None:
+        facts["classes"] = fitted.classes.tolist()
+    helper.set_model_props(model, {key: json.dumps(fact) for key, fact in facts.items() if fact})
     return model
-
-
-def _prepared(graph: Graph, X: str, steps: Steps) -> str:
-    if steps.imputer:
-        is_number = graph.apply("Equal", X, X)  # NaN alone differs from itself
-        X = graph.apply("Where", is_number, X, steps.imputer.statistics_.astype(float))
-    if steps.scaler:
-        means, scales = steps.scaling()
-        X = graph.apply("Div", graph.apply("Sub", X, means), scales)
-    return X
 
 
 def _scores(graph: Graph, X: str, fitted: Fitted) -> str:
@@ -132,11 +125,12 @@ def _distances(graph: Graph, X: str, V: Array, kernel: Gaussian | Laplacian) -> 
 
     # A row at a time, since all the differences would fill the memory.
     body = graph.inner()
-    sizes = body.apply("Abs", body.apply("Sub", V, "x"))
+    x = body.new_name("row")
+    sizes = body.apply("Abs", body.apply("Sub", V, x))
     if isinstance(kernel, Gaussian):
         sizes = body.apply("Mul", sizes, sizes)
     lengths = body.apply("ReduceSum", sizes, _COLUMN_AXIS, keepdims=0)
-    inputs = [described("x", float, [V.shape[1]])]
+    inputs = [described(x, float, [V.shape[1]])]
     loop = body.finish("distances", inputs, [described(lengths, float, [len(V)])])
     # onnxruntime cannot scan no rows, so one is added and then dropped.
     padded = graph.apply("Pad", X, np.array([0, 0, 1, 0]))
@@ -144,23 +138,36 @@ def _distances(graph: Graph, X: str, V: Array, kernel: Gaussian | Laplacian) -> 
     return graph.apply("Slice", distances, np.array([0]), np.array([-1]))
 
 
-def _outputs(graph: Graph, scores: str, fitted: Fitted) -> list[Any]:
-    """Add what `predict` and any `decision_function` return."""
+def _outputs(graph: Graph, scores: str, fitted: Fitted, steps: Steps) -> list[Any]:
+    """Add what `predict` returns, and any `decision_function` and `predict_proba`."""
     if fitted.predictors[0].classes is None:
         graph.apply("Squeeze", scores, _COLUMN_AXIS, name="prediction")
-        return [described("prediction", float, [_ROWS])]
+        return [described("prediction", float, [ROWS])]
     labels = INLIER_LABELS if fitted.classes is None else _labels(fitted.classes)
     if len(labels) == 2:
-        scores = graph.apply("Squeeze", scores, _COLUMN_AXIS, name="scores")
-        winners = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.INT64)
-        shape: list[int | str] = [_ROWS]
+        shown = scores
+        flat = graph.apply("Squeeze", scores, _COLUMN_AXIS, name="scores")
+        winners = graph.apply("Cast", graph.apply("Greater", flat, 0.0), to=TensorProto.INT64)
+        shape: list[int | str] = [ROWS]
     else:
-        totals, scores, width = _count_votes(graph, scores, fitted)
+        totals, shown, width = _count_votes(graph, scores, fitted)
         winners = graph.apply("ArgMax", totals, axis=1, keepdims=0)
-        graph.apply("Identity", scores, name="scores")
-        shape = [_ROWS, width]
+        graph.apply("Identity", shown, name="scores")
+        shape = [ROWS, width]
+    outputs = [described("prediction", labels.dtype, [ROWS]), described("scores", float, shape)]
+
+    if steps.has_probabilities:
+        if (sigmoids := steps.sigmoids) is not None:
+            p = onnx_probabilities.calibrated(graph, shown, sigmoids, len(labels))
+        else:
+            multiclass = fitted.estimator.multiclass
+            p = onnx_probabilities.probabilities(graph, scores, len(labels), multiclass)
+        graph.apply("Identity", p, name="probabilities")
+        outputs.append(described("probabilities", float, [ROWS, len(labels)]))
+        if steps.calibrator:
+            winners = graph.apply("ArgMax", p, axis=1, keepdims=0)
     graph.apply("Gather", labels, winners, name="prediction")
-    return [described("prediction", labels.dtype, [_ROWS]), described("scores", float, shape)]
+    return outputs
 
 
 def _count_votes(graph: Graph, scores: str, fitted: Fitted) -> tuple[str, str, int]:
@@ -187,10 +194,3 @@ def _labels(classes: Array) -> Array:
     if labels.dtype.kind not in "biufU":
         raise UnsupportedError(f"An ONNX model cannot hold the label {classes[0]!r}.")
     return labels.astype(object) if labels.dtype.kind == "U" else labels
-
-
-def _feature_names(steps: Steps) -> list[str]:
-    if encoding := training_of(steps.estimator).encoding:
-        return list(encoding.feature_names())
-    first = steps.imputer or steps.scaler or steps.estimator
-    return list(getattr(first, "feature_names_in_", ()))

@@ -1,26 +1,38 @@
 """A data file's contents, how to read one, and how its columns became features."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.pickling import Pickled
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Column = str | int
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReadOptions:
-    """The arguments of `read_data`."""
+    """The arguments of `read_data`, and the two more columns that a command may name."""
 
     label: Column | None = None
     drop: tuple[Column, ...] = ()
+    keep: tuple[Column, ...] = ()
     categorical: tuple[Column, ...] = ()
+    weight: Column | None = None
+    group: Column | None = None
     missing: str = "error"
     na_values: tuple[str, ...] = ()
     separator: str | None = None
-    decimal: str = "."
+    decimal: str | None = None
     header: bool | None = None
     skip_rows: int = 0
+    encoding: str | None = None
+    first_index: int | None = None
 
     def given(self, *names: str) -> list[str]:
         """Return those of the options, or of these, that differ from their defaults."""
@@ -41,14 +53,38 @@ class Encoding:
     named: bool = False
     text_label: bool = False
     first_index: int | None = None
+    # Of the features without categories, those that are not plain numbers.
+    dates: dict[str, bool | None] = field(default_factory=dict)  # whether the day came first
+    lengths: dict[str, int] = field(default_factory=dict)  # of a column of vectors
+    flags: list[str] = field(default_factory=list)  # declared to be the categories 0 and 1
+    spellings: dict[str, dict[str, str]] = field(default_factory=dict)  # other ones of a category
+    keys: list[str] = field(default_factory=list)
+    weight: str | None = None
+    group: str | None = None
+    decimal: str = "."
+    na_values: list[str] = field(default_factory=list)
+
+    def features_of(self, column: str) -> list[str]:
+        """Return the names of the features that a column becomes."""
+        if (categories := self.features[column]) is not None:
+            return [f"{column}={category}" for category in categories]
+        if column in self.lengths:
+            return [f"{column}[{j}]" for j in range(self.lengths[column])]
+        return [column]
 
     def feature_names(self) -> list[str]:
-        """Return a table's features. A one-hot column is called column=value."""
-        return [
-            feature
-            for name, values in self.features.items()
-            for feature in ([name] if values is None else [f"{name}={v}" for v in values])
+        """Return a table's features."""
+        return [feature for column in self.features for feature in self.features_of(column)]
+
+    def category_features(self) -> list[int]:
+        """Return the positions of the features that stand for a category."""
+        flags = set(self.flags)
+        are_categories = [
+            categories is not None or column in flags
+            for column, categories in self.features.items()
+            for _ in self.features_of(column)
         ]
+        return [j for j, is_category in enumerate(are_categories) if is_category]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -57,13 +93,15 @@ class Dataset(Pickled):
 
     Attributes
     ----------
-    X : array, or CSR array for LIBSVM text and for very many categories
+    X : array, or CSR array for LIBSVM text, sparse ARFF and very many categories
     y : array
         None with ``label=False``, or with `like` for a file that lacks some or all of the labels.
     feature_names : sequence of str
         One per column of X. A one-hot column is called ``column=value``.
     rows : array
         Each row's number in the file, from 1, not counting the header or blank lines.
+    ids : pandas.DataFrame or None
+        The keys that were set aside, such as row numbers, ids and names, as the file spells them.
     notes : tuple of str
         What was encoded, filled in, dropped or ignored.
 
@@ -79,7 +117,9 @@ class Dataset(Pickled):
     rows: Array | None
     notes: tuple[str, ...]
     _encoding: Encoding
-    _means: Array | None = None  # that took the place of missing cells
+    _means: Array | None = None  # that take the place of missing cells
+    ids: "pd.DataFrame | None" = None
+    _weights: Array | None = None
 
     @property
     def feature_names(self) -> list[str]:
@@ -100,3 +140,20 @@ def encoding_of(dataset: Dataset) -> Encoding:
 def means_of(dataset: Dataset) -> Array | None:
     """Return the mean of each feature, if missing cells were to be filled with it."""
     return dataset._means  # noqa: SLF001 (this module's own class)
+
+
+def weights_of(dataset: Dataset) -> Array | None:
+    """Return each row's weight, if a column was named for that."""
+    return dataset._weights  # noqa: SLF001 (this module's own class)
+
+
+def filled(dataset: Dataset) -> Dataset:
+    """Put each feature's mean in the place of NaN, if missing cells are to be filled."""
+    means = means_of(dataset)
+    if means is None:
+        return dataset
+    X = dataset.X
+    if not sp.issparse(X):
+        return replace(dataset, X=np.where(np.isnan(X), means, X))
+    entries = np.where(np.isnan(X.data), means[X.indices], X.data)
+    return replace(dataset, X=sp.csr_array((entries, X.indices, X.indptr), X.shape))

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.files.dataset import Dataset, Encoding, encoding_of, means_of
@@ -15,6 +17,8 @@ class Known:
     encoding: Encoding | None = None
     width: int | None = None  # the number of features
     means: Array | None = None  # that fill missing cells
+    classes: Array | None = None
+    names: tuple[str, ...] = ()  # of the features, where nothing else of their file is known
     precomputed: bool = False  # whether the features are the values of a kernel
     is_training: bool = True  # whether this file is the training data, whose rows need labels
 
@@ -24,15 +28,19 @@ def known_from(like: Any) -> Known:
     if like is None:
         return Known()
     if isinstance(like, Dataset):
-        width = like.X.shape[1]
+        encoding = encoding_of(like)
         return Known(
-            encoding=encoding_of(like), width=width, means=means_of(like), is_training=False
+            encoding=encoding,
+            width=like.X.shape[1],
+            means=means_of(like),
+            classes=np.unique(like.y) if encoding.text_label and like.y is not None else None,
+            is_training=False,
         )
     from svm_cvx.estimators.base import CertifiedEstimator, training_of
-    from svm_cvx.files.steps import fills_with_means
+    from svm_cvx.files.steps import fills_with_means, parts_of
 
-    steps = [step for _, step in like.steps] if hasattr(like, "steps") else [like]
-    estimator = steps[-1]
+    parts = parts_of(like)
+    estimator = parts[-1]
     if not isinstance(estimator, CertifiedEstimator) or not hasattr(estimator, "solutions_"):
         raise InvalidProblemError("like must be a Dataset or a fitted CertifiedSVC, or its like.")
     encoding = training_of(estimator).encoding
@@ -42,7 +50,8 @@ def known_from(like: Any) -> Known:
     return Known(
         encoding=encoding,
         width=estimator.n_features_in_,
-        means=steps[0].statistics_ if fills_with_means(steps[0]) else None,
+        means=parts[0].statistics_ if fills_with_means(parts[0]) else None,
+        classes=getattr(estimator, "classes_", None),
         precomputed=estimator.kernel == "precomputed",
         is_training=False,
     )

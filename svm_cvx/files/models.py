@@ -12,7 +12,8 @@ from svm_cvx.files.steps import steps_of
 def save_model(model: Any, path: str | Path) -> None:
     """Save a fitted estimator of this package, or a Pipeline that ends in one.
 
-    Before it may stand a `SimpleImputer` that fills in means, a `StandardScaler`, or both.
+    Before it may stand a `SimpleImputer` that fills in means, one of scikit-learn's column-wise
+    scalers, or both. A `CalibratedClassifierCV(..., ensemble=False)` may stand around them.
 
     The file has no pickle in it, and replaces an earlier one only once it is complete. A model
     that holds Python code (a kernel, constraints, a penalty or a loss of your own) is refused.

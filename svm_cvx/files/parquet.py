@@ -5,29 +5,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow import fs
 
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.files.dataset import Encoding, ReadOptions
 from svm_cvx.files.table import Table
 
 _SUFFIXES = (".parquet", ".parq", ".pq")  # a file named so, but unreadable, is a damaged part
 _UNNAMED_INDEX = re.compile(r"__index_level_\d+__|__null_dask_index__")
-# These keep their type beside a missing cell, where pandas would turn to floats or objects.
-_NULLABLE = {
-    pa.bool_(): pd.BooleanDtype(),
-    pa.int8(): pd.Int8Dtype(),
-    pa.int16(): pd.Int16Dtype(),
-    pa.int32(): pd.Int32Dtype(),
-    pa.int64(): pd.Int64Dtype(),
-    pa.uint8(): pd.UInt8Dtype(),
-    pa.uint16(): pd.UInt16Dtype(),
-    pa.uint32(): pd.UInt32Dtype(),
-    pa.uint64(): pd.UInt64Dtype(),
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,39 +22,56 @@ class Parts:
 
     files: list[Any]  # Arrow's fragments
     schema: Any
-    columns: list[str]  # those that hold data
+    index: tuple[str, ...]  # the columns in which pandas stored its index
+    categories: frozenset[str]  # those that are declared as such
     notes: tuple[str, ...]
 
 
-def read_parquet(path: Path, options: ReadOptions, like: Encoding | None) -> Table:
-    """Read a Parquet file, or all those in a folder."""
+def read_parquet(source: Path | bytes) -> Table:
+    """Read all the Parquet files in a folder, or the content of one."""
     try:
-        parts = find_parts(path, options, like)
-        tables = [file.to_table(schema=parts.schema, columns=parts.columns) for file in parts.files]
-        cells = pa.concat_tables(tables).to_pandas(types_mapper=_NULLABLE.get)
+        parts = find_parts(source)
+        return table_of(parts, [file.to_table(schema=parts.schema) for file in parts.files])
     except pa.ArrowException as error:
         raise InvalidProblemError(f"it is not readable Parquet ({error}).") from error
-    return Table(cells=cells, notes=parts.notes)
 
 
-def find_parts(path: Path, options: ReadOptions, like: Encoding | None) -> Parts:
-    """Read the schemas, and no rows. Only the folders below `path` can be partitions."""
-    factory = _factory(path)
-    partitions = factory.inspect_schemas()[-1]  # Arrow lists the folders' keys last
-    schemas = [file.physical_schema for file in _in_order(factory.finish(partitions))]
-    dataset = factory.finish(_unified(schemas, partitions))
-    files = _in_order(dataset)
-    notes = _other_files(path, dataset.files) if path.is_dir() else []
+def table_of(parts: Parts, pieces: list[Any]) -> Table:
+    """Return the table of some or all of the rows."""
+    data = [name for name in parts.schema.names if name not in parts.index]
+    return Table(
+        cells=pa.concat_tables(pieces),
+        notes=parts.notes,
+        label=data[-1] if data and parts.index else None,  # since pandas stores its index last
+        index=parts.index,
+        categories=parts.categories,
+    )
+
+
+def find_parts(source: Path | bytes) -> Parts:
+    """Read the schemas, and no rows. Only the folders below a path can be partitions."""
+    notes = []
+    if isinstance(source, bytes):
+        files = [ds.ParquetFileFormat().make_fragment(pa.py_buffer(source))]
+        schemas = [files[0].physical_schema]
+        schema = _unified(schemas, [])
+    else:
+        factory = _factory(source)
+        partitions = factory.inspect_schemas()[-1]  # Arrow lists the folders' keys last
+        schemas = [file.physical_schema for file in _in_order(factory.finish(partitions))]
+        schema = _unified(schemas, partitions)
+        dataset = factory.finish(schema)
+        files = _in_order(dataset)
+        notes = _other_files(source, dataset.files) if source.is_dir() else []
     if not files:
         raise InvalidProblemError("it holds no Parquet file.")
-
-    # A column that is asked for by name is data, whatever pandas made of it.
-    wanted = {options.label, *options.drop, *options.categorical, *(like.columns if like else ())}
-    index = [name for name in _index_columns(schemas) if name not in wanted]
-    columns = [name for name in dataset.schema.names if name not in index]
-    if named := [name for name in index if not _UNNAMED_INDEX.fullmatch(name)]:
-        notes.append(f"Left out {named}, which pandas stored as the index.")
-    return Parts(files=files, schema=dataset.schema, columns=columns, notes=tuple(notes))
+    return Parts(
+        files=files,
+        schema=schema,
+        index=_index_columns(schemas),
+        categories=_categories(schemas),
+        notes=tuple(notes),
+    )
 
 
 def _factory(path: Path) -> Any:
@@ -93,7 +96,8 @@ def _unified(schemas: list[Any], partitions: Any) -> Any:
 
 def _plain(field: Any) -> Any:
     kind = field.type.value_type if pa.types.is_dictionary(field.type) else field.type
-    return pa.field(field.name, pa.float64() if pa.types.is_decimal(kind) else kind)
+    is_rare_float = pa.types.is_decimal(kind) or pa.types.is_float16(kind)
+    return pa.field(field.name, pa.float64() if is_rare_float else kind)
 
 
 def _in_order(dataset: Any) -> list[Any]:
@@ -114,9 +118,18 @@ def _other_files(path: Path, parts: list[str]) -> list[str]:
     return [f"Ignored the files that are not Parquet, such as {others[0]!r}."] if others else []
 
 
-def _index_columns(schemas: list[Any]) -> list[str]:
+def _index_columns(schemas: list[Any]) -> tuple[str, ...]:
     names = [name for schema in schemas for name in schema.names if _UNNAMED_INDEX.fullmatch(name)]
     for schema in schemas:
         described = (schema.pandas_metadata or {}).get("index_columns", [])
         names += [name for name in described if isinstance(name, str)]  # a range has no column
-    return list(dict.fromkeys(names))
+    return tuple(dict.fromkeys(names))
+
+
+def _categories(schemas: list[Any]) -> frozenset[str]:
+    """Parquet itself keeps a category's type only if it is text, but pandas notes the others."""
+    names = {key.name for schema in schemas for key in schema if pa.types.is_dictionary(key.type)}
+    for schema in schemas:
+        described = (schema.pandas_metadata or {}).get("columns", [])
+        names |= {key["name"] for key in described if key["pandas_type"] == "categorical"}
+    return frozenset(names)

@@ -1,87 +1,236 @@
-"""What the readers of tables return, and the meaning of its cells."""
+"""What the readers of tables return: named columns, as numbers, dates, vectors or text."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal, NoReturn, Self
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.conversion import WHOLE_NUMBERS
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.files.dataset import ReadOptions
+from svm_cvx.files import spelling
 
-_MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null")
-# This also matches 1,5 and 12% and $3, so that they are reported rather than one-hot encoded.
-_NUMBER_LIKE = r"\W{0,3}\d[\d\s.,'\u2019]*([eE][-+]?\d+)?\W{0,2}"
-_SAMPLED_CELLS = 5_000  # enough to tell a column of numbers from one of text
+Kind = Literal["number", "date", "vector", "text", "empty"]
+
+_SAMPLED_CELLS = 1_000  # enough to tell a column of numbers from one of text
+_FEW_VALUES = 20  # so that 0, 1, 2 and 3+ can be categories, and lose nothing by it
+_NAMES_SHOWN = 5  # in a note, however many columns it concerns
+_DAY = 86_400_000_000  # microseconds
 
 
 @dataclass(frozen=True, kw_only=True)
 class Table:
-    """A file's cells, in named columns."""
+    """A file's cells, in which a missing one is null.
 
-    cells: pd.DataFrame
+    A file that declares its types is believed. Delimited text declares none, so it comes with
+    `as_written`, which returns columns as the file spells them.
+    """
+
+    cells: pa.Table
+    as_written: Callable[[list[str]], pa.Table] | None = None
+    decimal: str | None = None  # the mark with which its numbers were read, if that is settled
     named: bool = True  # whether the names are the file's own
-    text_columns: tuple[str, ...] = ()  # that the file itself declares to be categories
     notes: tuple[str, ...] = ()
+    # The columns that the file itself gives a meaning.
+    label: str | None = None
+    index: tuple[str, ...] = ()
+    categories: frozenset[str] = frozenset()
+    flags: frozenset[str] = frozenset()  # whose two categories are 0 and 1
 
+    @cached_property
+    def types(self) -> dict[str, Any]:
+        return {name: column.type for name, column in self.columns.items()}
 
-def is_missing(column: pd.Series, options: ReadOptions) -> pd.Series:
-    """Mark the cells that stand for no value."""
-    if column.dtype.kind in "biuf":
-        return column.isna() | column.isin(pd.to_numeric(list(options.na_values), errors="coerce"))
-    return column.isna() | column.isin([*_MISSING, *options.na_values])
+    @cached_property
+    def columns(self) -> dict[str, Any]:
+        return dict(zip(self.cells.column_names, self.cells.columns, strict=True))
 
-
-def looks_numeric(column: pd.Series) -> bool:
-    """Say whether at least half of the cells are numbers, in any spelling."""
-    return bool(len(column) and column.astype(str).str.fullmatch(_NUMBER_LIKE).mean() >= 1 / 2)
-
-
-def is_numeric(column: pd.Series) -> bool:
-    """Say the same of a whole column, from its type or from a sample."""
-    step = len(column) // _SAMPLED_CELLS + 1
-    return column.dtype.kind in "biuf" or looks_numeric(column.iloc[::step])
-
-
-def as_numbers(column: pd.Series, options: ReadOptions) -> Array:
-    """Return the cells as floats, or name the first that is no number."""
-    cells: Any = column
-    if column.dtype.kind not in "biuf":
-        cells = column.astype(str)
-        if options.decimal == ",":
-            cells = cells.str.replace(".", "?").str.replace(",", ".")
-    bad = ~np.isfinite(pd.to_numeric(cells, errors="coerce").to_numpy(dtype=float))
-    if bad.any():
-        row = column.index[bad.argmax()]
-        cell = str(column.iloc[bad.argmax()])
-        comma = 'If that is a decimal comma, use decimal=",". ' if "," in cell else ""
-        raise InvalidProblemError(
-            f"row {row}, column {column.name!r} holds {cell!r} among numbers. {comma}Correct it, "
-            "count it as missing with the argument na_values, or treat the column as text with "
-            "the argument categorical."
+    def renamed(self, names: list[str]) -> Self:
+        """Return the same table with these names for its columns."""
+        if names == list(self.types):
+            return self
+        own = dict(zip(names, self.types, strict=True))
+        written = self.as_written
+        return replace(
+            self,
+            cells=self.cells.rename_columns(names),
+            as_written=written
+            and (lambda some: written([own[n] for n in some]).rename_columns(some)),
         )
-    return np.asarray(cells.astype(float))
 
+    def kinds(self, names: list[str]) -> dict[str, Kind]:
+        """Return what each of these columns holds."""
+        kinds = {name: _kind_of(self.columns[name]) for name in names}
+        if self.as_written and (worded := [name for name in names if kinds[name] == "text"]):
+            kinds |= _judged(self.cells.select(worded))
+        return kinds
 
-def require_integers_kept(column: pd.Series, numbers: Array) -> None:
-    """Refuse to train on long integers, such as ids or nanoseconds, that float64 would round."""
-    large = np.abs(numbers) >= WHOLE_NUMBERS
-    for (row, cell), number in zip(column[large].items(), numbers[large].tolist(), strict=True):
-        if str(cell).lstrip("+-").isdecimal() and int(cell) != number:
+    def with_numbers(self, names: list[str], usual: str) -> tuple[Self, str]:
+        """Turn the text in these columns into numbers. Return the decimal mark too."""
+        worded = [name for name in names if not is_numeric(self.types[name])]
+        has_commas = any(pc.any(pc.match_substring(self._text(n), ",")).as_py() for n in worded)
+        decimal = self.decimal
+        may_be_comma = self.as_written and not decimal and (has_commas or usual == ",")
+        written = self.cells
+        if may_be_comma and self.as_written:  # then 1.234 may not be what it was taken for
+            worded = names
+            written = self.as_written(names)
+        if not worded or not len(written):
+            return self, decimal or "."
+        cells = _joined(written[name] for name in worded)
+
+        def refuse(position: int, cause: str) -> NoReturn:
+            column, row = divmod(position, len(written))
+            _refuse(row, worded[column], cells[position].as_py(), cause)
+
+        decimal = decimal or (spelling.decimal_mark(cells, usual, refuse) if may_be_comma else ".")
+        numbers = spelling.numbers_in(cells, len(worded), decimal, refuse)
+        columns = self.columns | dict(zip(worded, numbers, strict=True))
+        return replace(self, cells=pa.table(columns)), decimal
+
+    def numbers(self, names: list[str]) -> Matrix:
+        """Return these numeric columns, with NaN in each missing cell."""
+        numbers = np.empty((len(self.cells), len(names)))
+        columns = self.cells.select(names)
+        if not all(map(_is_real, {self.types[name] for name in names})):
+            columns = columns.cast(pa.schema(dict.fromkeys(names, pa.float64())), safe=False)
+        start = 0
+        for batch in columns.to_batches() if names else ():
+            numbers[start : start + len(batch)] = batch.to_tensor(null_to_nan=True).to_numpy()
+            start += len(batch)
+        return numbers
+
+    def require_exact(self, names: list[str], numbers: Array, *, is_training: bool) -> None:
+        """Refuse infinity in these columns and, to train on, an integer that float64 rounds."""
+        is_large = (numbers >= WHOLE_NUMBERS) | (numbers <= -WHOLE_NUMBERS)
+        for j in np.flatnonzero(is_large.any(axis=0)) if is_large.any() else ():
+            name = names[j]
+            for row, cell in self.texts(name)[is_large[:, j]].items():
+                if np.isinf(numbers[row, j]):
+                    _refuse(row, name, cell, ". Count it as missing with the argument na_values.")
+                if is_training and cell.lstrip("+-").isdecimal() and int(cell) != float(cell):
+                    advice = "Subtract an offset, or leave it out with the argument drop."
+                    _refuse(row, name, int(cell), f", which float64 would round. {advice}")
+
+    def days(self, name: str, day_first: bool | None) -> tuple[Array, bool | None]:
+        """Return a column's dates as days since 1970, and whether their days come first."""
+        column = self.columns[name]
+        if pa.types.is_timestamp(column.type) or pa.types.is_date(column.type):
+            return spelling.days_since_1970(column.to_pandas(date_as_object=False)), day_first
+        if pa.types.is_temporal(column.type):
+            ticks = pa.time64("us") if pa.types.is_time(column.type) else pa.duration("us")
+            return column.cast(ticks, safe=False).cast(pa.int64()).to_numpy() / _DAY, day_first
+        texts = self.texts(name)
+        return spelling.days_in(
+            texts, day_first, lambda row, cause: _refuse(row, name, texts[row], cause)
+        )
+
+    def vectors(self, name: str, length: int | None) -> Array:
+        """Return a column of lists as a matrix. They must be as long as the first, or `length`."""
+        column = self.columns[name]
+        if _kind_of(column) not in ("vector", "empty"):
+            raise InvalidProblemError(f"column {name!r} must hold lists of numbers.")
+        lists = column.cast(pa.large_list(pa.float64()))
+        lengths = pc.list_value_length(lists).to_numpy()
+        is_present = ~np.isnan(lengths)
+        length = length or int(lengths[is_present.argmax()])
+        if (is_odd := is_present & (lengths != length)).any():
             raise InvalidProblemError(
-                f"row {row}, column {column.name!r} holds {cell}, which float64 would round. "
-                "Subtract an offset from the column, or leave it out with the argument drop."
+                f"row {is_odd.argmax() + 1}, column {name!r} has a list of "
+                f"{lengths[is_odd.argmax()]:g} numbers, where {length} are expected."
             )
+        matrix = np.full((len(column), length), np.nan)
+        matrix[is_present] = pc.list_flatten(lists).to_numpy().reshape(is_present.sum(), length)
+        return matrix
+
+    def texts(self, name: str) -> pd.Series:
+        """Return a column as text, with a gap for each missing cell."""
+        column = self.columns[name]
+        if self.as_written and not is_text(column.type):
+            column = self.as_written([name])[name]
+        values = column.to_pandas(integer_object_nulls=True)
+        return values if is_text(column.type) else values.dropna().astype(str).reindex(values.index)
+
+    def _text(self, name: str) -> Any:
+        return self.columns[name].cast(pa.large_string())
 
 
-def as_text(column: pd.Series) -> pd.Series:
-    """Return the cells as text, in which an accented letter has one spelling."""
-    return column.astype(str).str.normalize("NFC")
+def is_numeric(kind: Any) -> bool:
+    """Say whether an Arrow type holds numbers, or nothing at all."""
+    types = pa.types
+    return bool(_is_real(kind) or types.is_boolean(kind) or types.is_null(kind))
+
+
+def is_text(kind: Any) -> bool:
+    """Say whether an Arrow type holds text."""
+    return bool(pa.types.is_string(kind) or pa.types.is_large_string(kind))
 
 
 def whole_labels(labels: Array) -> Array:
     """Return labels that are whole numbers as integers."""
     whole = np.all(np.abs(labels) < WHOLE_NUMBERS) and np.all(labels == np.round(labels))
     return labels.astype(np.int64) if whole else labels
+
+
+def listed(names: Iterable[str]) -> str:
+    """Return the first few names, for a note."""
+    names = list(names)
+    more = len(names) - _NAMES_SHOWN
+    return ", ".join(names[:_NAMES_SHOWN]) + (f" and {more:,} more" if more > 0 else "")
+
+
+def _is_real(kind: Any) -> bool:
+    return bool(pa.types.is_integer(kind) or pa.types.is_floating(kind))
+
+
+def _kind_of(column: Any) -> Kind:
+    kind = column.type
+    if column.null_count == len(column):
+        return "empty"
+    if is_numeric(kind):
+        return "number"
+    if pa.types.is_temporal(kind):
+        return "date"
+    has_lists = pa.types.is_nested(kind) and hasattr(kind, "value_type")
+    return "vector" if has_lists and is_numeric(kind.value_type) else "text"
+
+
+def _judged(cells: pa.Table) -> dict[str, Kind]:
+    """A column holds numbers of one unit, or dates, if at least half its cells do."""
+    present = [column.drop_null() for column in cells.columns]
+    samples = [column[:: len(column) // _SAMPLED_CELLS + 1] for column in present]
+    texts = _joined(samples)
+    sample = pd.DataFrame(
+        {
+            "column": np.repeat(cells.column_names, list(map(len, samples))),
+            "text": texts.to_pandas(),
+            "form": spelling.forms_of(texts),
+        }
+    )
+    columns = sample.groupby("column").agg(size=("text", "size"), values=("text", "nunique"))
+    counts = sample.value_counts(["column", "form"]).reset_index().drop_duplicates("column")
+    commonest = counts.join(columns, on="column")
+    others = commonest["size"] - commonest["count"]
+    is_few = (commonest["values"] <= _FEW_VALUES) & (2 * commonest["values"] <= commonest["size"])
+    are_categories = is_few & (others > 1)  # a single stray cell is more likely a slip
+    is_partial = (commonest["form"] == spelling.PART_OF_DATE) & (others > 0)
+    settled = commonest[(others <= commonest["count"]) & ~are_categories & ~is_partial]
+    return {
+        name: "date" if form in (spelling.DATE, spelling.PART_OF_DATE) else "number"
+        for name, form in zip(settled["column"], settled["form"], strict=True)
+    }
+
+
+def _joined(columns: Iterable[Any]) -> Any:
+    """Return the columns as one array of text, so that one call reads them all."""
+    chunks = [chunk for column in columns for chunk in column.cast(pa.large_string()).chunks]
+    return pa.chunked_array(chunks, pa.large_string()).combine_chunks()
+
+
+def _refuse(row: int, name: str, cell: str | int, cause: str) -> NoReturn:
+    raise InvalidProblemError(f"row {row + 1}, column {name!r} holds {cell!r}{cause}")

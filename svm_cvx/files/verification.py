@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
 from svm_cvx.certificate.report import Certificate
@@ -63,9 +62,9 @@ def verify_estimator(
     return certificates
 
 
-def verify_scaler(scaler: StandardScaler) -> None:
+def verify_scaler(scaler: Any) -> None:
     """Check the scales, since the training rows cannot confirm that of a constant column."""
-    if scaler.with_std:
+    if getattr(scaler, "with_std", False):
         own = np.isclose(scaler.scale_, np.sqrt(scaler.var_), rtol=_SAME, atol=0)
         _require(bool((own | (scaler.scale_ == 1)).all()), "scales of the features")
 
@@ -74,6 +73,11 @@ def verify_imputed_means(means: Array, X: Matrix) -> None:
     """Check the means, since the proof confirms only those that filled a training cell."""
     errors = np.abs(means - np.asarray(X.mean(axis=0)))
     _require(bool((errors <= _SAME_MEAN * arrays.column_maxima(X)).all()), "imputed means")
+
+
+def verify_weights(estimator: CertifiedEstimator, weights: Array) -> None:
+    """Check the stored weights against those of the file."""
+    _require(_close(training_of(estimator).sample_weight, weights), "weights of the rows")
 
 
 def verify_feature_names(estimator: CertifiedEstimator, names: list[str]) -> None:

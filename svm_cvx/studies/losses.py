@@ -19,7 +19,7 @@ from svm_cvx.pipeline.solve import checked_time_limit, solve_quietly
 from svm_cvx.problems.base import instance_of
 from svm_cvx.problems.svc import SVCProblem
 from svm_cvx.solvers.registry import find_solver
-from svm_cvx.studies.path_folds import best_cost, cross_validate, folds_of
+from svm_cvx.studies.path_folds import best_cost, cross_validate
 from svm_cvx.studies.tables import Study
 from svm_cvx.tuning.grid import checked_costs
 
@@ -112,7 +112,7 @@ def compare_losses(
     tasks = list(itertools.product(zip(names, chosen, strict=True), levels, runs))
     if not tasks:
         raise InvalidProblemError("losses, noise and seeds must each have at least one entry.")
-    folds_of(problem, cv, shuffle=False)
+    _folds(problem, cv)
     options = {
         "solver": solver if solver == "auto" else find_solver(solver),
         "time_limit": time_limit,
@@ -126,6 +126,15 @@ def compare_losses(
         failed=("status", lambda statuses: int((statuses == "failed").sum())),
     )
     return LossComparison(table=table, summary=summary)
+
+
+def _folds(problem: SVCProblem, cv: Any) -> list[Any]:
+    """Return folds that are not shuffled, since the split into training and test rows is."""
+    from svm_cvx.tuning.folds import make_folds, usable_folds
+
+    folds = make_folds(cv, problem.X, problem.signs, has_classes=True, shuffle=False)
+    weights = inputs.as_weights(problem.sample_weight, len(problem.signs))
+    return usable_folds(folds, problem.signs, weights, has_classes=True)
 
 
 def _trial(
@@ -159,8 +168,7 @@ def _trial(
     try:
         labels = problem.classes.take(positive)
         noisy = problem.replace(X=X[train], y=labels, sample_weight=weights[train], loss=argument)
-        folds = folds_of(noisy, cv, shuffle=False)  # the split has shuffled the rows
-        held_out = cross_validate(noisy, Cs, folds, options, 1)
+        held_out = cross_validate(noisy, Cs, options, cv=_folds(noisy, cv), n_jobs=1)
         C = best_cost(Cs, held_out.errors)
         solution = solve_quietly(noisy.replace(C=C), **options)
     except SVMError as error:

@@ -8,18 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svm_cvx.data.row_vectors import over_rows
-from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.errors import UnsupportedError
 from svm_cvx.pipeline.advice import warn_if_uncertified
 from svm_cvx.pipeline.jobs import counted
 from svm_cvx.pipeline.solution import Solution, is_support, length_of_w
 from svm_cvx.problems.base import instance_of
 from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.solvers.registry import find_solver
 from svm_cvx.studies.path_folds import (
+    Preprocessing,
     WithCost,
     best_cost,
     cross_validate,
-    folds_of,
     misclassified,
     rmse_of,
     warm_path,
@@ -29,8 +28,6 @@ from svm_cvx.tuning.grid import checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from svm_cvx.tuning.metrics import Metrics
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -102,31 +99,42 @@ def regularization_path(
     >>> svm_cvx.regularization_path(svm_cvx.SVCProblem(X, y), [1, 10], cv=3).best_C
     1.0
     """
+    options = {"form": form, "solver": solver, "tol": tol, "time_limit": time_limit}
+    search = {"cv": cv, "n_jobs": n_jobs, "scoring": scoring, "random_state": random_state}
+    return path_of(problem, Cs, options, search)
+
+
+def path_of(
+    problem: WithCost,
+    Cs: Iterable[float],
+    options: dict[str, Any],
+    search: dict[str, Any],
+    preprocessing: Preprocessing | None = None,
+) -> RegularizationPath:
+    """Return the path, given the `options` of each solve and the arguments of the `search`."""
     import pandas as pd
 
     task = instance_of(problem).task
     if not isinstance(problem, WithCost):
         raise UnsupportedError(f"A path runs over C, and a {task.problem_name} has none.")
     values = checked_costs(Cs)
-    _require_cv(cv, n_jobs=n_jobs, scoring=scoring, random_state=random_state)
-    entry = solver if solver == "auto" else find_solver(solver)
-    options = {"form": form, "solver": entry, "tol": tol, "time_limit": time_limit}
-    folds = None if cv is None else folds_of(problem, cv, shuffle=True, random_state=random_state)
-    metrics = None if scoring is None else _one_metric(scoring, problem)
+    _require_cv(**search)
+    held_out = None
+    if search["cv"] is not None:  # first, so that bad folds are refused before the long work
+        held_out = cross_validate(problem, values, options, preprocessing=preprocessing, **search)
     found = dict(counted(warm_path(problem, values, options), len(set(values))))
     solutions = [found[C] for C in values]
     for solution in solutions:
-        warn_if_uncertified(solution, stacklevel=3)
+        warn_if_uncertified(solution, stacklevel=4)
     table = pd.DataFrame(_row(problem, C, found[C]) for C in values)
-    if folds is None:
+    if held_out is None:
         return RegularizationPath(table=table, solutions=solutions, best_C=None)
 
-    held_out = cross_validate(problem, values, folds, options, n_jobs, metrics)
     table = table.assign(cv_error=held_out.errors, cv_std=held_out.deviations)
-    if metrics:
+    if held_out.scores is not None:
         table = table.assign(cv_score=held_out.scores)
     table = table.assign(cv_uncertified=held_out.uncertified)
-    best_C = best_cost(values, -held_out.scores if metrics else held_out.errors)
+    best_C = best_cost(values, held_out.errors if held_out.scores is None else -held_out.scores)
     return RegularizationPath(table=table, solutions=solutions, best_C=best_C)
 
 
@@ -142,19 +150,6 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
         from svm_cvx.tuning.folds import require_count_to_shuffle
 
         require_count_to_shuffle(cv)
-
-
-def _one_metric(scoring: Any, problem: WithCost) -> "Metrics":
-    from svm_cvx.tuning.metrics import Metrics
-
-    metrics = Metrics(
-        scoring,
-        weighted=problem.sample_weight is not None,
-        classes=problem.classes if isinstance(problem, SVCProblem) else None,
-    )
-    if metrics.are_named:
-        raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")
-    return metrics
 
 
 def _row(problem: WithCost, C: float, solution: Solution) -> dict[str, Any]:

@@ -10,7 +10,6 @@ import numpy as np
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
 from svm_cvx.model.units import power_of_two_near
 
 # The grid of the practical guide to LIBSVM, by Hsu, Chang and Lin.
@@ -22,8 +21,6 @@ DEFAULT_GAMMAS = tuple(2.0**power for power in range(-15, 4, 2))
 _SUITED_SPREADS = (1.0, 64.0)
 
 _TIE_BITS = 40  # mean scores that agree to here differ only by the order of their sums
-
-Gamma = float | str | None  # None where the kernel has no gamma
 
 
 def checked_costs(Cs: Any) -> list[float]:
@@ -42,15 +39,8 @@ def costs_for_targets(y: Array, weights: Array) -> list[float]:
     return [factor * C for C in DEFAULT_COSTS]
 
 
-def checked_gammas(gammas: Any, kernel: Any) -> list[Gamma]:
-    """Return the values of gamma to try with this kernel."""
-    if kernel not in KERNELS_WITH_GAMMA:
-        if gammas is None:
-            return [None]
-        raise InvalidProblemError(
-            f"gammas were given, but the kernel {kernel!r} has no gamma. Leave them out, or use "
-            f"one of the kernels {', '.join(KERNELS_WITH_GAMMA)}."
-        )
+def checked_gammas(gammas: Any) -> list[float | str]:
+    """Return the values of gamma to try."""
     values = _as_list(DEFAULT_GAMMAS if gammas is None else gammas)
     if not values:
         raise InvalidProblemError(

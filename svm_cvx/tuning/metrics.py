@@ -51,9 +51,7 @@ class Metrics:
             raise InvalidProblemError("Several metrics must be a list of names, or a dict by name.")
         self.is_accuracy = has_classes and not self.are_named and scoring in (None, "accuracy")
         self.scorers = {name: _scorer(metric, classes) for name, metric in given.items()}
-        self._weighted = {
-            name for name, s in self.scorers.items() if weighted and _takes_weights(s)
-        }
+        self._weighted = {name for name, s in self.scorers.items() if weighted and takes_weights(s)}
         if weighted and (unweighted := self.scorers.keys() - self._weighted):
             warnings.warn(
                 f"The scorer {self.scorers[min(unweighted)]!r} takes no sample_weight, so the "
@@ -116,7 +114,8 @@ def _scorer(metric: Any, classes: Array | None) -> Any:
     )
 
 
-def _takes_weights(scorer: Any) -> bool:
+def takes_weights(scorer: Any) -> bool:
+    """Say whether a scorer has the argument sample_weight."""
     if hasattr(scorer, "get_metadata_routing"):  # one from `make_scorer`, which wraps a metric
         return "sample_weight" in scorer.get_metadata_routing().score.requests
     return "sample_weight" in inspect.signature(scorer).parameters

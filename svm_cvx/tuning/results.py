@@ -1,5 +1,6 @@
 """The trials of a search, laid out as `GridSearchCV` lays out its `cv_results_`."""
 
+import numbers
 from typing import Any
 
 import numpy as np
@@ -17,10 +18,8 @@ def tabulate(
     results: dict[str, Any] = {}
     results |= _spread("fit_time", np.array([[t.fit_seconds for t in row] for row in trials]))
     results |= _spread("score_time", np.array([[t.score_seconds for t in row] for row in trials]))
-    for name in cells[0]:
-        values = [cell[name] for cell in cells]
-        has_text = any(isinstance(value, str) for value in values)
-        results[f"param_{name}"] = np.ma.masked_array(values, dtype=object if has_text else float)
+    for name in sorted({name for cell in cells for name in cell}):
+        results[f"param_{name}"] = _column(cells, name)
     results["params"] = cells
 
     scores = np.array([[trial.scores for trial in row] for row in trials])
@@ -32,6 +31,18 @@ def tabulate(
         results[f"rank_test_{metric}"] = _ranks(overall[:, number])
     results["n_uncertified"] = np.array([sum(not t.certified for t in row) for row in trials])
     return results
+
+
+def _column(cells: list[dict[str, Any]], name: str) -> Array:
+    """Return a parameter's values, masked for the cells that lack it."""
+    values = {number: cell[name] for number, cell in enumerate(cells) if name in cell}
+    are_numbers = all(isinstance(value, numbers.Real) for value in values.values())
+    column: Array = np.ma.masked_all(
+        len(cells), np.array([*values.values()]).dtype if are_numbers else object
+    )
+    for number, value in values.items():
+        column[number] = value
+    return column
 
 
 def _spread(name: str, by_fold: Array) -> dict[str, Array]:

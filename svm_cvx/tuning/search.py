@@ -1,27 +1,38 @@
-"""`CertifiedSearchCV`: a grid search over C and gamma in which every fit is certified."""
+"""`CertifiedSearchCV`: a grid search in which every fit is certified."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, is_classifier
 from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import _num_samples, check_is_fitted, validate_data
 
 from svm_cvx.data import clock, inputs
 from svm_cvx.data.arrays import Array, is_lazy
 from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedError
-from svm_cvx.estimators.base import CertifiedEstimator
-from svm_cvx.estimators.classifier import check_decision_rule
-from svm_cvx.estimators.objects import as_precomputed, compares_objects
-from svm_cvx.estimators.svc import CertifiedSVC
+from svm_cvx.estimators.classifier import CertifiedClassifier
+from svm_cvx.estimators.objects import compares_objects, kernel_values
 from svm_cvx.estimators.svr import CertifiedNuSVR
 from svm_cvx.estimators.validation import checked_training_data
 from svm_cvx.model.losses import EpsilonInsensitive
 from svm_cvx.pickling import Pickled
 from svm_cvx.pipeline.jobs import is_serial, run_jobs
+from svm_cvx.tuning.cells import (
+    Family,
+    Preparation,
+    Tunable,
+    cells_of,
+    has_steps,
+    last_step,
+    prefix_of,
+    preparations_of,
+    weights_for,
+    with_cell,
+)
 from svm_cvx.tuning.folds import (
     Fold,
     are_pooled,
@@ -31,14 +42,11 @@ from svm_cvx.tuning.folds import (
 )
 from svm_cvx.tuning.grid import (
     DEFAULT_COSTS,
-    Gamma,
-    checked_costs,
-    checked_gammas,
     costs_for_targets,
 )
 from svm_cvx.tuning.metrics import SINGLE, Metrics
 from svm_cvx.tuning.results import tabulate
-from svm_cvx.tuning.trials import SearchData, Trial, Trials, Tunable
+from svm_cvx.tuning.trials import SearchData, Trial, Trials
 
 _INHERITED_TAGS = (
     "input_tags",
@@ -60,25 +68,30 @@ def _refits_with(method: str) -> Callable[["CertifiedSearchCV"], bool]:
 
 
 class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
-    """Choose C and gamma by cross-validation, with a certificate for every fit.
+    """Choose C, gamma and more by cross-validation, with a certificate for every fit.
 
-    It gives what `GridSearchCV` would, but the folds share their kernel values, and each C starts
+    It gives what `GridSearchCV` would, but the fits share their kernel values, and each C starts
     from the solution at the one before.
 
     Parameters
     ----------
-    estimator : CertifiedSVC, CertifiedSVR or CertifiedNuSVR
-        Its other parameters hold in every fit.
+    estimator : one of our classifiers or regressors, or a Pipeline that ends in one
+        Its other parameters hold in every fit. A Pipeline's steps are fitted once for each fold, on
+        that fold's training rows alone.
     Cs : list of float, optional
         By default 2^-5, 2^-3, ..., 2^15. Under the epsilon-insensitive loss they are moved to suit
         very small or very large targets.
     gammas : list of float, "scale" or "auto", optional
         By default 2^-15, 2^-13, ..., 2^3 for a kernel that has a gamma. Other kernels take none.
+    grid : dict of lists, or a list of them, optional
+        Further parameters to search, such as {"epsilon": [0.01, 0.1]}. They are named as in
+        `GridSearchCV`, and so with the step's name first in a Pipeline.
     cv : int, scikit-learn splitter, or list of (train, test) rows
         A number of folds is shuffled, stratifies any classes, and keeps each of the `groups` in one
         fold. As many folds as rows is leave-one-out, whose predictions are scored together.
     scoring : scorer or its name, or a list or dict of them, optional
-        By default the accuracy, or for regression R². Sample weights count in the scores too.
+        By default the accuracy, or for regression R². Sample weights count in the scores too,
+        but not in a Pipeline's other steps.
         For a name such as "f1", the second of two classes is the positive one.
     refit : bool, str or function
         Whether to fit the best cell on all rows. With several metrics it names the one that
@@ -91,7 +104,7 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     Attributes
     ----------
     best_params_, best_score_, best_index_, best_estimator_, n_splits_, scorer_, refit_time_
-        As in `GridSearchCV`. Of several best cells, the first in the order of `Cs` wins.
+        As in `GridSearchCV`. Of several best cells, the first wins.
     cv_results_ : dict
         As in `GridSearchCV`. Its `n_uncertified` counts, for each cell, the folds whose fit was not
         certified. A fit that finds no model, as under a hard margin, counts there and scores NaN.
@@ -107,10 +120,11 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
 
     def __init__(
         self,
-        estimator: Tunable,
+        estimator: Any,
         *,
         Cs: Iterable[float] | None = None,
         gammas: Iterable[float | str] | None = None,
+        grid: Any = None,
         cv: Any = 5,
         scoring: Any = None,
         refit: bool | str | Callable[[dict[str, Any]], int] = True,
@@ -120,6 +134,7 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         self.estimator = estimator
         self.Cs = Cs
         self.gammas = gammas
+        self.grid = grid
         self.cv = cv
         self.scoring = scoring
         self.refit = refit
@@ -130,23 +145,22 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
     ) -> "CertifiedSearchCV":
         """Score every cell on every fold, and warn if any fit is not certified."""
-        estimator = _checked_estimator(self.estimator)
-        gammas = checked_gammas(self.gammas, estimator.kernel)
-        has_classes = isinstance(estimator, CertifiedSVC)
+        estimator = last_step(self.estimator)
+        has_classes = isinstance(estimator, CertifiedClassifier)
         if self.random_state not in (0, None):
             require_count_to_shuffle(self.cv)
-        stated = estimator
+        stated = self.estimator
         rows = X
-        if compares_objects(estimator, X):
-            stated, rows = as_precomputed(estimator, X)
+        if not has_steps(stated) and compares_objects(estimator, X):
+            stated = with_cell(stated, {f"{prefix_of(stated)}kernel": "precomputed"})
+            rows = kernel_values(estimator.kernel, X, X)
         data = self._checked_data(rows, y, sample_weight)
-        Cs = _default_costs(estimator, data) if self.Cs is None else checked_costs(self.Cs)
         classes = inputs.distinct(data.y[data.weights > 0]) if has_classes else None
         metrics = Metrics(self.scoring, weighted=sample_weight is not None, classes=classes)
         deciding = self._deciding_metric(metrics)
         folds = make_folds(
             self.cv,
-            data.X,
+            data.given_X,
             data.y,
             has_classes=has_classes,
             groups=groups,
@@ -155,11 +169,11 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         )
         folds = usable_folds(folds, data.y, data.weights, has_classes=has_classes)
 
-        runner = Trials(
-            stated, data, Cs, metrics, serial=is_serial(self.n_jobs), pooled=are_pooled(folds)
-        )
-        trials = self._run(runner, Cs, gammas, folds)
-        cells = [{"C": C} | ({} if g is None else {"gamma": g}) for C in Cs for g in gammas]
+        cells = cells_of(stated, self.Cs, self.gammas, self.grid, _default_costs(estimator, data))
+        if rows is not X and any(f"{prefix_of(stated)}kernel" in cell for cell in cells):
+            raise UnsupportedError("grid cannot vary the kernel of samples that are not numbers.")
+        runner = Trials(data, metrics, serial=is_serial(self.n_jobs), pooled=are_pooled(folds))
+        trials = self._run(runner, preparations_of(stated, cells), folds)
         held_out = np.concatenate([test for _, test in folds])
         overall = np.array([runner.scores_of(by_fold, held_out) for by_fold in trials])
         results = tabulate(cells, trials, overall, list(metrics.scorers))
@@ -175,8 +189,8 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         self._choose(deciding)
         if self.refit:
             began = clock.now()
-            self.best_estimator_ = estimator.set_params(**self.best_params_)
-            self.best_estimator_.fit(X, y, sample_weight)
+            self.best_estimator_ = with_cell(self.estimator, self.best_params_)
+            self.best_estimator_.fit(X, y, **weights_for(self.estimator, sample_weight))
             self.refit_time_ = clock.now() - began
         return self
 
@@ -229,25 +243,42 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     def _checked_data(self, X: Any, y: Any, sample_weight: Any) -> SearchData:
         if is_lazy(X):
             raise UnsupportedError("A search needs the rows in memory. Search on a sample of them.")
-        matrix, labels = checked_training_data(self, X, y)
+        given_X = indexable(X)[0]
+        if has_steps(self.estimator):  # only they know what X may hold
+            stand_in = np.zeros((_num_samples(given_X), 1))
+            matrix, labels = None, checked_training_data(self, stand_in, y)[1]
+            del self.n_features_in_
+            validate_data(self, given_X, skip_check_array=True)
+        else:
+            matrix, labels = checked_training_data(self, X, y)
         if is_classifier(self) and len(inputs.distinct(labels)) < 2:
             inputs.two_classes(labels)  # which explains that one class is too few
         return SearchData(
-            X=inputs.as_matrix(matrix),
+            X=None if matrix is None else inputs.as_matrix(matrix),
             y=labels,
             weights=inputs.as_weights(sample_weight, len(labels)),
-            given_X=indexable(X)[0],
+            given_X=given_X,
             feature_names=getattr(self, "feature_names_in_", None),
         )
 
     def _run(
-        self, runner: Trials, Cs: list[float], gammas: list[Gamma], folds: list[Fold]
+        self, runner: Trials, preparations: list[Preparation], folds: list[Fold]
     ) -> list[list[Trial]]:
         """Return, for each cell, its trial on each fold."""
-        tasks = [(gamma, *fold) for gamma in gammas for fold in folds]
-        paths = run_jobs(runner.run, tasks, self.n_jobs, len(tasks))
-        by_gamma = [paths[start : start + len(folds)] for start in range(0, len(paths), len(folds))]
-        return [[path[C] for path in by_fold] for C in Cs for by_fold in by_gamma]
+        families = [family for each in preparations for family in each.families.values()]
+        work: Callable[..., dict[int, Trial]] = runner.run
+        jobs: Sequence[Family | Preparation] = families
+        if has_steps(self.estimator):
+            if any(family.estimator.kernel == "precomputed" for family in families):
+                raise UnsupportedError("No step can stand before a precomputed kernel in a search.")
+            work = runner.run_after_steps
+            jobs = preparations
+        tasks = [(job, *fold) for job in jobs for fold in folds]
+        by_cell = defaultdict(list)
+        for trials in run_jobs(work, tasks, self.n_jobs, len(tasks)):
+            for number, trial in trials.items():
+                by_cell[number].append(trial)
+        return [by_cell[number] for number in sorted(by_cell)]
 
     def _choose(self, deciding: str | None) -> None:
         results = self.cv_results_
@@ -270,23 +301,12 @@ def metric_of(search: CertifiedSearchCV) -> str:
 
 
 def _default_costs(estimator: Tunable, data: SearchData) -> list[float]:
-    if isinstance(estimator, CertifiedNuSVR) or estimator.loss == EpsilonInsensitive.name:
+    if (
+        isinstance(estimator, CertifiedNuSVR)
+        or getattr(estimator, "loss", None) == EpsilonInsensitive.name
+    ):
         return costs_for_targets(inputs.as_targets(data.y, len(data.y)), data.weights)
     return list(DEFAULT_COSTS)
-
-
-def _checked_estimator(estimator: Any) -> Tunable:
-    if not isinstance(estimator, Tunable):
-        advice = "To scale the rows first, make the search the last step of a pipeline."
-        if isinstance(estimator, CertifiedEstimator):
-            advice = "It has no C to choose. To choose nu, use GridSearchCV."
-        raise InvalidProblemError(
-            "The estimator must be a CertifiedSVC, CertifiedSVR or CertifiedNuSVR, not "
-            f"{type(estimator).__name__}. {advice}"
-        )
-    if isinstance(estimator, CertifiedSVC):
-        check_decision_rule(estimator)
-    return clone(estimator)  # type: ignore[no-any-return]
 
 
 def _report_shortfalls(

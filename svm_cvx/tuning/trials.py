@@ -1,4 +1,4 @@
-"""The fits of a search: for one gamma and one fold, every C from the smallest up."""
+"""The fits of a search: for one family of cells and one fold, every C from the smallest up."""
 
 import copy
 import math
@@ -7,29 +7,29 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from svm_cvx.data import clock
+from svm_cvx.data import arrays, clock, inputs
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InfeasibleError, SolverFailedError
+from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError
 from svm_cvx.estimators.base import adopt
-from svm_cvx.estimators.fitting import solve_options
+from svm_cvx.estimators.classifier import CertifiedClassifier
 from svm_cvx.estimators.multiclass import Fit, sides_of
 from svm_cvx.estimators.scores import Ballot, Scorer
 from svm_cvx.estimators.splitting import LabelledRows
-from svm_cvx.estimators.svc import CertifiedSVC
-from svm_cvx.estimators.svr import CertifiedRegressor
-from svm_cvx.kernels.arguments import resolve_gamma
+from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.pipeline.solution import Solution, record_of
 from svm_cvx.pipeline.solve import solve_quietly
 from svm_cvx.problems.base import Problem
-from svm_cvx.tuning.grid import Gamma
+from svm_cvx.tuning.cells import Family, Preparation, Tunable
 from svm_cvx.tuning.held_out import Responses
 from svm_cvx.tuning.metrics import Metrics
 from svm_cvx.tuning.target_rows import TargetRows
 
-Tunable = CertifiedSVC | CertifiedRegressor  # the estimators that have a C
+_NO_MODEL = (InfeasibleError, SolverFailedError)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -48,56 +48,73 @@ class Trial:
 class SearchData:
     """The checked data of a search. A scorer gets its rows from `given_X`, the user's own."""
 
-    X: Matrix
+    X: Matrix  # None until a fold's steps have prepared the rows
     y: Array
     weights: Array
     given_X: Any
-    feature_names: Array | None
+    feature_names: Array | None = None
+    pipeline: Any = None  # whose fitted steps made X of `given_X`
 
 
 class Trials:
-    """Runs the fits. If they come in `serial`, the folds of one gamma share its kernel values."""
+    """Runs the fits. If they come in `serial`, the folds of one family share its kernel values."""
 
-    def __init__(
-        self,
-        estimator: Tunable,
-        data: SearchData,
-        Cs: list[float],
-        metrics: Metrics,
-        *,
-        serial: bool,
-        pooled: bool,
-    ) -> None:
+    def __init__(self, data: SearchData, metrics: Metrics, *, serial: bool, pooled: bool) -> None:
         self._pooled = pooled
-        self._estimator = estimator
         self._data = data
-        self._Cs = sorted(set(Cs))
         self._metrics = metrics
-        self._options = solve_options(estimator)
         self._serial = serial
-        self._shared: dict[Gamma, LabelledRows | TargetRows] = {}  # at most the latest
+        self._shared: dict[Any, LabelledRows | TargetRows] = {}  # at most the latest
 
-    def run(self, gamma: Gamma, train: Array, test: Array) -> dict[float, Trial]:
-        """Fit and score each C. Every binary problem starts from its solution at the C before."""
+    def run_after_steps(
+        self, preparation: Preparation, train: Array, test: Array
+    ) -> dict[int, Trial]:
+        """Fit a pipeline's steps on the training rows alone, and then run each family on them."""
+        data = self._data
+        pipeline = clone(preparation.model)
+        steps = pipeline[:-1]
+        X_train = steps.fit_transform(_safe_indexing(data.given_X, train), data.y[train])
+        X_test = steps.transform(_safe_indexing(data.given_X, test))
+        pipeline.steps[:-1] = steps.steps  # which are copies if the pipeline caches them
+        both = np.concatenate([train, test])
+        prepared = SearchData(
+            X=arrays.stack([inputs.as_matrix(X_train), inputs.as_matrix(X_test)]),
+            y=data.y[both],
+            weights=data.weights[both],
+            given_X=_safe_indexing(data.given_X, both),
+            feature_names=np.array(X_train.columns, object)
+            if hasattr(X_train, "columns")
+            else None,
+            pipeline=pipeline,
+        )
+        runner = Trials(prepared, self._metrics, serial=False, pooled=self._pooled)
+        fold = np.split(np.arange(len(both)), [len(train)])
+        runs = (runner.run(family, *fold) for family in preparation.families.values())
+        return {number: trial for run in runs for number, trial in run.items()}
+
+    def run(self, family: Family, train: Array, test: Array) -> dict[int, Trial]:
+        """Fit and score each cell. A binary problem starts from its solution at the C before."""
         data = self._data
         train = train[data.weights[train] > 0]
-        if gamma == "scale":
-            gamma = resolve_gamma(gamma, data.X[train], data.weights[train])
-        table = self._table(gamma)
-        split = table.split(train)
-        kept = list(split.problems) if table.can_keep(train) else None
-        ballot = None
-        if self._metrics.is_accuracy and self._estimator.kernel != "precomputed":
-            assert split.classes is not None
-            ballot = Ballot(sides_of(self._estimator.multiclass, split.classes))
+        estimator = copy.copy(family.estimator)
+        if estimator.gamma == "scale" and estimator.kernel in KERNELS_WITH_GAMMA:
+            estimator.gamma = resolve_gamma("scale", data.X[train], data.weights[train])
+        Cs = sorted(set(family.Cs.values()), key=lambda C: C or 0.0)
+        table = self._table(family, _with_cost(estimator, Cs[0]))
+        # A nu may not suit a fold's classes, just as a hard margin may not.
+        no_model = _NO_MODEL if Cs[0] else (*_NO_MODEL, InvalidProblemError)
 
         trials = {}
         fit = None
-        for C in self._Cs:
+        kept = None
+        for C in Cs:
             began = clock.now()
             try:
-                rows, solutions = self._solve(kept or table.split(train).problems, C, fit)
-            except (InfeasibleError, SolverFailedError) as error:
+                if not kept:
+                    split = table.split(train)
+                    kept = list(split.problems) if table.can_keep(train) else None
+                rows, solutions = _solve(kept or split.problems, C, fit, family.options)
+            except no_model as error:
                 trials[C] = self._failed(error, clock.now() - began)
                 continue
             fit = Fit(
@@ -107,10 +124,10 @@ class Trials:
                 solutions=solutions,
             )
             fitted = clock.now()
-            if ballot:
-                scores, responses = self._by_votes(table.gram, fit, ballot, train, test)
+            if self._metrics.is_accuracy and estimator.kernel != "precomputed":
+                scores, responses = self._by_votes(estimator, table.gram, fit, train, test)
             else:
-                scores, responses = self._by_scorers(self._with(C=C, gamma=gamma), fit, train, test)
+                scores, responses = self._by_scorers(_with_cost(estimator, C), fit, train, test)
             trials[C] = Trial(
                 scores=scores,
                 responses=responses if self._pooled else None,
@@ -118,7 +135,7 @@ class Trials:
                 fit_seconds=fitted - began,
                 score_seconds=clock.now() - fitted,
             )
-        return trials
+        return {number: trials[C] for number, C in family.Cs.items()}
 
     def scores_of(self, trials: list[Trial], held_out: Array) -> list[float]:
         """Return a cell's score by each metric, given its trials and all their test rows."""
@@ -130,35 +147,18 @@ class Trials:
         X = _safe_indexing(data.given_X, held_out)
         return self._metrics.pooled(responses, by_fold, X, data.y[held_out], data.weights[held_out])
 
-    def _table(self, gamma: Gamma) -> LabelledRows | TargetRows:
-        if gamma in self._shared:
-            return self._shared[gamma]
+    def _table(self, family: Family, estimator: Tunable) -> LabelledRows | TargetRows:
+        key = (id(family), estimator.gamma)  # since each fold has its own gamma="scale"
+        if key in self._shared:
+            return self._shared[key]
         self._shared.clear()
         data = self._data
-        kind = LabelledRows if isinstance(self._estimator, CertifiedSVC) else TargetRows
-        table = kind(self._with(C=self._Cs[0], gamma=gamma), data.X, data.y, data.weights)
+        kind = LabelledRows if isinstance(estimator, CertifiedClassifier) else TargetRows
+        table = kind(estimator, data.X, data.y, data.weights)
         table.share_all_values()
         if self._serial:
-            self._shared[gamma] = table
+            self._shared[key] = table
         return table
-
-    def _with(self, *, C: float, gamma: Gamma) -> Tunable:
-        candidate = copy.copy(self._estimator)
-        candidate.C = C
-        if gamma is not None:
-            candidate.gamma = gamma
-        return candidate
-
-    def _solve(
-        self, problems: Iterable[tuple[Array | None, Problem]], C: float, last: Fit | None
-    ) -> tuple[list[Array | None], list[Solution]]:
-        rows = []
-        solutions = []
-        for number, (index, problem) in enumerate(problems):
-            start = last.solutions[number] if last else None
-            rows.append(index)
-            solutions.append(solve_quietly(problem.replace(C=C), start=start, **self._options))
-        return rows, solutions
 
     def _failed(self, error: Exception, seconds: float) -> Trial:
         return Trial(
@@ -170,11 +170,12 @@ class Trials:
         )
 
     def _by_votes(
-        self, gram: Gram | None, fit: Fit, ballot: Ballot, train: Array, test: Array
+        self, classifier: Tunable, gram: Gram | None, fit: Fit, train: Array, test: Array
     ) -> tuple[list[float], Responses | None]:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
         assert fit.classes is not None
+        sides = sides_of(classifier.multiclass, fit.classes)
         cache = gram and gram.cache
         if cache and all(solution.monomial_weights is None for solution in fit.solutions):
             scores = np.empty((len(test), len(fit.solutions)))
@@ -183,9 +184,8 @@ class Trials:
                 weights = record_of(solution).predictor.weights
                 scores[:, number] = weights @ cache.block(support, test) + solution.b
         else:
-            sides = sides_of(self._estimator.multiclass, fit.classes)
             scores = Scorer(fit.solutions, fit.rows, sides).scores(data.X[test])
-        predicted = fit.classes[ballot.winners(scores, break_ties=self._estimator.break_ties)]
+        predicted = fit.classes[Ballot(sides).winners(scores, break_ties=classifier.break_ties)]
         weights = data.weights[test]
         accuracy = float(weights[predicted == data.y[test]].sum() / weights.sum())
         return [accuracy], Responses(by_method={"predict": predicted}, class_count=len(fit.classes))
@@ -203,6 +203,33 @@ class Trials:
             if data.feature_names is not None:
                 candidate.feature_names_in_ = data.feature_names
         adopt(candidate, fit, X_train, data.y[train], data.weights[train])
+        model = candidate
+        if data.pipeline is not None:
+            *steps, (name, _) = data.pipeline.steps
+            model = Pipeline([*steps, (name, candidate)])
         return self._metrics.of_fold(
-            candidate, X_test, data.y[test], data.weights[test], pooled=self._pooled
+            model, X_test, data.y[test], data.weights[test], pooled=self._pooled
         )
+
+
+def _with_cost(estimator: Tunable, C: float | None) -> Tunable:
+    candidate = copy.copy(estimator)
+    if C is not None:
+        candidate.C = C
+    return candidate
+
+
+def _solve(
+    problems: Iterable[tuple[Array | None, Problem]],
+    C: float | None,
+    last: Fit | None,
+    options: dict[str, Any],
+) -> tuple[list[Array | None], list[Solution]]:
+    rows = []
+    solutions = []
+    for number, (index, problem) in enumerate(problems):
+        start = last.solutions[number] if last else None
+        stated = problem if C is None else problem.replace(C=C)
+        rows.append(index)
+        solutions.append(solve_quietly(stated, start=start, **options))
+    return rows, solutions

@@ -3,8 +3,10 @@ import io
 import json
 import re
 
+import numpy as np
 import pandas as pd
 import pytest
+from sklearn.preprocessing import scale
 from typer.testing import CliRunner
 
 import svm_cvx
@@ -156,7 +158,23 @@ def test_a_standardised_one_hot_table_is_certified_at_once_and_exactly():
         run("verify", "adult.svm", file, "--missing=drop", "--exact", "--json").stdout
     )
     assert result["exact"]
-    assert result["table"][0]["primal_objective"] == pytest.approx(10508.6406, abs=2e-4)
+    table = pd.read_csv(file, header=None, skipinitialspace=True, na_values="?").dropna()
+    y = table.pop(14)
+    X = np.hstack(
+        [
+            scale(table.select_dtypes("number")),
+            pd.get_dummies(table.select_dtypes(exclude="number")),
+        ]
+    )
+    optimum = svm_cvx.solve(svm_cvx.SVCProblem(X, y)).objective
+    assert result["table"][0]["primal_objective"] == pytest.approx(optimum, abs=2e-4)
+
+
+def test_a_table_whose_one_hot_columns_are_standardised_too_is_certified_at_once():
+    data = svm_cvx.read_data(data_file("csv/adult-train.csv.gz"), missing="drop")
+    solution = svm_cvx.solve(svm_cvx.SVCProblem(scale(data.X), data.y))
+    assert [attempt.status for attempt in solution.attempts] == ["certified"]
+    assert solution.objective == pytest.approx(10508.6406, abs=2e-4)
 
 
 @pytest.mark.parametrize("line", ["fit", "fit data.csv", "predict m.svm", "export m.svm"])

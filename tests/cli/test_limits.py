@@ -29,7 +29,7 @@ def refusal(folder, arguments):
         ("1 1:1\n-1 2000000000:1\n", "", "60,000,000"),
         (MANY_ROWS, "--kernel rbf --solver clarabel", "5,000 rows"),
         (MANY_ROWS, "--loss zero_one", "2,000 rows"),
-        (MANY_TEXTS, "", "encoding is 2,000"),
+        (MANY_TEXTS, "--keep name", "encoding is 2,000"),
     ],
     ids=["index", "gram", "zero_one", "texts"],
 )

@@ -220,7 +220,8 @@ def test_export_to_onnx():
     write(THREE, GAPS)
     ours = fit_and_predict("--missing", "impute", "--standardize")["predictions"]
     run("export", "m.svm", "-o", "m.onnx")
-    assert onnxruntime.InferenceSession("m.onnx").run(None, {"X": GAPS})[0].tolist() == ours
+    columns = {name: GAPS[:, [j]] for j, name in enumerate("abcd")}
+    assert onnxruntime.InferenceSession("m.onnx").run(None, columns)[0].tolist() == ours
     assert "Choose --format" in run("export", "m.svm", "-o", "m.txt", status=2).stderr
     said = run("export", "m.svm", "-o", "m.txt", "--format", "libsvm", status=2).stderr
     assert said.endswith("cannot hold the imputer of missing cells. Use --format onnx.\n")

@@ -42,7 +42,7 @@ def packages_imported(*arguments):
 def test_help_imports_nothing_heavy(arguments):
     imported = packages_imported(*arguments)
     assert "typer" in imported
-    assert not imported & {"scipy", "pandas", "sklearn", "cvxpy", "numba", "matplotlib", "duckdb"}
+    assert not imported & {"scipy", "pandas", "sklearn", "cvxpy", "numba", "matplotlib", "pyarrow"}
 
 
 @pytest.mark.parametrize(("kernel", "columns"), [("linear", 40), ("rbf", 40), ("rbf", 2_000)])

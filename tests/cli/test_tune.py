@@ -7,7 +7,8 @@ import pandas as pd
 import pytest
 from sklearn.datasets import load_wine
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
-from sklearn.preprocessing import scale
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import svm_cvx
@@ -29,12 +30,14 @@ def test_tune_finds_what_a_plain_search_finds_and_saves_a_proof():
     found = json.loads(run("tune", "wine.csv", "-o", "wine.svm", *options).stdout)
     X, y = load_wine(return_X_y=True)
     folds = StratifiedKFold(3, shuffle=True, random_state=4)
-    grid = {"C": [0.1, 10], "gamma": [0.01, 1]}
-    plain = GridSearchCV(SVC(tol=1e-9), grid, cv=folds, scoring="f1_macro").fit(scale(X), y)
+    grid = {"svc__C": [0.1, 10], "svc__gamma": [0.01, 1]}
+    pipeline = make_pipeline(StandardScaler(), SVC(tol=1e-9))
+    plain = GridSearchCV(pipeline, grid, cv=folds, scoring="f1_macro").fit(X, y)
+    best = {name.removeprefix("svc__"): value for name, value in plain.best_params_.items()}
     scores = pd.DataFrame(found["cells"])["score"]
     np.testing.assert_allclose(scores, plain.cv_results_["mean_test_score"])
-    assert found["best_params"] == plain.best_params_
-    assert svm_cvx.load_model("wine.svm")[-1].get_params().items() >= plain.best_params_.items()
+    assert found["best_params"] == best
+    assert svm_cvx.load_model("wine.svm")[-1].get_params().items() >= best.items()
     assert Path("grid.png").read_bytes().startswith(b"\x89PNG")
     run("verify", "wine.svm", "wine.csv")
 

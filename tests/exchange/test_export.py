@@ -12,7 +12,7 @@ from libsvm import svmutil
 from sklearn.datasets import load_diabetes, load_wine
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import MinMaxScaler, StandardScaler
+from sklearn.preprocessing import MinMaxScaler, Normalizer, StandardScaler
 
 import svm_cvx
 from svm_cvx import (
@@ -132,8 +132,11 @@ def test_onnx_imputes_and_names_its_features(tmp_path):
     model = make_pipeline(SimpleImputer(), StandardScaler(), CertifiedSVC()).fit(frame, CULTIVARS)
     _, scores = by_onnx(model, frame.to_numpy(), tmp_path)
     np.testing.assert_allclose(scores, model.decision_function(frame), atol=1e-10)
-    [names] = onnx.load(tmp_path / "model.onnx").metadata_props
-    assert json.loads(names.value) == list(frame)
+    facts = {
+        fact.key: json.loads(fact.value)
+        for fact in onnx.load(tmp_path / "model.onnx").metadata_props
+    }
+    assert facts == {"feature_names": list(frame), "classes": [0, 1, 2]}
 
 
 def test_an_offset_costs_the_gaussian_kernel_no_digits(tmp_path):
@@ -223,7 +226,8 @@ def test_bad_arguments_are_named(tmp_path):
         (model, "m", "pmml", 'format must be "libsvm" or "onnx"'),
         (model, "absent/m", "libsvm", "Cannot write"),
         (CertifiedSVC(), "m", "onnx", "not fitted"),
-        (make_pipeline(MinMaxScaler(), model), "m", "onnx", "StandardScaler"),
+        (make_pipeline(MinMaxScaler(), model), "m", "onnx", "not fitted"),
+        (make_pipeline(Normalizer(), model), "m", "onnx", "StandardScaler"),
     ]:
         with pytest.raises(InvalidProblemError, match=message):
             export_model(given, tmp_path / path, format=format)

@@ -11,6 +11,7 @@ import pytest
 from svm_cvx import InvalidProblemError, read_data
 from svm_cvx.files import lazy
 from svm_cvx.files.dataset import ReadOptions
+from svm_cvx.files.known import Known
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +25,7 @@ def read(request):
         if request.param == "memory":
             data = read_data(path, **options)
         else:
-            data = lazy.read_lazy_parquet(Path(path), ReadOptions(**options), None)
+            data = lazy.read_lazy_parquet(Path(path), ReadOptions(**options), Known())
         return np.asarray(data.X).tolist(), np.asarray(data.y).tolist()
 
     return rows_and_labels
@@ -95,7 +96,7 @@ def test_a_name_may_start_with_a_tilde(read):
 def test_a_large_file_is_split_between_its_groups_of_rows(monkeypatch):
     pd.DataFrame({"a": range(100), "y": 0}).to_parquet("d.parquet", row_group_size=10)
     monkeypatch.setattr(lazy, "_CHUNK_BYTES", 500)
-    X = lazy.read_lazy_parquet(Path("d.parquet"), ReadOptions(), None).X
+    X = lazy.read_lazy_parquet(Path("d.parquet"), ReadOptions(), Known()).X
     assert X.numblocks[0] > 1
     assert X.compute().ravel().tolist() == list(range(100))
 
@@ -127,3 +128,52 @@ def test_categories_and_gaps():
     data = read_data("d", missing="impute")
     assert data.feature_names == ["n", "ok", "c=blue", "c=red"]
     np.testing.assert_allclose(data.X, [[1, 1, 0, 1], [2, 2 / 3, 1, 0], [3, 0, 0, 1], [2, 1, 1, 0]])
+
+
+def test_declared_text_is_believed():
+    texts = ["01234", "1234", "NA", "1234"]
+    cases = pd.Categorical(["AA", "Aa", "aa", "aa"])
+    write("d.parquet", s=texts, c=cases, n=pd.Categorical([3, 1, 3, 1]), y=["01", "1", "1", "01"])
+    data = read_data("d.parquet")
+    assert data.feature_names == ["s=01234", "s=1234", "s=NA", "c=AA", "c=Aa", "c=aa", "n=1", "n=3"]
+    assert data.y.tolist() == ["01", "1", "1", "01"]
+
+
+def test_a_list_of_numbers_is_that_many_features():
+    write("d.parquet", e=[[1.0, 2.0], None, [3.0, 6.0]], x=[7, 8, 9], y=[0, 1, 0])
+    data = read_data("d.parquet", missing="impute")
+    assert data.feature_names == ["e[0]", "e[1]", "x"]
+    assert data.X.tolist() == [[1, 2, 7], [2, 4, 8], [3, 6, 9]]
+    write("new.parquet", e=[[1.0, 2.0], [3.0]], x=[7, 8])
+    with pytest.raises(InvalidProblemError, match="row 2, column 'e' has a list of 1 numbers"):
+        read_data("new.parquet", like=data)
+
+
+def test_an_integer_category_matches_the_floats_that_a_gap_makes_of_it():
+    write("d.parquet", g=[1, 2, 2, 2], y=[0, 1, 0, 1])
+    write("new.parquet", g=[1, None, 2])
+    training = read_data("d.parquet", categorical="g", missing="impute")
+    new = read_data("new.parquet", like=training, missing="impute")
+    assert new.X.tolist() == [[1, 0], [0.25, 0.75], [0, 1]]
+
+
+def test_dates_times_and_durations_are_days():
+    moments = pd.to_datetime(["1970-01-02 12:00", None, "1970-01-04 12:00"])
+    zoned = moments.tz_localize("UTC").tz_convert("Asia/Tokyo")
+    spans = moments - pd.Timestamp(0)
+    write("d.parquet", a=moments, b=zoned, c=moments.date, d=moments.time, e=spans, y=[0, 1, 0])
+    X = read_data("d.parquet", missing="drop").X
+    assert X.tolist() == [[1.5, 1.5, 1, 0.5, 1.5], [3.5, 3.5, 3, 0.5, 3.5]]
+
+
+def test_keys_are_set_aside(read):
+    write("d.parquet", user_id=[11, 12, 13], a=[1, 2, 4], y=[0, 1, 0])
+    assert read("d.parquet") == ([[1], [2], [4]], [0, 1, 0])
+    assert read("d.parquet", keep=("user_id",))[0] == [[11, 1], [12, 2], [13, 4]]
+
+
+def test_the_index_of_pandas_is_among_the_ids():
+    index = pd.to_datetime(["2024-01-05", "2024-01-06"]).rename("day")
+    pd.DataFrame({"a": [1, 2], "y": [0, 1]}, index).to_parquet("d.parquet")
+    data = read_data("d.parquet")
+    assert (data.feature_names, data.ids["day"].tolist()) == (["a"], ["2024-01-05", "2024-01-06"])

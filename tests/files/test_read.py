@@ -4,8 +4,9 @@ import re
 
 import numpy as np
 import pytest
+from sklearn.datasets import dump_svmlight_file, load_digits
 
-from svm_cvx import InvalidProblemError, read_data
+from svm_cvx import CertifiedSVC, InvalidProblemError, read_data
 from tests.support import data_file
 
 CLEAN = "size,colour,ok\n1.5,red,yes\n2,blue,no\n-3e2,red,no\n"
@@ -20,16 +21,8 @@ ARFF = """% From a survey, of 2024
 2,blue,no
 -3e2,'red',no
 """
+KEEL = "@inputs size, colour\n@outputs ok\n@data"
 EXPECTED = [[1.5, 0, 1], [2, 1, 0], [-300, 0, 1]]
-
-
-@pytest.fixture
-def read(tmp_path):
-    def write_and_read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_data(tmp_path / name, **options)
-
-    return write_and_read
 
 
 @pytest.mark.parametrize(
@@ -59,6 +52,32 @@ def read(tmp_path):
         ("\ufeff" + CLEAN.replace("\n", "\r\n"), {}),
         (CLEAN.replace("\n", "\n\n") + ",,\n", {}),
         (CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+        (CLEAN.replace(",", ";").replace(".", ","), {}),
+        (CLEAN.replace(",", " ").replace(".", ","), {}),
+        (CLEAN.replace("1.5", '"1,5"'), {}),
+        (CLEAN.replace(",", "|"), {}),
+        (CLEAN.replace(",", "::"), {"separator": "::"}),
+        (CLEAN.replace(",", "\t"), {"separator": "\\t"}),
+        (re.sub(r"[a-z]{3,}", r' "\g<0>"', CLEAN), {}),
+        (CLEAN.replace("\n", ",\n"), {}),
+        (CLEAN.replace("\n", ",\n").replace("ok,", "ok"), {}),
+        (",,,\n" + re.sub("(?m)^(?=.)", ",", CLEAN), {}),
+        (CLEAN + "Total,,\n", {}),
+        ("sep=;\n" + CLEAN.replace(",", ";"), {}),
+        ("Survey of 2024\n" + CLEAN, {}),
+        ("Survey,,\n,,\n" + CLEAN, {}),
+        ("Survey, wave two, north\n\n" + CLEAN, {}),
+        ("Survey, 2024\nBy: Ann, Bo\n" + CLEAN.replace(",", ";").replace(".", ","), {}),
+        ("Exported:,2024-01-05\nRows:,3\n" + CLEAN, {}),
+        ("# from a survey\n# of apples, pears, plums\n" + CLEAN, {}),
+        ('"size" "colour" "ok"\n"1" 1.5 "red" "yes"\n"2" 2 "blue" "no"\n"3" -300 "red" "no"\n', {}),
+        (CLEAN.encode("utf-16"), {}),
+        (CLEAN.encode("utf-32"), {}),
+        (CLEAN.encode("utf-16-le"), {"encoding": "utf-16-le"}),
+        (ARFF.replace("1.5,red,yes", "1.5\tred\tyes").replace("2,blue,no", "2 blue, no,"), {}),
+        (ARFF.replace("red,yes", "red,yes % it's ripe").replace("numeric", "real % in cm"), {}),
+        (ARFF.replace("numeric", "real [-300.0, 2.0]").replace("@data", KEEL), {}),
+        (ARFF.replace("@data", KEEL) + "<null>, red, no\n", {"missing": "drop"}),
         ("Survey of 2024\n" + CLEAN, {"skip_rows": 1}),
         (CLEAN + "?,red,no\n7,NA,no\nlost,red,no\n", {"missing": "drop", "na_values": ["lost"]}),
         (gzip.compress(CLEAN.encode(), mtime=0), {"name": "data.csv.gz"}),
@@ -79,30 +98,31 @@ def test_ordinary_files_read_like_a_clean_one(read, content, options):
         ("a,b,y\n", "no complete row"),
         (CLEAN + "oops,red,no\n", "row 4, column 'size' holds 'oops'.*argument na_values"),
         (CLEAN + "4,,no\n", "row 4, column 'colour' is missing.*missing=.drop"),
-        (CLEAN.replace(",", ";").replace(".", ","), 'decimal=","'),
-        ("1,5;2,5;a\n3,5;4,1;b\n", 'decimal=","'),
-        ("Survey of 2024\n" + CLEAN, "argument skip_rows"),
-        ("Survey,,\n" + CLEAN, "argument skip_rows"),
-        (CLEAN + "1,red,no,extra\n", "same number of cells"),
+        (CLEAN + "1,red,no,extra\n", "has 3 columns, but line 5 has 4"),
+        (CLEAN.replace("\n2,blue", "\n\n2"), "has 3 columns, but line 4 has 2"),
+        (CLEAN.replace("1.5,red", "1.5"), "line 2 has 2"),
+        (CLEAN.replace("size,", "size,odd,"), "line 1 has 4"),
+        (CLEAN.replace("size,", ""), "line 1 has 2"),
+        ("1.5,yes\n2,blue,no\n3,red,no\n4,red,yes\n", "line 1 has 2"),
+        ("Survey\n\n" + CLEAN + "7,red,no\n" * 500 + "8\n", "line 507 has 1"),
+        (CLEAN + '4,red,"no\n5,red,no\n6,red,no\n', "row 4, column 'ok' has a quote that never"),
+        (CLEAN + "inf,red,no\n", "row 4, column 'size' holds 'inf'"),
+        (ARFF + "4,30%,no\n", "line 10 .*30%"),
+        ("1,2 1:1\n3 2:1\n", "line 1 has several labels"),
+        (b"\x00\x01\x02 binary \xfe", "NUL bytes"),
         ("oops,2,a\n3,4,b\n5,6,a\n", "header=False"),
-        ("0,1,2,kind\n3,4,5,b\n5,6,7,a\n", "header=True"),
+        ("0,1,2,3\n3,1,5,0\n0,6,2,1\n1,0,1,9\n", "header=True"),
         ("a,a,y\n1,2,3\n4,5,6\n", "two columns"),
-        ("price,y\n$3,a\n$4,b\n", r"'\$3'"),
-        (CLEAN.encode("utf-16"), "UTF-8"),
-        (CLEAN.replace("red", "r\xe9d").encode("latin-1"), "UTF-8"),
-        ("id,y\n" + "".join(f"n{i},a\n" for i in range(2_001)), "limit.*2,000.*drop='id'"),
+        ("id,y\n" + "".join(f"n{i},a\n" for i in range(2_001)), "no feature left.*keys: id.*keep"),
         ("1 2:1 1:3\n", "line 1 is not valid LIBSVM"),
         ("# a comment\n1 1:1\n\n-1 2:1 1:3\n1 1:2\n", "line 4 is not valid LIBSVM"),
         ("1 1:1\n-1 1:0,5\n", "line 2 .*decimal points"),
         ("cat 1:1 2:3\ndog 1:2 2:4\n", "line 1 .*numeric label"),
         ("1 1:1 2:x:y\n-1 1:2 2:4\n", "line 1 is not valid LIBSVM"),
-        (",a,y\n,1,p\n,2,q\n", "column '1' is empty in every row.*drop='1'"),
-        ("a,b,y\n1,?,p\n2,?,q\n", "column 'b' is empty in every row.*drop='b'"),
-        ("Two words\nNew York,1,a\nSan Jose,2,b\n", "argument skip_rows"),
-        (ALIGNED + "4 no\n", "same number of cells"),
-        (ARFF + "4,green,no\n", "ARFF.*green.*line 10"),
-        (ARFF + "4,red\n", "ARFF.*line 10"),
-        (ARFF + "big,red,no\n", "ARFF.*line 10"),
+        (ALIGNED + "4 no\n", "line 5 has 2"),
+        (ARFF + "4,green,no\n", "line 10 .*ARFF.*green"),
+        (ARFF + "4,red\n", "line 10 .*ARFF"),
+        (ARFF + "big,red,no\n", "line 10 .*ARFF"),
         ("1 1:1\n-1 99999999999:1\n", "limit"),
     ],
 )
@@ -120,15 +140,11 @@ def test_columns_by_name_and_position(read):
         read("1 1:2\n", label="y")
 
 
-def test_near_duplicate_categories_are_noted(read):
-    assert "['RED', 'red']" in read(CLEAN + "4,RED,no\n").notes[0]
-
-
 def test_like_matches_columns_by_name(read):
     new = read("colour,extra,size\ngreen,x,4\nred,y,5\n", like=read(CLEAN))
     np.testing.assert_array_equal(new.X, [[4, 0, 0], [5, 0, 1]])
     assert new.y is None
-    assert "'green'" in new.notes[0]
+    assert "'green' in colour" in new.notes[-1]
 
 
 @pytest.mark.parametrize(
@@ -136,11 +152,6 @@ def test_like_matches_columns_by_name(read):
 )
 def test_libsvm_test_files_take_the_training_width(read, test, expected):
     np.testing.assert_array_equal(read(test, like=read("1 1:1 3:2\n-1\n")).X.toarray(), [expected])
-
-
-def test_near_duplicate_labels_are_noted(read):
-    data = read("x,y\n1,yes\n2,Yes\n3,YES\n4,no\n")
-    assert data.notes == ("Column 'y' keeps these apart: ['YES', 'Yes', 'yes'].",)
 
 
 @pytest.mark.parametrize("separator", [",", ";", "\t"])
@@ -152,8 +163,9 @@ def test_an_apostrophe_is_no_quote(read, separator):
 
 
 def test_a_cell_wrapped_whole_in_single_quotes_is_one_cell(read):
-    data = read("x,t,y\n1,'a, b',p\n2,'it''s \"so\"',q\n3,\"c,'d',e\",p\n")
-    assert data.feature_names == ["x", "t=a, b", "t=c,'d',e", 't=it\'s "so"']
+    data = read("x,t,y\n1,'a, b',p\n2,'it''s \"so\"',q\n")
+    assert data.feature_names == ["x", "t=a, b", 't=it\'s "so"']
+    assert read("x,t,y\n1,'a',p\n3,\"c,'d',e\",p\n").feature_names == ["x", "t=a", "t=c,'d',e"]
 
 
 def test_a_cell_of_several_lines_is_noted(read):
@@ -174,7 +186,8 @@ def test_a_cell_of_several_lines_is_noted(read):
 )
 def test_a_time_is_not_a_libsvm_pair(read, text):
     data = read(text, label=False, header=not text[0].isdigit())
-    assert sum(name.endswith(("10:30", "11:45")) for name in data.feature_names) == 2
+    as_text = sum(name.endswith(("10:30", "11:45")) for name in data.feature_names) == 2
+    assert as_text if "Mon" in text else np.isclose(np.diff(data.X, axis=0), 75 / 1440).sum() == 1
 
 
 def test_ecoli_is_aligned_with_spaces():
@@ -227,3 +240,115 @@ def test_svmlight_format_files():
     for name in ("invalid", "invalid_order", "multilabel"):
         with pytest.raises(InvalidProblemError):
             read_data(data_file(f"format/svmlight_{name}.txt"))
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "rows"),
+    [
+        ("400,402,404,kind\n.1,.5,.2,a\n.3,.1,.4,b\n.2,.2,.9,a\n", ["400", "402", "404"], 3),
+        ("400,402,404,406\n.1,.5,.2,0\n.3,.1,.4,1\n.2,.2,.9,0\n", ["400", "402", "404"], 3),
+        ("400.1,402.6,kind\n.1,.5,a\n.3,.1,b\n.2,.2,a\n", ["400.1", "402.6"], 3),
+        ("0,1,2,y\n3,1,5,b\n0,6,2,a\n1,0,1,a\n", ["0", "1", "2"], 3),
+        (",2019,2020,y\n0,2100,1900,b\n1,3,6000,a\n2,70,0,a\n", ["2019", "2020"], 3),
+        ("area,2019,2020,y\n7,2100,1900,b\n4,3,6000,a\n7,70,0,a\n", ["area", "2019", "2020"], 3),
+        ("a,b,y\n1,2,y\n3,4,n\n", ["a", "b"], 2),
+        ("5.1,3.5,1.4,rare\n4.9,3.1,1.5,a\n6.2,2.9,4.3,a\n5.0,3.6,1.2,b\n", ["1", "2", "3"], 4),
+        ("1,2,3,a\n4,5,6,b\n7,8,9,b\n", ["1", "2", "3"], 3),
+        ("Two words\nNew York,1,a\nNew York,2,b\n", ["1=New York", "2"], 2),
+        ("1,2,\n3,4,a\n5,6,b\n7,8,b\n", ["1", "2"], 3),
+        ("1,x|y|z|w,0\n2,x|y|z|w,1\n", ["1", "2=x|y|z|w"], 2),
+        ("1,5;2,5;a\n3,5;4,1;b\n", ["1", "2"], 2),
+        ("a\tb\ty\nu, v\tu, v\tp, q\nu, v\tu, v\tr, s\n", ["a=u, v", "b=u, v"], 2),
+        ('"a" "y"\n"Ng, Li" 1\n"Ng, Li" 2\n', ["a=Ng, Li"], 2),
+    ],
+)
+def test_the_header_and_the_separator_are_found(read, text, names, rows):
+    data = read(text, missing="drop")
+    assert (data.feature_names, len(data.y)) == (names, rows)
+
+
+def test_an_empty_column_is_left_out_with_a_note(read):
+    data = read("a,b,y\n1,?,p\n2,?,q\n")
+    assert (data.feature_names, data.notes) == (["a"], ("Left out the empty columns: b.",))
+
+
+def test_notes_stay_short_however_many_columns_they_concern(read):
+    cells = {"id": "{i}", "text": "t{k}", "day": "2024-01-1{i}", "none": "", "case": "{word}"}
+    lines = [",".join(f"{name}_{j}" for name in cells for j in range(100)) + ",y"]
+    for i, word in enumerate(["red", "RED", "red.", "blue"]):
+        row = [cell.format(i=i, k=i % 2, word=word) for cell in cells.values() for _ in range(100)]
+        lines.append(",".join(row) + f",{i % 2}")
+    notes = read("\n".join(lines)).notes
+    assert len(notes) == 6
+    assert max(map(len, notes)) < 160
+
+
+def test_sparse_arff_stays_sparse_with_a_feature_for_each_flag(read):
+    X = np.random.default_rng(0).random((30, 60)) < 0.05
+    header = "@relation r\n" + "".join(f"@attribute w{j} {{0,1}}\n" for j in range(60))
+    header += "@attribute y {no,yes}\n@data\n"
+    pairs = [
+        [f"{j} 1" for j in np.flatnonzero(row)] + ["60 yes"] * (i % 2) for i, row in enumerate(X)
+    ]
+    sparse = read(header + "".join(f"{{{', '.join(row)}}}\n" for row in pairs))
+    rows = [[*map(str, 1 * row), ["no", "yes"][i % 2]] for i, row in enumerate(X)]
+    dense = read(header + "\n".join(map(",".join, rows)))
+    assert (sparse.X.format, sparse.notes) == ("csr", ())
+    for X_read, data in ((sparse.X.toarray(), sparse), (dense.X, dense)):
+        np.testing.assert_array_equal(X_read, X)
+        assert data.y.tolist() == ["no", "yes"] * 15
+
+
+def test_sparse_arff_with_gaps_categories_and_a_flag_as_label(read):
+    header = "@relation r\n@attribute x real\n@attribute c {u,v}\n@attribute y {0,1}\n@data\n"
+    data = read(header + "{0 4, 2 1}\n{0 ?, 1 v}\n{}\n", missing="impute")
+    assert data.X.toarray().tolist() == [[4, 1, 0], [2, 0, 1], [0, 1, 0]]
+    assert data.y.tolist() == ["1", "0", "0"]
+
+
+def test_the_types_of_arff_are_believed(read):
+    header = "@relation r\n@attribute z {NA,EU,eu}\n@attribute s string\n"
+    header += '@attribute d date "dd/MM/yyyy"\n@attribute y {p,q}\n@data\n'
+    data = read(header + "NA,01,02/01/1970,p\nEU,1,03/01/1970,q\n", missing="impute")
+    assert data.feature_names == ["z=EU", "z=NA", "s=01", "s=1", "d"]
+    assert data.X.tolist() == [[0, 1, 1, 0, 1], [1, 0, 0, 1, 2]]
+
+
+def test_keel_names_its_label(read):
+    assert read(ARFF.replace("@data", "@outputs colour\n@data")).y.tolist() == [
+        "red",
+        "blue",
+        "red",
+    ]
+
+
+def test_libsvm_text_that_may_count_from_either_number_gets_a_message(tmp_path):
+    X, y = load_digits(return_X_y=True)
+    model = CertifiedSVC().fit(X[:200], y[:200])
+    path = str(tmp_path / "digits")
+    for zero_based, comment in ((False, None), (True, "scikit-learn then states the base")):
+        dump_svmlight_file(X, y, path, zero_based=zero_based, comment=comment)
+        np.testing.assert_array_equal(read_data(path, like=model).X.toarray(), X)
+    dump_svmlight_file(X, y, path)
+    with pytest.raises(InvalidProblemError, match=r"may count from 0 or from 1.*first_index=0"):
+        read_data(path, like=model)
+    np.testing.assert_array_equal(read_data(path, like=model, first_index=0).X.toarray(), X)
+
+
+def test_a_libsvm_row_of_zeros_is_a_row(read):
+    on_arrays = CertifiedSVC().fit([[0, 0, 0], [1, 1, 1]], [1, -1])
+    for like in (read("1 1:1 3:2\n-1\n"), on_arrays):
+        assert read("1 \n", like=like).X.toarray().tolist() == [[0, 0, 0]]
+
+
+def test_a_qid_gets_a_note(read):
+    assert "qid" in read("1 qid:7 1:2\n0 qid:7 1:3\n").notes[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "option"),
+    [(CLEAN, {"first_index": 0}), (ARFF, {"decimal": ","}), ("1 1:2\n", {"keep": [1]})],
+)
+def test_an_option_of_another_format_is_refused(read, content, option):
+    with pytest.raises(InvalidProblemError, match=f"{next(iter(option))} does not apply"):
+        read(content, **option)

@@ -141,4 +141,4 @@ def test_frames_are_scored_by_column_name():
 def test_heavy_libraries_are_imported_late():
     script = "import sys, svm_cvx; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert not {"pandas", "sklearn", "numba", "matplotlib", "dask", "duckdb"} & set(loaded)
+    assert not {"pandas", "sklearn", "numba", "matplotlib", "dask", "pyarrow"} & set(loaded)

@@ -11,7 +11,6 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_s
 from sklearn.svm import SVR, NuSVR
 
 from svm_cvx import (
-    CertifiedNuSVC,
     CertifiedNuSVR,
     CertifiedOneClassSVM,
     CertifiedSearchCV,
@@ -76,10 +75,9 @@ def test_tiny_targets_do_not_make_every_cell_tie():
     assert search.best_params_ == {"C": 1e-8}
 
 
-@pytest.mark.parametrize("estimator", [CertifiedNuSVC(), CertifiedOneClassSVM()])
-def test_a_model_without_C_is_refused(estimator):
-    with pytest.raises(InvalidProblemError, match="It has no C to choose"):
-        CertifiedSearchCV(estimator).fit(*noisy_plane())
+def test_a_model_without_labels_is_refused():
+    with pytest.raises(InvalidProblemError, match="One class has no labels"):
+        CertifiedSearchCV(CertifiedOneClassSVM()).fit(*noisy_plane())
 
 
 @pytest.mark.parametrize(("kind", "theirs"), [("svr", SVR(epsilon=0.3)), ("nu_svr", NuSVR(nu=NU))])

@@ -1,6 +1,8 @@
 """One of the five estimators as plain data, and back."""
 
 import inspect
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -25,8 +27,6 @@ MODELS = {
     "nu_svr": "CertifiedNuSVR",
     "one_class": "CertifiedOneClassSVM",
 }
-
-_ENCODING = ("columns", "label", "named", "text_label", "first_index")
 
 
 def describe_estimator(estimator: CertifiedEstimator) -> Entry:
@@ -59,14 +59,21 @@ def without_rows(entry: Entry) -> Entry:
 
 def describe_encoding(encoding: Encoding) -> Entry:
     """Return its entry. The features are pairs, since their order matters."""
-    return {"features": list(encoding.features.items())} | {
-        name: getattr(encoding, name) for name in _ENCODING
-    }
+    return vars(encoding) | {"features": list(encoding.features.items())}
 
 
 def build_encoding(entry: Entry) -> Encoding:
-    """Return the encoding of an entry."""
-    return Encoding(features=dict(entry["features"]), **{name: entry[name] for name in _ENCODING})
+    """Return the encoding of an entry. A key that came later has its default."""
+    return replace(Encoding(**entry), features=dict(entry["features"]))
+
+
+def checked_sigmoids(sigmoids: Any, classes: Array) -> Array:
+    """Return a calibration's slopes and intercepts, if it has a pair for each score."""
+    numbers = np.asarray(sigmoids, float)
+    scores = 1 if len(classes) == 2 else len(classes)
+    if numbers.shape != (2, scores) or not np.isfinite(numbers).all():
+        raise ValueError("its calibration lacks a finite slope or intercept")
+    return numbers
 
 
 def _describe_fit(estimator: CertifiedEstimator) -> Entry:
@@ -88,6 +95,7 @@ def _describe_fit(estimator: CertifiedEstimator) -> Entry:
         "lists_support": training.lists_support,
         "vectors": vectors,
         "extent": training.extent,
+        "sigmoids": training.sigmoids,
     }
 
 
@@ -101,6 +109,7 @@ def _build_fit(estimator: CertifiedEstimator, entry: Entry) -> None:
     )
     if not all(np.isfinite(solution.b) for solution in fit.solutions):
         raise ValueError("an intercept is not finite")
+    sigmoids = entry.get("sigmoids")
     training = Training(
         rows=fit.rows,
         sample_weight=entry["sample_weight"],
@@ -108,6 +117,7 @@ def _build_fit(estimator: CertifiedEstimator, entry: Entry) -> None:
         objects=entry["samples"],
         lists_support=entry["lists_support"],
         extent=entry["extent"],
+        sigmoids=None if sigmoids is None else checked_sigmoids(sigmoids, entry["classes"]),
     )
     shape = (len(entry["costs"]), entry["columns"])
     restore(estimator, fit, training, labels=entry["labels"], shape=shape)

@@ -49,7 +49,7 @@ def content_of_file(old: Entry) -> Entry:
         "fit": _fit(estimator, entries),
         "steps": old["steps"],
         "imputer": _with_feature_names(old["imputer"]) if "imputer" in old else None,
-        "scaler": _with_feature_names(*old["scaler"]) if old["scaler"] else None,
+        "scaler": _scaler(*old["scaler"]) if old["scaler"] else None,
     }
 
 
@@ -78,6 +78,10 @@ def entry_of_pickle(kind: str, state: dict[str, Any]) -> tuple[Entry, dict[str, 
 
 def _with_feature_names(step: Entry) -> Entry:
     return step | {"feature_names": _as_list(step.get("feature_names_in"))}
+
+
+def _scaler(old: Entry) -> Entry:
+    return _with_feature_names(old) | {"kind": "StandardScaler", "scaler": None}
 
 
 def _proof_in_file(stored: Entry) -> Entry:

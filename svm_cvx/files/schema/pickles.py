@@ -25,7 +25,8 @@ _ATTRIBUTES = {
     | {
         name: name
         for name in (
-            *("estimator", "Cs", "gammas", "cv", "scoring", "refit", "n_jobs", "random_state"),
+            *("estimator", "Cs", "gammas", "grid", "cv", "scoring", "refit", "n_jobs"),
+            "random_state",
             *("cv_results_", "n_splits_", "scorer_", "classes_", "refit_time_"),
             *("best_index_", "best_score_", "best_params_", "best_estimator_"),
             *("n_features_in_", "feature_names_in_"),
@@ -33,8 +34,8 @@ _ATTRIBUTES = {
     },
     "Comparison": {"verdict": "_verdict"}
     | {name: name for name in ("table", "solutions", "agree")},
-    "Dataset": {"encoding": "_encoding", "means": "_means"}
-    | {name: name for name in ("X", "y", "rows", "notes")},
+    "Dataset": {"encoding": "_encoding", "means": "_means", "weights": "_weights"}
+    | {name: name for name in ("X", "y", "rows", "ids", "notes")},
     "LossComparison": {"table": "table", "summary": "summary"},
     "RegularizationPath": {name: name for name in ("table", "solutions", "best_C")},
 }
@@ -113,6 +114,8 @@ def _build(entry: Entry, kind: str) -> dict[str, Any]:
             from svm_cvx.files.schema.estimators import build_encoding
 
             entry = entry | {"encoding": build_encoding(entry["encoding"])}
+        if kind == "CertifiedSearchCV":
+            entry = {"grid": None} | entry  # which came later
         return {name: entry[key] for key, name in _ATTRIBUTES[kind].items() if key in entry}
     if kind.startswith("Certified"):
         from svm_cvx.files.schema.estimators import build_estimator

@@ -1,6 +1,7 @@
 """A search over C and gamma, as a heat map."""
 
 import math
+import numbers
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +9,7 @@ from sklearn.base import is_classifier
 
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.studies.plots.canvas import RED, axes_or_new, finish
+from svm_cvx.tuning.cells import prefix_of
 from svm_cvx.tuning.metrics import SINGLE
 from svm_cvx.tuning.search import CertifiedSearchCV, metric_of
 
@@ -20,7 +22,8 @@ _COLOURED_SHARE = 60  # percent of the cells, from the best down; poor ones woul
 def plot_search(search: CertifiedSearchCV, ax: "Axes | None" = None) -> "Axes":
     """Draw a fitted search's mean score over C and gamma.
 
-    A star marks the best cell, and a cross each cell with a fit that is not certified.
+    A star marks the best cell, and a cross each cell with a fit that is not certified. Where
+    `grid` has more parameters, each square shows their best. Without a C, one of them runs across.
 
     Examples
     --------
@@ -33,10 +36,13 @@ def plot_search(search: CertifiedSearchCV, ax: "Axes | None" = None) -> "Axes":
         raise InvalidProblemError("plot_search needs a CertifiedSearchCV that has been fitted.")
     results = search.cv_results_
     metric = metric_of(search)
-    Cs, columns = _positions([cell["C"] for cell in results["params"]])
-    gammas, rows = _positions([cell.get("gamma", "") for cell in results["params"]])
+    prefix = prefix_of(search.estimator)
+    others = [name for name in results["params"][0] if name != f"{prefix}gamma"]
+    across = f"{prefix}C" if f"param_{prefix}C" in results or not others else others[0]
+    Cs, columns = _positions([cell.get(across, "") for cell in results["params"]])
+    gammas, rows = _positions([cell.get(f"{prefix}gamma", "") for cell in results["params"]])
     means = np.full((len(gammas), len(Cs)), np.nan)
-    means[rows, columns] = results[f"mean_test_{metric}"]
+    np.fmax.at(means, (rows, columns), results[f"mean_test_{metric}"])
 
     ax = axes_or_new(ax)
     scored = means[np.isfinite(means)] if np.isfinite(means).any() else np.zeros(1)
@@ -54,19 +60,24 @@ def plot_search(search: CertifiedSearchCV, ax: "Axes | None" = None) -> "Axes":
         best = search.best_index_
         label = f"best: {results[f'mean_test_{metric}'][best]:.4g}"
         ax.plot(columns[best], rows[best], "*", ms=14, c="white", mec="black", label=label)
-    y_label = "gamma" if "param_gamma" in results else ""
-    return finish(ax, "C", y_label, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
+    x_label = across.removeprefix(prefix) if f"param_{across}" in results else ""
+    y_label = "gamma" if f"param_{prefix}gamma" in results else ""
+    return finish(ax, x_label, y_label, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)
 
 
 def _positions(values: list[Any]) -> tuple[list[Any], Any]:
     """Return the distinct values, numbers first and in order, and each value's place among them."""
+    values = [value if isinstance(value, numbers.Real) else str(value) for value in values]
     distinct = sorted(set(values), key=lambda value: (isinstance(value, str), value))
     return distinct, np.array([distinct.index(value) for value in values])
 
 
 def _labels(values: list[Any]) -> list[str]:
     """Write a grid of powers of two as such, since their decimals are long."""
-    if all(not isinstance(value, str) and math.log2(value).is_integer() for value in values):
+    if all(
+        not isinstance(value, str) and value > 0 and math.log2(value).is_integer()
+        for value in values
+    ):
         return [f"$2^{{{math.log2(value):.0f}}}$" for value in values]
     return [value if isinstance(value, str) else f"{value:.3g}" for value in values]
 
