@@ -21,6 +21,7 @@ from svm_cvx.files.table import Table, is_text, listed
 
 _SEPARATORS = "\t;,| "  # in the order that settles a tie
 _NO_SEPARATOR = "\x1f"  # which no text holds, so that each line is one cell
+_NO_MERIT = (False, -1, 0.0, 0.0)  # of a separator that splits no line
 _HEAD_LINES = 100  # enough to get past a title, and to tell what the columns hold
 _HEAD_CHARACTERS = 2**18  # beyond which it has only the fewest lines
 _FEWEST_HEAD_LINES = 10
@@ -36,7 +37,7 @@ _TOTAL = re.compile(r"(grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def read_workbook(content: bytes, options: ReadOptions, like: Encoding | None) -> Table:
-    """Read the first sheet that has any cells."""
+    """Read the sheet with the most cells, since any others are mostly notes on it."""
     from python_calamine import CalamineError
 
     try:
@@ -45,13 +46,16 @@ def read_workbook(content: bytes, options: ReadOptions, like: Encoding | None) -
         )
     except CalamineError as error:
         raise InvalidProblemError(f"it is not a workbook that can be read ({error}).") from error
-    name, *others = [name for name, sheet in sheets.items() if sheet.size] or [None]
-    if name is None:
-        raise InvalidProblemError("it is empty.")
-    text = sheets[name][options.skip_rows :].to_csv(header=False, index=False, lineterminator="\n")
-    as_written_here = replace(options, separator=",", decimal=".")
-    table = read_delimited("\n" * options.skip_rows + text, as_written_here, like)
-    notes = [f"Read the sheet {name!r}, and not {listed(others)}."] if others else []
+    name, *others = sorted(sheets, key=lambda name: -(sheets[name] != "").to_numpy().sum())
+    others = [other for other in others if sheets[other].size]
+    sheet = sheets[name][options.skip_rows :]
+    if any(isinstance(cell, float) for cell in sheet.to_numpy().flat):
+        if options.decimal == ",":
+            raise InvalidProblemError('it stores its fractions as numbers. Leave out decimal=",".')
+        options = replace(options, decimal=".")
+    text = "\n" * options.skip_rows + sheet.to_csv(header=False, index=False, lineterminator="\n")
+    table = read_delimited(text, replace(options, separator=","), like)
+    notes = [f"Read the largest sheet, {name!r}, and not {listed(others)}."] if others else []
     return replace(table, notes=(*notes, *table.notes))
 
 
@@ -199,7 +203,7 @@ def _separator(head: str, like: Encoding | None) -> str:
     lines = [line for line in _QUOTED.sub("q", head).split("\n") if line.strip()]
     merits = {mark: _merit(lines, mark) for mark in _SEPARATORS if mark in head}
     best = max(merits, key=merits.__getitem__, default=_NO_SEPARATOR)
-    return best if merits and merits[best][1] else _NO_SEPARATOR
+    return best if merits and merits[best] > _NO_MERIT else _NO_SEPARATOR
 
 
 def _merit(lines: list[str], separator: str) -> tuple[bool, int, float, float]:
@@ -207,7 +211,7 @@ def _merit(lines: list[str], separator: str) -> tuple[bool, int, float, float]:
     rows = [line.split(None if separator == " " else separator) for line in lines]
     width = commonest_width(list(map(len, rows)))
     if width == 1:
-        return False, 0, 0.0, 0.0
+        return _NO_MERIT
     fits = [len(row) == width for row in rows]
     # The table starts with the first two such lines, or with the only one.
     start = next((i for i, pair in enumerate(itertools.pairwise(fits)) if all(pair)), 0)
@@ -216,8 +220,13 @@ def _merit(lines: list[str], separator: str) -> tuple[bool, int, float, float]:
     are_figures = pd.notna(forms_of(cells))
     are_marked = pc.match_substring_regex(cells, r"[\t;,|]").to_numpy(zero_copy_only=False)
     unsplit = (are_marked & ~are_figures).sum() / len(rows)
-    # Any sentence has spaces, so they count only where nothing else is left to split at.
-    return separator != " " or not unsplit, len(rows), -unsplit, are_figures.mean()
+    is_plausible = 2 * len(rows) >= len(lines)
+    count = len(rows)
+    if separator == " ":
+        # Any sentence has spaces, so they count only where they leave nothing else to split at.
+        is_plausible = is_plausible and not unsplit
+        count -= any("\t" in line for line in lines)  # or a title could make them beat the tabs
+    return is_plausible, count, -unsplit, are_figures.mean()
 
 
 def _without_padding(text: str, separator: str) -> str:

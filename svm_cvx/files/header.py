@@ -41,15 +41,15 @@ def top_of(rows: list[Row], apart: list[bool], header: bool | None, like: Encodi
 
     # A title may have as many cells as the header. It then stands apart, or is a comment.
     while first + 1 < len(rows) and (apart[first + 1] or rows[first][0].startswith("#")):
-        if below.has_figures(rows[first]) or not below.has_only_words(rows[first + 1]):
+        is_data = below.has_figures(rows[first]) and not below.words_in(rows[first])
+        if is_data or not below.has_only_words(rows[first + 1]):
             break
         first += 1
 
     candidates = [(first, rows[first]), (titles, rows[titles])]
     if first and not below.has_only_words(rows[first]):
-        candidates.insert(
-            0, (first - 1, _with_unnamed_column(rows[first - 1], rows[first:], reach))
-        )
+        short_header = _with_unnamed_column(rows[first - 1], rows[first:], reach)
+        candidates.insert(0, (first - 1, short_header))
     for position, row in candidates:
         body = [other for other in rows[position + 1 :] if len(other) == width]
         if len(row) == width and (_is_header(row, body, like) if header is None else header):
@@ -81,43 +81,54 @@ def _with_unnamed_column(row: Row, body: list[Row], reach: int) -> Row:
         return [*row, ""]
     names = [other[0] for other in body]
     are_fractions = (pd.to_numeric(pd.Series(names), errors="coerce") % 1 > 0).any()
-    return ["", *row] if len(set(names)) == len(names) and not are_fractions else []
+    are_row_names = len(set(names)) == len(names) and not are_fractions
+    # With a figure in it, it is more likely a row that has lost a cell.
+    return ["", *row] if are_row_names and pd.isna(_forms([row])).all() else []
 
 
 def _is_header(row: Row, body: list[Row], like: Encoding | None) -> bool:
-    """A header has words above the numbers. Numbers pass for names only on two signs of it."""
+    """Say whether a row names the columns, or ask where that is not clear."""
     names = {cell.casefold() for cell in row}
     if like and like.named and all(name.casefold() in names for name in like.features):
         return True
     if not body:
         return like is None and all(form is None for form in _forms([row])[0])
     columns = _Columns(body)
-    words = columns.words_in(row)
-    cells = _edges(row)
-    is_new = (columns.cells != cells).all(axis=0)[~columns.are_figures & (cells != "")]
-    if not columns.has_figures(row):
-        if columns.are_figures.any() and not words:
-            return False
-        if words > 1 or (is_new.all() and (words or like is None)):
-            return True
-        is_doubtful = bool(words)
+    if columns.has_figures(row):
+        verdict = _figures_are_names(row, columns)
     else:
-        numbers = _numbers(np.vstack([cells, columns.cells])[:, columns.figures_in(row)])
-        is_series = _is_series(numbers[0]) and np.mean(list(map(_is_series, numbers[1:]))) < _RARE
-        has_new_label = is_new.any() and is_new.all() and columns.have_categories
-        has_name = words > 0 or not row[0]
-        signs = sum([is_series, _are_unlike(numbers), has_new_label, has_name])
-        if signs >= 2 and (words or _is_sorted(numbers[0])):
-            return True
-        # pandas names columns 0, 1, 2 and so on, and other programs start from 1.
-        is_numbered = is_series and numbers[0, :2].tolist() in ([0, 1], [1, 2])
-        is_doubtful = words > 0 or is_numbered or (has_name and columns.first_counts_rows)
-    if is_doubtful:
+        verdict = _words_are_names(row, columns, is_training=like is None)
+    if verdict is None:
         raise InvalidProblemError(
             f"its first line ({', '.join(row)[:_QUOTED_CHARACTERS]}) could be a header or a row "
             "with a stray word. Say which with header=True or header=False."
         )
-    return False
+    return verdict
+
+
+def _words_are_names(row: Row, columns: "_Columns", *, is_training: bool) -> bool | None:
+    """Judge a row that has no figure. None is for doubt."""
+    if not columns.are_figures.any():  # in a new file, unknown words are then new categories
+        return is_training and columns.has_new_texts(row)
+    words = columns.words_in(row)
+    if not words:  # pandas gives its index no name
+        return not row[0] and (columns.first_counts_rows or columns.has_new_texts(row))
+    return True if words > 1 or not columns.has_known_text(row) else None
+
+
+def _figures_are_names(row: Row, columns: "_Columns") -> bool | None:
+    """Judge a row that has figures, which pass for names only on two signs of it."""
+    numbers = _numbers(np.vstack([_edges(row), columns.cells])[:, columns.figures_in(row)])
+    has_words = columns.words_in(row) > 0
+    is_series = _is_series(numbers[0]) and np.mean(list(map(_is_series, numbers[1:]))) < _RARE
+    has_new_label = columns.have_categories and columns.has_new_texts(row)
+    signs = sum([is_series, _are_unlike(numbers), has_new_label, has_words or not row[0]])
+    if signs >= 2 and (has_words or _is_sorted(numbers[0])):
+        return True
+    # pandas names columns 0, 1, 2 and so on, and other programs start from 1.
+    is_numbered = is_series and numbers[0, :2].tolist() in ([0, 1], [1, 2])
+    may_have_an_index = not row[0] and columns.first_counts_rows
+    return None if has_words or is_numbered or may_have_an_index else False
 
 
 class _Columns:
@@ -148,6 +159,14 @@ class _Columns:
         """Count a row's words that stand above figures."""
         is_word = ~np.isin(_edges(row), MISSING) & ~self.figures_in(row)
         return int((self.are_figures & is_word).sum())
+
+    def has_known_text(self, row: Row) -> bool:
+        """Say whether any of a row's texts comes again in its column."""
+        cells = _edges(row)
+        return bool(((self.cells == cells).any(axis=0) & ~self.are_figures & (cells != "")).any())
+
+    def has_new_texts(self, row: Row) -> bool:
+        return bool((_edges(row)[~self.are_figures] != "").any()) and not self.has_known_text(row)
 
     def has_only_words(self, row: Row) -> bool:
         return len(row) == self._width and self.words_in(row) > 0 and not self.has_figures(row)
@@ -184,6 +203,7 @@ def _are_unlike(numbers: Array) -> bool:
     """Say whether the first row is far from the rest, or is whole where they are not."""
     first = numbers[0]
     body = pd.DataFrame(numbers[1:])
-    is_far = (first - body.median()).abs() > 2 * (body.max() - body.min())
+    spread = body.max() - body.min()
+    is_far = ((first - body.median()).abs() > 2 * spread) & (spread > 0)
     is_whole_alone = (first % 1 == 0) & (body % 1 > 0).all()
     return len(body) > 1 and bool((is_far | is_whole_alone).mean() > 1 / 2)

@@ -69,7 +69,7 @@ def read_data(
         Further texts or numbers that mean a missing cell. With `like`, those of the training data
         count too.
     separator, decimal, header, skip_rows
-        For a table as text. Each is found where it is not given. The last two also apply to a
+        For a table as text. Each is found where it is not given. The last three also apply to a
         workbook, and `skip_rows` to LIBSVM text.
     encoding : str, optional
         Of text that is not in UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
@@ -149,7 +149,7 @@ def _read(path: Path, options: ReadOptions, known: Known) -> Dataset:
         return _encoded(parquet.read_parquet(source), options, known)
     _refuse_arrays(source)
     if source.startswith((_ZIP, _OLD_WORKBOOK)):
-        _refuse(options.given("separator", "decimal", "encoding"), "a workbook")
+        _refuse(options.given("separator", "encoding"), "a workbook")
         return _encoded(delimited.read_workbook(source, options, like), options, known)
 
     text, notes = unpacking.text_of(source, options.encoding)

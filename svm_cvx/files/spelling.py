@@ -60,6 +60,10 @@ _DATE = rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:[t, ]+\d\d?:\d\d.*)?
 _PART_OF_DATE = rf"(?i)^(?:\d{{4}}-(?:0[1-9]|1[0-2])|{_CLOCK})$"
 _DAY_AND_MONTH = r"^(\d\d?)([-/.])(\d\d?)[-/.](?=\d\d)"  # in either order
 _MONTHS = 12
+_REMEDIES = (
+    "Correct it, count it as missing with the argument na_values, or treat the column as text with "
+    "the argument categorical."
+)
 
 
 def forms_of(cells: Any) -> Array:
@@ -100,11 +104,10 @@ def numbers_in(cells: Any, columns: int, decimal: str, refuse: Refusal) -> Array
     is_number = _flags(_fit(digits, decimal)).reshape(columns, -1)
     is_bad = _flags(cells.is_valid()).reshape(columns, -1) & ~(is_number & _are_commonest(units))
     if is_bad.any():
-        refuse(
-            int(is_bad.argmax()),
-            " among numbers. Correct it, count it as missing with the argument na_values, or treat "
-            "the column as text with the argument categorical.",
-        )
+        position = int(is_bad.argmax())
+        has_other_mark = digits[position].is_valid and not is_number.flat[position]
+        mark = f" whose decimal mark is {decimal!r}" if has_other_mark else ""
+        refuse(position, f" among numbers{mark}. {_REMEDIES}")
     plain = pc.replace_substring_regex(digits, f"[^-+0-9eE{decimal}]", "")
     plain = pc.replace_substring(plain, ",", ".")
     sizes = plain.cast(pa.float64()).to_numpy(zero_copy_only=False)
@@ -152,11 +155,7 @@ def days_in(texts: pd.Series, day_first: bool | None, refuse: Refusal) -> tuple[
     dates = dates.str.replace(_DAY_AND_MONTH, r"\3/\1/" if day_first else r"\1/\3/", regex=True)
     dates = dates.str.replace(re.compile(f"^(?={_CLOCK}$)", re.I), "1970-01-01 ", regex=True)
     moments = pd.to_datetime(dates.where(is_date), format="mixed", utc=True, errors="coerce")
-    refuse_first(
-        moments.isna(),
-        " among dates. Correct it, count it as missing with the argument na_values, or treat the "
-        "column as text with the argument categorical.",
-    )
+    refuse_first(moments.isna(), f" among dates. {_REMEDIES}")
     return np.append(days_since_1970(moments), np.nan)[codes], day_first
 
 

@@ -3,6 +3,7 @@ import gzip
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_digits
 
@@ -251,6 +252,10 @@ def test_svmlight_format_files():
         ("0,1,2,y\n3,1,5,b\n0,6,2,a\n1,0,1,a\n", ["0", "1", "2"], 3),
         (",2019,2020,y\n0,2100,1900,b\n1,3,6000,a\n2,70,0,a\n", ["2019", "2020"], 3),
         ("area,2019,2020,y\n7,2100,1900,b\n4,3,6000,a\n7,70,0,a\n", ["area", "2019", "2020"], 3),
+        (",c,y\n0,red,a\n1,red,b\n", ["c=red"], 2),
+        ("My survey\nc\ty\nred\ta\nred\tb\n", ["c=red"], 2),
+        ("Wines, 2024\n\nx,y\n5,0\n7,1\n6,1\n", ["x"], 3),
+        ("7 -8,87 c\n118 49,6 c\n43 -5,8 d\n", ["1", "2"], 3),
         ("a,b,y\n1,2,y\n3,4,n\n", ["a", "b"], 2),
         ("5.1,3.5,1.4,rare\n4.9,3.1,1.5,a\n6.2,2.9,4.3,a\n5.0,3.6,1.2,b\n", ["1", "2", "3"], 4),
         ("1,2,3,a\n4,5,6,b\n7,8,9,b\n", ["1", "2", "3"], 3),
@@ -352,3 +357,31 @@ def test_a_qid_gets_a_note(read):
 def test_an_option_of_another_format_is_refused(read, content, option):
     with pytest.raises(InvalidProblemError, match=f"{next(iter(option))} does not apply"):
         read(content, **option)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_a_table_reads_the_same_however_pandas_saves_it(read, seed):
+    rng = np.random.default_rng(seed)
+    count = rng.choice([12, 150])
+    draws = [
+        lambda: (rng.normal(size=count) * 10.0 ** rng.integers(4)).round(2),
+        lambda: rng.integers(-5, 500, count),
+        lambda: rng.choice(["a, b", "c; d", "it's", 'say "x"', "dark blue"], count),
+        lambda: pd.Timestamp(0) + pd.to_timedelta(rng.integers(900, size=count), "D"),
+    ]
+    frame = pd.DataFrame(
+        {f"size ({j})": draws[rng.integers(4)]() for j in range(rng.integers(1, 5))}
+    )
+    y = rng.choice(["class A", "class B"], count)
+    layout = {"sep": rng.choice(list(",;\t| ")), "decimal": rng.choice(list(".,"))}
+    text = frame.assign(y=y).to_csv(
+        index=rng.random() < 0.5, quoting=int(rng.integers(3)), **layout
+    )
+    data = read(rng.choice(["", "Survey\n", "A survey of the wines of the north, 2024\n\n"]) + text)
+    parts = [
+        pd.get_dummies(column) if column.dtype.kind == "O" else column
+        for _, column in frame.items()
+    ]
+    days = [(p - pd.Timestamp(0)).dt.days if p.to_numpy().dtype.kind == "M" else p for p in parts]
+    np.testing.assert_array_equal(data.X, pd.concat(days, axis=1).astype(float))
+    assert data.y.tolist() == y.tolist()

@@ -66,6 +66,8 @@ FILES = {
     "data.csv.xz": lambda: lzma.compress(BYTES),
     "data.xlsx": lambda: xlsx(data=ROWS),
     "titled.xlsx": lambda: xlsx(data=[["Survey"], [], *([None, *row] for row in ROWS)]),
+    "second.xlsx": lambda: xlsx(notes=[["Größe", "in cm"]], data=ROWS),
+    "text.xlsx": lambda: xlsx(data=[[str(cell).replace(".", ",") for cell in row] for row in ROWS]),
     "data.xls": xls,
     "book.zip": lambda: zipped(book=xlsx(data=ROWS)),
     "data.parquet.gz": lambda: gzip.compress(pd.DataFrame(ROWS[1:], columns=ROWS[0]).to_parquet()),
@@ -100,10 +102,10 @@ def test_another_encoding_can_be_named(read):
 def test_a_workbook_has_dates_gaps_and_other_sheets(read):
     rows = [["day", "x", "y"], [datetime.datetime(1970, 1, 2, 12), None, 0]]
     data = read(
-        xlsx(one=[*rows, [datetime.date(1970, 1, 4), 1.234, 1]], two=ROWS), missing="impute"
+        xlsx(one=[*rows, [datetime.date(1970, 1, 4), 1.234, 1]], two=[["A note"]]), missing="impute"
     )
     assert data.X.tolist() == [[1.5, 1.234], [3, 1.234]]
-    assert data.notes[0] == "Read the sheet 'one', and not two."
+    assert data.notes[0] == "Read the largest sheet, 'one', and not two."
 
 
 def flipped(content, at):
