@@ -175,8 +175,8 @@ def _values(flag: str, name: str, text: str) -> list[Any]:
 def _with_axes(model: ModelOptions, axes: dict[str, Any]) -> ModelOptions:
     """Set each varied option as if it were typed, so that it picks the model and is checked."""
     varied = {name: values[0] for name, values in axes.items() if name not in ("C", "gamma")}
-    if "poly" in axes.get("kernel", ()):  # which has the parameters of every other kernel
-        varied["kernel"] = "poly"
+    if kernels := axes.get("kernel"):  # the one with the most parameters stands for all
+        varied["kernel"] = max(kernels, key=lambda name: (name == "poly", name != "linear"))
     return replace(model, **varied, typed=model.typed | varied.keys())
 
 

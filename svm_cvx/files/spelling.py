@@ -11,22 +11,7 @@ import pyarrow.compute as pc
 
 from svm_cvx.data.arrays import Array
 
-MISSING = (
-    "",
-    "?",
-    ".",
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "NaN",
-    "nan",
-    "NAN",
-    "NULL",
-    "Null",
-    "null",
-)
+MISSING = ("", "?", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null")
 DATE = "date"
 # The form of "2024-03" and "10:30". A season such as 2012-13 and a lap of 45:10 look much the same.
 PART_OF_DATE = "part of a date"

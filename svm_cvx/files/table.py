@@ -73,6 +73,8 @@ class Table:
     def with_numbers(self, names: list[str], usual: str) -> tuple[Self, str]:
         """Turn the text in these columns into numbers. Return the decimal mark too."""
         worded = [name for name in names if not is_numeric(self.types[name])]
+        if nested := [name for name in worded if pa.types.is_nested(self.types[name])]:
+            raise InvalidProblemError(f"column {nested[0]!r} must hold one number in each row.")
         has_commas = any(pc.any(pc.match_substring(self._text(n), ",")).as_py() for n in worded)
         decimal = self.decimal
         may_be_comma = self.as_written and not decimal and (has_commas or usual == ",")

@@ -144,6 +144,7 @@ def test_the_edge_of_the_grid_and_the_baseline_are_said():
         ("--grid nu=0.45,0.55", 2, "CertifiedNuSVC"),
         ("--grid l1-ratio=0,0.5 --grid C=0.1:10:3", 6, "CertifiedSVC"),
         ("--grid kernel=linear,rbf --Cs 1 --gammas 0.1,1", 3, "CertifiedSVC"),
+        ("--grid kernel=linear,rbf --Cs 1 --gamma 0.1", 2, "CertifiedSVC"),
         ("--grid degree=2,3 --kernel poly --Cs 1 --gamma 0.1", 2, "CertifiedSVC"),
         ("--grid epsilon=0.1,0.3 --Cs 1 --task regress", 2, "CertifiedSVR"),
     ],

@@ -177,3 +177,23 @@ def test_the_index_of_pandas_is_among_the_ids():
     pd.DataFrame({"a": [1, 2], "y": [0, 1]}, index).to_parquet("d.parquet")
     data = read_data("d.parquet")
     assert (data.feature_names, data.ids["day"].tolist()) == (["a"], ["2024-01-05", "2024-01-06"])
+
+
+def test_a_new_file_whose_columns_are_empty_or_of_another_type():
+    day = pd.to_datetime(["1970-01-02", "1970-01-04"])
+    write("d.parquet", n=[1, 3], d=day, e=[[1, 2], [3, 4]], t=["a", "b"], y=[0, 1])
+    training = read_data("d.parquet", missing="impute")
+    write("new.parquet", n=[None], d=[None], e=[None], t=[None])
+    assert read_data("new.parquet", like=training, missing="impute").X.tolist() == [
+        [2, 2, 2, 3, 0.5, 0.5]
+    ]
+    write("new.parquet", n=["7"], d=["3 Jan 1970"], e=[[5.5, 6]], t=["B"])
+    assert read_data("new.parquet", like=training).X.tolist() == [[7, 2, 5.5, 6, 0, 1]]
+    for wrong, message in [
+        ({"n": [[1]]}, "'n' must hold one number"),
+        ({"e": [1]}, "'e' must hold lists"),
+        ({"d": [45_000]}, "'45000' among dates"),
+    ]:
+        write("new.parquet", **{"n": [1], "d": day[:1], "e": [[1, 2]], "t": ["a"]} | wrong)
+        with pytest.raises(InvalidProblemError, match=message):
+            read_data("new.parquet", like=training)

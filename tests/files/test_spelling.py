@@ -143,3 +143,8 @@ def test_texts_that_differ_by_a_full_stop_are_noted(read):
     notes = read("c,y\nred,yes\nred.,yes.\n").notes
     assert "Kept these apart: 'red' in c, 'red.' in c." in notes
     assert "Kept these labels apart: 'yes', 'yes.'." in notes
+
+
+def test_a_new_row_may_lack_its_date(read):
+    training = read("x;d;y\n1;2 Jan 1970;p\n3;4 Jan 1970;q\n", missing="impute")
+    assert read("x;d\n5;\n", like=training, missing="impute").X.tolist() == [[5, 2]]
