@@ -20,7 +20,7 @@ lint: $(VENV)/.test
 # The manual's examples and the command, with the lowest versions that pyproject.toml allows.
 lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
-	grep -oE '[a-z-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > $(LOWEST)/pins.txt
+	grep -oE '[a-z0-9-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev,exact,mip,dask,onnx]"
 	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadgroup tests/cli tests/test_docs.py -k "cli or examples"
 
