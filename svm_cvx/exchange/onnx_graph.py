@@ -22,11 +22,21 @@ class Graph:
         self._nodes: list[Any] = []
         self._constants: list[Any] = []
 
-    def apply(self, operator: str, *inputs: Any, name: str | None = None, **attributes: Any) -> str:
-        """Add a node, and return its result. An input is a name, or else a constant."""
+    def apply(
+        self,
+        operator: str,
+        *inputs: Any,
+        name: str | None = None,
+        title: str = "",
+        **attributes: Any,
+    ) -> str:
+        """Add a node, and return its result. An input is a name, or else a constant.
+
+        `name` is that of the result, and `title` that of the node.
+        """
         names = [given if isinstance(given, str) else self._constant(given) for given in inputs]
         name = name or self.new_name(operator.lower())
-        self._nodes.append(helper.make_node(operator, names, [name], **attributes))
+        self._nodes.append(helper.make_node(operator, names, [name], name=title, **attributes))
         return name
 
     def include(self, model: Any, X: str) -> str:

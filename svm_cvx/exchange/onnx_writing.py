@@ -166,8 +166,20 @@ def _outputs(graph: Graph, scores: str, fitted: Fitted, steps: Steps) -> list[An
         outputs.append(described("probabilities", float, [ROWS, len(labels)]))
         if steps.calibrator:
             winners = graph.apply("ArgMax", p, axis=1, keepdims=0)
-    graph.apply("Gather", labels, winners, name="prediction")
+    graph.apply("Gather", labels, _unless_missing(graph, winners, scores), name="prediction")
     return outputs
+
+
+def _unless_missing(graph: Graph, winners: str, scores: str) -> str:
+    """Stop at a score of NaN, which would pass for the first class.
+
+    ONNX cannot raise an error, but an index out of range does, and gives its node's name.
+    """
+    total = graph.apply("ReduceSum", scores, _COLUMN_AXIS, keepdims=0)
+    is_nan = graph.apply("Not", graph.apply("Equal", total, total))
+    index = graph.apply("Cast", is_nan, to=TensorProto.INT64)
+    cause = "A cell is missing, and the model was not fitted to fill it in"
+    return graph.apply("Add", winners, graph.apply("Gather", np.zeros(1, int), index, title=cause))
 
 
 def _count_votes(graph: Graph, scores: str, fitted: Fitted) -> tuple[str, str, int]:

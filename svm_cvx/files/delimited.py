@@ -78,7 +78,8 @@ def read_delimited(text: str, options: ReadOptions, like: Encoding | None) -> Ta
     if top.width == 1 and not (like and len(like.features) == 1):
         raise InvalidProblemError("only one column was found. Give the argument separator.")
     start = [0, *ends][top.titles + bool(top.header)]
-    decimal = options.decimal or _proven_mark(rows[top.titles + bool(top.header) :])
+    data = rows[top.titles + bool(top.header) :]
+    decimal = options.decimal or _proven_mark(data)
     content = text.encode()
     body = _Body(
         content=content,
@@ -89,8 +90,9 @@ def read_delimited(text: str, options: ReadOptions, like: Encoding | None) -> Ta
         decimal=decimal or ".",
         missing=(*MISSING, *options.na_values),
     )
-    # Row names are read as text at once, which spares a second pass.
-    cells = body.parsed(as_text=body.names[:1] if top.header and not top.header[0] else [])
+    cells = body.typed(
+        data[0] if data else [], has_row_names=bool(top.header and not top.header[0])
+    )
 
     notes = [f"Skipped what stands above line {ends[top.titles]}."] if top.titles else []
     if quote in text:
@@ -100,15 +102,19 @@ def read_delimited(text: str, options: ReadOptions, like: Encoding | None) -> Ta
         cells = cells[:-1]
     cells = _without_empty_edges(cells, top)
     first = cells.column_names[0]
-    has_row_names = top.header is not None and not top.header[body.names.index(first)]
+    is_unnamed = top.header is not None and not top.header[body.names.index(first)]
     return Table(
         cells=cells,
-        index=(first,) if has_row_names else (),
-        as_written=lambda names: body.parsed(as_text=names, only=True)[: len(cells)],
+        index=(first,) if is_unnamed else (),
+        as_written=lambda names: body.as_text(names)[: len(cells)],
         decimal=decimal,
         named=top.header is not None,
         notes=tuple(notes),
     )
+
+
+class _WrongTypeError(Exception):
+    """A column does not keep to the type that its first cell suggested."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -123,8 +129,25 @@ class _Body:
     decimal: str
     missing: tuple[str, ...]
 
-    def parsed(self, as_text: list[str], *, only: bool = False) -> pa.Table:
-        """Return these columns as text and, unless they `only`, the others as Arrow sees them."""
+    def typed(self, first_row: list[str], *, has_row_names: bool) -> pa.Table:
+        """Return all columns, as numbers or dates where every cell is plainly one, or else as text.
+
+        Arrow takes long to find the types of many columns, so it is first told the likely ones.
+        """
+        # Row names will be wanted as text, and this spares a second pass.
+        types = dict.fromkeys(self.names[:1] if has_row_names else (), pa.string())
+        fraction = re.compile(rf"-?\d*[{self.decimal}]\d+(?:[eE][-+]?\d+)?")
+        likely = itertools.compress(self.names, map(fraction.fullmatch, first_row))
+        try:
+            return self._parsed(dict.fromkeys(likely, pa.float64()) | types)
+        except _WrongTypeError:
+            return self._parsed(types)
+
+    def as_text(self, names: list[str]) -> pa.Table:
+        """Return these columns as the file spells them."""
+        return self._parsed(dict.fromkeys(names, pa.string()), names)
+
+    def _parsed(self, types: dict[str, Any], only: list[str] | None = None) -> pa.Table:
         ragged = []
 
         def on_ragged(row: Any) -> str:
@@ -144,8 +167,8 @@ class _Body:
             invalid_row_handler=on_ragged,
         )
         converting = arrow_csv.ConvertOptions(
-            include_columns=as_text if only else None,
-            column_types=dict.fromkeys(as_text, pa.string()),
+            include_columns=only,
+            column_types=types,
             decimal_point=self.decimal,
             check_utf8=False,  # since it was just encoded
             null_values=self.missing,
@@ -156,6 +179,8 @@ class _Body:
         try:
             cells = arrow_csv.read_csv(pa.BufferReader(lines), reading, parsing, converting)
         except pa.ArrowInvalid as error:
+            if not ragged and not all(map(is_text, types.values())):
+                raise _WrongTypeError from error
             cause = self._ragged(ragged[0]) if ragged else f'a " mark is never closed ({error}).'
             raise InvalidProblemError(cause) from error
         columns = [self._trimmed(c) if is_text(c.type) else c for c in cells.columns]

@@ -161,3 +161,10 @@ def test_another_calibration_is_refused(options):
     model = CalibratedClassifierCV(CertifiedSVC(), **options).fit(X, CULTIVARS)
     with pytest.raises(svm_cvx.InvalidProblemError, match='"sigmoid" and ensemble=False'):
         save_model(model, "m.svm")
+
+
+@pytest.mark.parametrize("y", [CULTIVARS, CULTIVARS % 2], ids=["three", "two"])
+def test_a_missing_cell_without_an_imputer_gets_no_label(y):
+    model = CertifiedSVC(kernel="rbf").fit(X, y)
+    with pytest.raises(Exception, match="A cell is missing"):
+        by_onnx(model, np.where(np.eye(*X.shape), np.nan, X))

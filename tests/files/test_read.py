@@ -4,6 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
+import pyarrow.csv
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_digits
 
@@ -385,3 +386,11 @@ def test_a_table_reads_the_same_however_pandas_saves_it(read, seed):
     days = [(p - pd.Timestamp(0)).dt.days if p.to_numpy().dtype.kind == "M" else p for p in parts]
     np.testing.assert_array_equal(data.X, pd.concat(days, axis=1).astype(float))
     assert data.y.tolist() == y.tolist()
+
+
+def test_a_plain_table_is_parsed_just_once(read, monkeypatch):
+    calls = []
+    parse = pyarrow.csv.read_csv
+    monkeypatch.setattr(pyarrow.csv, "read_csv", lambda *given: calls.append(1) or parse(*given))
+    assert read(",a,b,y\n0,1.5,2,p\n1,3,NA,q\n2,-4e2,5,p\n", missing="drop").X.shape == (2, 2)
+    assert len(calls) == 1
