@@ -49,8 +49,8 @@ def _column(graph: Graph, column: str, encoding: Encoding) -> tuple[Any, str]:
         description = described(name, float, [ROWS, encoding.lengths.get(column, 1)])
         if column in encoding.dates:
             description.doc_string = "Days since 1970-01-01 in UTC"
-        is_plain = column not in encoding.dates and column not in encoding.lengths
-        return description, _without_marks(graph, name, encoding) if is_plain else name
+            return description, name
+        return description, _without_marks(graph, name, encoding)
 
     codes = _codes(column, categories, encoding)
     code = graph.apply(

@@ -40,7 +40,8 @@ def choose_columns(table: Table, options: ReadOptions, known: Known) -> Roles:
     others = {name for names in taken.values() for name in names}
     left = [name for name in columns if name not in others]
     if options.label is None:
-        taken["label"] = [table.label] if table.label in left else left[-1:]
+        data = [name for name in left if name not in table.index]  # pandas stores its index last
+        taken["label"] = [table.label] if table.label in left else data[-1:]
         left = [name for name in left if name not in taken["label"]]
     _require_one_role(taken | {"keep": named("keep")})
 

@@ -81,7 +81,7 @@ class _Values:
             if kind == "date":
                 self.others[name], self.day_first[name] = table.days(name, like.dates.get(name))
             elif kind == "vector":
-                self.others[name] = table.vectors(name, like.lengths.get(name))
+                self.others[name] = self._with_gaps(table.vectors(name, like.lengths.get(name)))
             elif kind != "number":
                 self.others[name] = categories.without(table.texts(name), self._marks)
             elif name not in roles.kinds:
@@ -109,12 +109,16 @@ class _Values:
             self.others = {name: column[rows] for name, column in self.others.items()}
 
     def _numbers(self, names: list[str]) -> Matrix:
-        numbers = self._table.numbers(names)
+        numbers = self._with_gaps(self._table.numbers(names))
+        if not sp.issparse(numbers):
+            self._table.require_exact(names, numbers, is_training=self._is_training)
+        return numbers
+
+    def _with_gaps(self, numbers: Matrix) -> Matrix:
+        """Put NaN in the place of each number that marks a missing cell."""
         entries = numbers.data if sp.issparse(numbers) else numbers
         if len(marks := numbers_among(self._marks)):
             entries[np.isin(entries, marks)] = np.nan
-        if not sp.issparse(numbers):
-            self._table.require_exact(names, numbers, is_training=self._is_training)
         return numbers
 
 

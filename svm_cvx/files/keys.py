@@ -10,7 +10,8 @@ from svm_cvx.files.table import Kind, Table, is_numeric
 
 MAX_CATEGORIES = 2_000  # a column with more distinct texts is a name or an id
 
-_NEARLY_ALL = 0.9  # of the rows; a real list of names or ids has a few repeats
+_NEARLY_ALL = 0.9  # of the rows; a real list of ids has a few repeats
+_MOST = 0.75  # of the rows; with so many texts, most categories would have a single row
 _FEW_ROWS = 10  # in fewer, any column may have a different value in each row
 _FEW_IDS = 20  # so few shops or sites are categories, whatever the column is called
 _LONG_NUMBER = 10_000  # serial numbers have many digits, and all the same number of them
@@ -51,7 +52,7 @@ def _is_key(table: Table, name: str, kind: Kind) -> bool:
         rows = len(column) - column.null_count
         if is_called_id or words[-1] in _NAMES:
             return words == ["id"] or count == rows or 2 * count > max(rows, _FEW_ROWS)
-        return count > MAX_CATEGORIES or (rows >= _FEW_ROWS and count >= _NEARLY_ALL * rows)
+        return count > MAX_CATEGORIES or count >= max(_FEW_ROWS, _MOST * rows)
     if kind == "text" or not (is_called_id or words[-1] in _SERIALS) or _has_fractions(column):
         return False
     count = pc.count_distinct(column).as_py()

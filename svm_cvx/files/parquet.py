@@ -38,11 +38,9 @@ def read_parquet(source: Path | bytes) -> Table:
 
 def table_of(parts: Parts, pieces: list[Any]) -> Table:
     """Return the table of some or all of the rows."""
-    data = [name for name in parts.schema.names if name not in parts.index]
     return Table(
         cells=pa.concat_tables(pieces),
         notes=parts.notes,
-        label=data[-1] if data and parts.index else None,  # since pandas stores its index last
         index=parts.index,
         categories=parts.categories,
     )

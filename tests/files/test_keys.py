@@ -36,6 +36,7 @@ def with_column(name, values):
         ("Sample code number", SCATTERED + 1_000_000),
         ("case", COUNT + 101),
         ("player", [f"p{n}" for n in SCATTERED]),
+        ("author", [f"a{n % 48}" for n in COUNT]),
         ("last_name", [f"n{n % 40}" for n in COUNT]),
     ],
 )

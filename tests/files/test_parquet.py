@@ -52,6 +52,8 @@ def test_a_folder_above_the_parts_is_no_partition(read, path):
 def test_the_index_of_pandas_is_no_data(read, index):
     pd.DataFrame({"a": [1, 2], "y": [0, 1]}, index=index).to_parquet("d.parquet")
     assert read("d.parquet") == ([[1], [2]], [0, 1])
+    pd.DataFrame({"a": [1, 2], "y": [0, 1], "z": 5}, index=index).to_parquet("d.parquet")
+    assert read("d.parquet", drop=("z",)) == ([[1], [2]], [0, 1])
 
 
 def test_an_index_can_still_be_asked_for_by_name(read):
@@ -144,6 +146,7 @@ def test_a_list_of_numbers_is_that_many_features():
     data = read_data("d.parquet", missing="impute")
     assert data.feature_names == ["e[0]", "e[1]", "x"]
     assert data.X.tolist() == [[1, 2, 7], [2, 4, 8], [3, 6, 9]]
+    assert read_data("d.parquet", missing="impute", na_values=[6]).X[:, 1].tolist() == [2, 2, 2]
     write("new.parquet", e=[[1.0, 2.0], [3.0]], x=[7, 8])
     with pytest.raises(InvalidProblemError, match="row 2, column 'e' has a list of 1 numbers"):
         read_data("new.parquet", like=data)
