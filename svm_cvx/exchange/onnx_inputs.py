@@ -1,6 +1,5 @@
 """The part of an ONNX graph that turns its inputs into the features that the estimator saw."""
 
-import re
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
 from svm_cvx.exchange.onnx_graph import OPSET, OUTPUTS, ROWS, Graph, described
-from svm_cvx.files.categories import codes_of
+from svm_cvx.files.categories import codes_of, usual_spellings, with_and_without_decimals
 from svm_cvx.files.dataset import Encoding
 from svm_cvx.files.spelling import MISSING, numbers_among
 from svm_cvx.files.steps import Steps
@@ -69,29 +68,13 @@ def _column(graph: Graph, column: str, encoding: Encoding) -> tuple[Any, str]:
 def _codes(column: str, categories: list[str], encoding: Encoding) -> dict[str, int]:
     """Return the code of each usual spelling. ONNX cannot fold case without the system's locale."""
     seen = [*categories, *encoding.spellings.get(column, ())]
-    usual = [
-        spelling
-        for text in seen
-        for spelling in (
-            *_as_numbers(text),
-            text.lower(),
-            text.upper(),
-            text.title(),
-            text.capitalize(),
-        )
-    ]
+    usual = [spelling for text in seen for spelling in usual_spellings(text)]
     found = zip(usual, codes_of(pd.Series(usual), categories).tolist(), strict=True)
     codes = dict.fromkeys(MISSING, _GAP)
     codes |= {text: code for text, code in found if text not in MISSING or text in seen}
-    codes |= {text: _GAP for mark in encoding.na_values for text in _as_numbers(mark)}
+    codes |= {text: _GAP for mark in encoding.na_values for text in with_and_without_decimals(mark)}
     padded = {spaced: code for text, code in codes.items() for spaced in (f" {text}", f"{text} ")}
     return padded | codes
-
-
-def _as_numbers(text: str) -> tuple[str, ...]:
-    """Return a text and, if it is a whole number, that number with and without decimals."""
-    whole = re.fullmatch(r"(-?\d+)(\.0+)?", text)
-    return (text, whole[1], f"{whole[1]}.0") if whole else (text,)
 
 
 def _without_marks(graph: Graph, numbers: str, encoding: Encoding) -> str:

@@ -29,9 +29,8 @@ def probabilities(graph: Graph, scores: str, classes: int, multiclass: str) -> s
 
 
 def _expit(graph: Graph, x: str) -> str:
-    return graph.apply(
-        "Div", 1.0, graph.apply("Add", graph.apply("Exp", graph.apply("Neg", x)), 1.0)
-    )
+    odds_against = graph.apply("Exp", graph.apply("Neg", x))
+    return graph.apply("Div", 1.0, graph.apply("Add", odds_against, 1.0))
 
 
 def _coupled(graph: Graph, scores: str, classes: int) -> str:

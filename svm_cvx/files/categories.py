@@ -64,6 +64,18 @@ def without(texts: pd.Series, marks: Iterable[str]) -> pd.Series:
     return texts.mask(texts.isin(found))
 
 
+def usual_spellings(text: str) -> list[str]:
+    """Return the commonest of the texts that `codes_of` would take for this one."""
+    cases = [text.lower(), text.upper(), text.title(), text.capitalize()]
+    return with_and_without_decimals(text) + cases
+
+
+def with_and_without_decimals(text: str) -> list[str]:
+    """Return a text and, if it is a whole number, that number as 1 and as 1.0."""
+    whole = _WHOLE_NUMBER.sub(r"\1", text)
+    return [text, whole, f"{whole}.0"] if whole.removeprefix("-").isdecimal() else [text]
+
+
 def one_hot(codes: Array, gaps: Array, count: int) -> Matrix:
     """Return a sparse column for each category, with NaN in all of them for a gap."""
     rows = np.flatnonzero(codes >= 0)

@@ -140,14 +140,17 @@ def _check(options: ReadOptions, known: Known) -> None:
 
 
 def _read(path: Path, options: ReadOptions, known: Known) -> Dataset:
-    from svm_cvx.files import arff, delimited, libsvm, parquet
+    from svm_cvx.files import arff, delimited, libsvm
 
     like = known.encoding
     source = path if path.is_dir() else unpacking.content_of(path)
     if isinstance(source, Path) or source.startswith(_PARQUET):
+        from svm_cvx.files.parquet import read_parquet
+
         _refuse(options.given(*_OF_DELIMITED_TEXT, "encoding"), "Parquet")
-        return _encoded(parquet.read_parquet(source), options, known)
-    _refuse_arrays(source)
+        return _encoded(read_parquet(source), options, known)
+    parts = unpacking.checked_parts(source) if source.startswith(_ZIP) else []
+    _refuse_arrays(source, parts)
     if source.startswith((_ZIP, _OLD_WORKBOOK)):
         _refuse(options.given("separator", "encoding"), "a workbook")
         return _encoded(delimited.read_workbook(source, options, like), options, known)
@@ -178,8 +181,7 @@ def _encoded(table: "Table", options: ReadOptions, known: Known) -> Dataset:
     return encode(table, options, known)
 
 
-def _refuse_arrays(content: bytes) -> None:
-    parts = unpacking.checked_parts(content) if content.startswith(_ZIP) else []
+def _refuse_arrays(content: bytes, parts: list[str]) -> None:
     if content.startswith(_MATLAB) and b"MAT-file" in content[:_SNIFFED]:
         raise InvalidProblemError(_ARRAYS.format("MATLAB", "scipy.io.loadmat"))
     if content.startswith(_NUMPY) or any(name.endswith(".npy") for name in parts):

@@ -55,13 +55,14 @@ class Table:
         if names == list(self.types):
             return self
         own = dict(zip(names, self.types, strict=True))
-        written = self.as_written
-        return replace(
-            self,
-            cells=self.cells.rename_columns(names),
-            as_written=written
-            and (lambda some: written([own[n] for n in some]).rename_columns(some)),
-        )
+        renamed = replace(self, cells=self.cells.rename_columns(names))
+        if not (written := self.as_written):
+            return renamed
+
+        def as_written(some: list[str]) -> pa.Table:
+            return written([own[name] for name in some]).rename_columns(some)
+
+        return replace(renamed, as_written=as_written)
 
     def kinds(self, names: list[str]) -> dict[str, Kind]:
         """Return what each of these columns holds."""
@@ -75,22 +76,23 @@ class Table:
         worded = [name for name in names if not is_numeric(self.types[name])]
         if nested := [name for name in worded if pa.types.is_nested(self.types[name])]:
             raise InvalidProblemError(f"column {nested[0]!r} must hold one number in each row.")
-        has_commas = any(pc.any(pc.match_substring(self._text(n), ",")).as_py() for n in worded)
-        decimal = self.decimal
-        may_be_comma = self.as_written and not decimal and (has_commas or usual == ",")
-        written = self.cells
-        if may_be_comma and self.as_written:  # then 1.234 may not be what it was taken for
+        cells = _joined(self.columns[name] for name in worded)
+        has_commas = pc.any(pc.match_substring(cells, ",")).as_py()
+        may_be_comma = False
+        if self.as_written and not self.decimal and (has_commas or usual == ","):
+            may_be_comma = True  # and then 1.234 may not be what Arrow took it for
             worded = names
-            written = self.as_written(names)
-        if not worded or not len(written):
-            return self, decimal or "."
-        cells = _joined(written[name] for name in worded)
+            cells = _joined(self.as_written(names).columns) if names else cells
+        if not worded:
+            return self, self.decimal or "."
 
         def refuse(position: int, cause: str) -> NoReturn:
-            column, row = divmod(position, len(written))
+            column, row = divmod(position, len(self.cells))
             _refuse(row, worded[column], cells[position].as_py(), cause)
 
-        decimal = decimal or (spelling.decimal_mark(cells, usual, refuse) if may_be_comma else ".")
+        decimal = (
+            spelling.decimal_mark(cells, usual, refuse) if may_be_comma else self.decimal or "."
+        )
         numbers = spelling.numbers_in(cells, len(worded), decimal, refuse)
         columns = self.columns | dict(zip(worded, numbers, strict=True))
         return replace(self, cells=pa.table(columns)), decimal
@@ -157,9 +159,6 @@ class Table:
             column = self.as_written([name])[name]
         values = column.to_pandas(integer_object_nulls=True)
         return values if is_text(column.type) else values.dropna().astype(str).reindex(values.index)
-
-    def _text(self, name: str) -> Any:
-        return self.columns[name].cast(pa.large_string())
 
 
 def is_numeric(kind: Any) -> bool:

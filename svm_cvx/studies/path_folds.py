@@ -108,13 +108,10 @@ def _as_estimator(problem: WithCost, options: dict[str, Any]) -> tuple[Any, Arra
     from svm_cvx.estimators.svr import CertifiedNuSVR, CertifiedSVR
 
     kinds = {SVCProblem: CertifiedSVC, SVRProblem: CertifiedSVR, RegressionProblem: CertifiedNuSVR}
-    estimator = next(kind for stated, kind in kinds.items() if isinstance(problem, stated))(
-        **options
-    )
+    kind = next(kind for stated, kind in kinds.items() if isinstance(problem, stated))
     arguments = arguments_of(type(problem), vars(problem))
-    estimator.set_params(
-        **{name: arguments[name] for name in arguments.keys() & estimator.get_params()}
-    )
+    shared = arguments.keys() & kind().get_params()
+    estimator = kind(**{name: arguments[name] for name in shared}, **options)
     if not isinstance(problem, SVCProblem) or type_of_target(problem.y) == "binary":
         return estimator, problem.y
     # A problem takes any two labels, such as 0.5 and 1.5, and scikit-learn does not.
