@@ -11,7 +11,7 @@ from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, read_options
 from svm_cvx.cli.output import say
 from svm_cvx.cli.progress import working
-from svm_cvx.cli.wording import in_flags
+from svm_cvx.cli.wording import note_in_flags
 from svm_cvx.data.arrays import Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions
@@ -59,7 +59,7 @@ def opened(
 
             data = read_lazy_parquet(path, options, known)
         for note in data.notes:
-            say(in_flags(note), aside=True)
+            say(note_in_flags(note), aside=True)
         yield data
 
 

@@ -58,7 +58,7 @@ def fit(
             raise UnsupportedError(
                 "--plot draws one two-class problem, regression or boundary in memory."
             )
-        pipeline = pipeline_for(estimator, data, standardize=model.standardize)
+        pipeline = pipeline_for(estimator, data, standardize=model.standardize, in_folds=calibrate)
         fitted.fit_and_save(pipeline, data, output, calibrate=calibrate)
     estimator = pipeline[-1]
     if plot:

@@ -1,4 +1,4 @@
-"""The steps before a command's estimator: filling missing cells, and --standardize."""
+"""The steps before a command's estimator: filling missing cells, --standardize, and categories."""
 
 from collections.abc import Sequence
 from typing import Any, Self
@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 
-from svm_cvx.data import inputs
+from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Matrix, is_lazy
 from svm_cvx.files.dataset import Dataset, encoding_of, means_of
 from svm_cvx.files.steps import mean_imputer
@@ -42,20 +42,41 @@ class NumericScaler(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return rescale(self.plain_, X)
 
 
-def steps_for(data: Dataset, *, standardize: bool) -> list[tuple[str, Any]]:
-    """Return the steps, unfitted, so that each fold can fit its own."""
+class SeenCategories(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """Leaves out the `one_hot` features that no training row has.
+
+    The file is encoded whole, but a fold must not know a category of its held-out rows alone.
+    """
+
+    def __init__(self, one_hot: Sequence[int] = ()) -> None:
+        self.one_hot = one_hot
+
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Keep the positions of the other features in `columns_`."""
+        unseen = np.intersect1d(self.one_hot, np.flatnonzero(arrays.column_maxima(X) == 0))
+        self.columns_ = np.setdiff1d(np.arange(X.shape[1]), unseen)
+        return self
+
+    def transform(self, X: Matrix) -> Matrix:
+        return X[:, self.columns_]
+
+
+def steps_for(data: Dataset, *, standardize: bool, in_folds: bool = False) -> list[tuple[str, Any]]:
+    """Return the steps, unfitted. `in_folds` is for a model that sees only some of the rows."""
     steps = []
     if means_of(data) is not None:
         steps.append(("simpleimputer", mean_imputer()))
     if standardize:
         steps.append(("standardscaler", NumericScaler(encoding_of(data).category_features())))
+    if in_folds and (one_hot := encoding_of(data).one_hot_features()):
+        steps.append(("seencategories", SeenCategories(one_hot)))
     return steps
 
 
-def pipeline_for(estimator: Any, data: Dataset, *, standardize: bool) -> Pipeline:
+def pipeline_for(estimator: Any, data: Dataset, *, standardize: bool, in_folds: bool) -> Pipeline:
     """Return those steps and the estimator."""
     last = (type(estimator).__name__.lower(), estimator)
-    return Pipeline([*steps_for(data, standardize=standardize), last])
+    return Pipeline([*steps_for(data, standardize=standardize, in_folds=in_folds), last])
 
 
 def prepared(data: Dataset, *, standardize: bool) -> Matrix:
@@ -67,8 +88,12 @@ def prepared(data: Dataset, *, standardize: bool) -> Matrix:
 
 
 def plain(pipeline: Pipeline) -> Any:
-    """Return a fitted pipeline as `save_model` takes it."""
-    steps = [(name, getattr(step, "plain_", step)) for name, step in pipeline.steps]
+    """Return a pipeline that was fitted on all rows as `save_model` takes it."""
+    steps = [
+        (name, getattr(step, "plain_", step))
+        for name, step in pipeline.steps
+        if not isinstance(step, SeenCategories)  # which has then seen them all
+    ]
     return Pipeline(steps) if len(steps) > 1 else pipeline[-1]
 
 

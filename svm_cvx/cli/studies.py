@@ -114,7 +114,8 @@ def path(
         with working("Solving"):
             problem = problem_on(data, model, 1.0)
             search = {"cv": cv, "n_jobs": n_jobs, "scoring": scoring, "random_state": seed}
-            steps = Preprocessing(steps=steps_for(data, standardize=model.standardize), X=data.X)
+            in_folds = steps_for(data, standardize=model.standardize, in_folds=True)
+            steps = Preprocessing(steps=in_folds, X=data.X)
             result = path_of(problem, values, vars(solving), search, steps)
         draw(plot, svm_cvx.plot_path, result)
     if json:

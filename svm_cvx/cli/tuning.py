@@ -93,7 +93,7 @@ def tune(
     with opened_for(model, file, columns, layout, group=group) as data:
         tasks.require_classes(model, data)
         estimator.set_params(**tasks.weight_arguments(model, data.y))
-        pipeline = pipeline_for(estimator, data, standardize=model.standardize)
+        pipeline = pipeline_for(estimator, data, standardize=model.standardize, in_folds=True)
         prefix = prefix_of(pipeline)
         search = svm_cvx.CertifiedSearchCV(
             pipeline,

@@ -38,11 +38,12 @@ _PHRASES = {
 
 _QUOTED = r"""(?<!\w)(?:'[^'\n]*'|"[^"\n]*")"""
 _ALONE = r"(?<![\w./\\-])"  # not within a word, a path or a flag
+_NAMED = re.compile(r"[Tt]he argument (?P<named>\w+)")
 _MENTION = re.compile(
     # The user's own text comes first, so that nothing within it is taken for an argument.
     rf"{_QUOTED}|^Cannot \w+ .*?:(?= )|(?:one of|columns): .*"
     rf"|{_ALONE}(?P<set>\w+)=(?P<value>{_QUOTED}|[\w.+-]*\w)"
-    r"|[Tt]he argument (?P<named>\w+)"
+    rf"|{_NAMED.pattern}"
     rf"|^(?P<opening>{'|'.join(_WORDS)})(?= )"
     rf"|{_ALONE}(?P<bare>{'|'.join(_UNMISTAKABLE)})(?![\w/-]|\.\w)"
 )
@@ -53,6 +54,11 @@ def in_flags(message: str) -> str:
     for phrase, replacement in _PHRASES.items():
         message = message.replace(phrase, replacement)
     return _MENTION.sub(_as_flag, message)
+
+
+def note_in_flags(note: str) -> str:
+    """Do the same for a reader's note, where any other word may be a column's name."""
+    return _NAMED.sub(lambda mention: _FLAGS.get(mention["named"], mention[0]), note)
 
 
 def _as_flag(mention: re.Match[str]) -> str:

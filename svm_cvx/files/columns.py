@@ -120,7 +120,7 @@ def aligned(table: Table, like: Encoding) -> Table:
         names = [name if name in known else wanted.pop(plain(name), name) for name in names]
         if absent := like.features.keys() - set(names):
             raise InvalidProblemError(
-                f"it lacks columns that the model needs: {listed(sorted(absent))}."
+                f"it lacks some of the model's columns: {listed(sorted(absent))}."
             )
         return table.renamed(names)
     unlabelled = [name for name in like.columns if name != like.label]

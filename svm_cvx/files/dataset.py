@@ -61,6 +61,7 @@ class Encoding:
     keys: list[str] = field(default_factory=list)
     weight: str | None = None
     group: str | None = None
+    units: dict[str, str] = field(default_factory=dict)  # that the cells of a column name
     decimal: str = "."
     na_values: list[str] = field(default_factory=list)
 
@@ -78,13 +79,18 @@ class Encoding:
 
     def category_features(self) -> list[int]:
         """Return the positions of the features that stand for a category."""
-        flags = set(self.flags)
-        are_categories = [
-            categories is not None or column in flags
-            for column, categories in self.features.items()
-            for _ in self.features_of(column)
-        ]
-        return [j for j, is_category in enumerate(are_categories) if is_category]
+        return self._positions({*self.flags, *self._text_columns()})
+
+    def one_hot_features(self) -> list[int]:
+        """Return the positions of those that exist only because some row had that text."""
+        return self._positions(self._text_columns())
+
+    def _text_columns(self) -> set[str]:
+        return {column for column, categories in self.features.items() if categories is not None}
+
+    def _positions(self, columns: set[str]) -> list[int]:
+        owners = (column for column in self.features for _ in self.features_of(column))
+        return [j for j, owner in enumerate(owners) if owner in columns]
 
 
 @dataclass(frozen=True, eq=False, repr=False)

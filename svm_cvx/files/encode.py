@@ -69,7 +69,9 @@ class _Values:
     def __init__(self, table: Table, roles: Roles, options: ReadOptions, like: Encoding) -> None:
         kinds = roles.kinds | _other_kinds(table, roles, like)
         numeric = [name for name, kind in kinds.items() if kind == "number"]
+        self.units = table.units(numeric)
         table, self.decimal = table.with_numbers(numeric, like.decimal)
+        _require_same_units(self.units, like)
         self._table = table
         self._marks = options.na_values
         self._is_training = not like.features
@@ -120,6 +122,15 @@ class _Values:
         if len(marks := numbers_among(self._marks)):
             entries[np.isin(entries, marks)] = np.nan
         return numbers
+
+
+def _require_same_units(units: dict[str, str], like: Encoding) -> None:
+    for name, unit in units.items():
+        if like.units.get(name, unit) != unit:
+            raise InvalidProblemError(
+                f"column {name!r} is in {unit!r}, but was in {like.units[name]!r} in training. "
+                "Convert it."
+            )
 
 
 def _other_kinds(table: Table, roles: Roles, like: Encoding) -> dict[str, Kind]:
@@ -201,6 +212,7 @@ def _encoding(table: Table, roles: Roles, values: _Values, options: ReadOptions)
         keys=roles.keys,
         weight=roles.weight,
         group=roles.group,
+        units=values.units,
         decimal=values.decimal,
         na_values=list(options.na_values),
     )

@@ -44,6 +44,13 @@ _DAYS = (
 _DATE = rf"(?i)^(?:[a-z]{{3,9}},? )?(?:{'|'.join(_DAYS)})(?:[t, ]+\d\d?:\d\d.*)?$"
 _PART_OF_DATE = rf"(?i)^(?:\d{{4}}-(?:0[1-9]|1[0-2])|{_CLOCK})$"
 _DAY_AND_MONTH = r"^(\d\d?)([-/.])(\d\d?)[-/.](?=\d\d)"  # in either order
+_WEEKDAY = re.compile(r"^[a-z]{3,9},? (?=\d\d?[-/.]\d)", re.I)  # before such a day and month
+_SHORT_YEAR = re.compile(
+    rf"^(\d\d?/\d\d?/|(?:[a-z]+,? )?{_DAY}[-. ]*{_MONTH}[-., ]*)(\d\d)(?![\d:])", re.I
+)
+# A short year from here on is of the 1900s, as Windows has it. pandas would go by today's date, and
+# so read one file differently from year to year.
+_FIRST_SHORT_YEAR = 50
 _MONTHS = 12
 _REMEDIES = (
     "Correct it, count it as missing with the argument na_values, or treat the column as text with "
@@ -114,7 +121,8 @@ def days_in(texts: pd.Series, day_first: bool | None, refuse: Refusal) -> tuple[
     `day_first` is that of the training file, which settles what these dates leave open.
     """
     codes, dates = pd.factorize(texts)
-    dates = pd.Series(dates, dtype=object)
+    is_date = np.isin(forms_of(pa.array(list(dates), pa.string())), [DATE, PART_OF_DATE])
+    dates = pd.Series(dates, dtype=object).str.replace(_WEEKDAY, "", regex=True)
 
     def refuse_first(is_bad: Any, cause: str) -> None:
         if is_bad.any():
@@ -136,8 +144,8 @@ def days_in(texts: pd.Series, day_first: bool | None, refuse: Refusal) -> tuple[
         )
     refuse_first(is_late[not day_first], ", but other dates have the day and the month reversed.")
 
-    is_date = np.isin(forms_of(pa.array(dates, pa.string())), [DATE, PART_OF_DATE])
     dates = dates.str.replace(_DAY_AND_MONTH, r"\3/\1/" if day_first else r"\1/\3/", regex=True)
+    dates = dates.str.replace(_SHORT_YEAR, _with_century, regex=True)
     dates = dates.str.replace(re.compile(f"^(?={_CLOCK}$)", re.I), "1970-01-01 ", regex=True)
     moments = pd.to_datetime(dates.where(is_date), format="mixed", utc=True, errors="coerce")
     refuse_first(moments.isna(), f" among dates. {_REMEDIES}")
@@ -148,6 +156,11 @@ def days_since_1970(moments: pd.Series) -> Array:
     """Return each moment as a number, whose fraction is the time of day in UTC."""
     exact = pd.to_datetime(moments, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
     return np.asarray((exact - np.datetime64(0, "us")) / np.timedelta64(1, "D"))
+
+
+def _with_century(date: re.Match[str]) -> str:
+    century = 19 if int(date[2]) >= _FIRST_SHORT_YEAR else 20
+    return f"{date[1]}{century}{date[2]}"
 
 
 def _units(parts: Any) -> Any:

@@ -97,6 +97,14 @@ class Table:
         columns = self.columns | dict(zip(worded, numbers, strict=True))
         return replace(self, cells=pa.table(columns)), decimal
 
+    def units(self, names: list[str]) -> dict[str, str]:
+        """Return the currency or unit of each of these columns of numbers that has one."""
+        worded = [name for name in names if is_text(self.types[name])]
+        firsts = {name: self.columns[name].drop_null()[:1] for name in worded}
+        filled = [name for name, first in firsts.items() if len(first)]
+        forms = spelling.forms_of(_joined(firsts[name] for name in filled))
+        return {name: form for name, form in zip(filled, forms, strict=True) if form}
+
     def numbers(self, names: list[str]) -> Matrix:
         """Return these numeric columns, with NaN in each missing cell."""
         numbers = np.empty((len(self.cells), len(names)))

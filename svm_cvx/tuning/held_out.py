@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags, TargetTags
 
@@ -70,6 +71,13 @@ def _same_rows(given: Any, held_out: Any) -> bool:
     """A scorer may copy or convert the rows before it asks about them."""
     if given is held_out:
         return True
+    if not (sp.issparse(given) or sp.issparse(held_out)):  # a Pipeline's may hold text or NaN
+        import pandas as pd
+
+        tables = (
+            pd.DataFrame(np.asarray(rows, object), dtype=object) for rows in (given, held_out)
+        )
+        return bool(pd.DataFrame.equals(*tables))
     first = inputs.as_matrix(given)
     second = inputs.as_matrix(held_out)
     return first.shape == second.shape and not (first != second).sum()

@@ -295,3 +295,31 @@ def test_a_precomputed_kernel_is_held_out_and_calibrated_by_its_columns_too():
         score = tune(*flags, "--kernel", kernel)["holdout"]["score"]
         found.append([score, *np.ravel(predict("--probabilities")["probabilities"])])
     np.testing.assert_allclose(*found, atol=1e-4)
+
+
+@pytest.mark.parametrize("command", ["tune -o m.svm --scoring neg_root_mean_squared_error", "path"])
+def test_a_fold_does_not_know_the_categories_that_only_its_held_out_rows_have(command):
+    towns = np.where(np.arange(N) % 3, "common", [f"rare {i}" for i in range(N)])
+    frame = pd.DataFrame({"town": towns, "x": np.tanh(X[:, 0])})
+    y = X[:, 0].clip(-5, 5)
+    frame.assign(y=y).to_csv("data.csv")
+    flags = ["--task", "regress", "--Cs", 1, "--cv", 5, "--kernel", "rbf", "--gamma", "scale"]
+    found = json.loads(run(*command.split(), "data.csv", *flags, "--json").stdout)
+    error = -found["best_score"] if "best_score" in found else found["table"][0]["cv_error"]
+    encoder = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    steps = make_column_transformer((encoder, ["town"]), remainder="passthrough")
+    folds = KFold(5, shuffle=True, random_state=0)
+    scoring = "neg_root_mean_squared_error"
+    scores = cross_val_score(
+        make_pipeline(steps, SVR(tol=1e-9)), frame, y, cv=folds, scoring=scoring
+    )
+    assert error == pytest.approx(-scores.mean(), rel=1e-5)
+
+
+def test_a_column_that_has_the_name_of_an_argument_keeps_it_in_notes_and_errors():
+    pd.DataFrame({"cv": MESSY["name"], "tol": MESSY["day"], "y": TWO}).to_csv("data.csv")
+    said = run("fit", "data.csv", "-o", "m.svm").stderr
+    assert "keys: 1, cv. To use one as a feature, give --keep." in said
+    assert "1970 in: tol." in said
+    write(TWO, X)
+    assert run("predict", "m.svm", "data.csv", status=2).stderr.endswith(": tol.\n")

@@ -148,3 +148,24 @@ def test_texts_that_differ_by_a_full_stop_are_noted(read):
 def test_a_new_row_may_lack_its_date(read):
     training = read("x;d;y\n1;2 Jan 1970;p\n3;4 Jan 1970;q\n", missing="impute")
     assert read("x;d\n5;\n", like=training, missing="impute").X.tolist() == [[5, 2]]
+
+
+@pytest.mark.parametrize("form", ["%d/%m/%y", "%m/%d/%y %H:%M", "%d-%b-%y", "%d.%m.%y"])
+def test_a_year_of_two_digits_does_not_depend_on_today(read, form):
+    moments = pd.to_datetime(["1950-01-25", "1975-06-25", "1999-12-31", "2000-01-13", "2049-12-31"])
+    expected = (moments - pd.Timestamp(0)).days
+    assert read(column(moments.strftime(form))).X.ravel().tolist() == expected.tolist()
+
+
+def test_a_weekday_does_not_hide_the_order_of_day_and_month(read):
+    assert read(column(["Fri 02/01/1970", "Tue 13/01/1970"])).X.ravel().tolist() == [1, 12]
+    with pytest.raises(InvalidProblemError, match="whether its day or its month"):
+        read(column(["Fri 02/01/1970", "Sat 03/01/1970"]))
+
+
+def test_a_new_file_may_leave_out_the_unit_but_not_change_it(read):
+    training = read(column(["1.5 kg", "2 kg"]))
+    assert read("x;z\n3 kg;0\n", like=training).X.tolist() == [[3]]
+    assert read("x;z\n3;0\n", like=training).X.tolist() == [[3]]
+    with pytest.raises(InvalidProblemError, match="'x' is in 'g', but was in 'kg'"):
+        read("x;z\n300 g;0\n", like=training)

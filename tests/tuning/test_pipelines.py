@@ -179,3 +179,17 @@ def test_leave_one_out_pools_a_pipelines_predictions():
 def test_what_cannot_be_searched_is_named(model, options, message):
     with pytest.raises(svm_cvx.SVMError, match=message):
         CertifiedSearchCV(model, **options).fit(X, CLASSES)
+
+
+def test_leave_one_out_pools_for_a_scorer_that_copies_rows_of_text():
+    def scorer(model, X, y):
+        return f1_score(y, model.predict(X.copy()))
+
+    model = piped(CertifiedSVC(), BY_COLUMN)
+    scores = [
+        CertifiedSearchCV(model, Cs=[3], cv=LeaveOneOut(), scoring=scoring)
+        .fit(FRAME[:30], CLASSES[:30] == 0)
+        .best_score_
+        for scoring in (scorer, "f1")
+    ]
+    assert scores[0] == pytest.approx(scores[1])
