@@ -20,7 +20,7 @@ from sklearn.svm import SVC
 from timing import Timer
 
 import svm_cvx
-from svm_cvx.tuning.grid import DEFAULT_COSTS, DEFAULT_GAMMAS
+from svm_cvx.estimators.search.grid import DEFAULT_COSTS, DEFAULT_GAMMAS
 
 _UNCAPPED = Timer()  # for work that a peer is expected to need a minute for
 _WARM_UP_ROWS = 600  # enough to load every compiled loop

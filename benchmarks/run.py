@@ -105,7 +105,7 @@ def _child(cell: Any, pipe: Connection) -> None:
 
 
 def _setting(threads: int, cap: float) -> dict[str, str]:
-    from svm_cvx.studies.benchmarking.record import hardware
+    from svm_cvx.studies.benchmarking import hardware
 
     installed = {
         d.name.lower().replace("svm-", "svm_"): d.version

@@ -25,9 +25,9 @@ from soak_problems import Case
 import svm_cvx
 from svm_cvx import Certificate, Solution, SVCProblem
 from svm_cvx.certificate.constrained.feasible_point import feasible_point
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.problem import program_of
 from svm_cvx.data.centring import shift_intercept
-from svm_cvx.model.answer import Answer
-from svm_cvx.problems.base import instance_of
 
 SUITES = {"classifier": soak_problems, "family": soak_family}
 
@@ -90,7 +90,7 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
         solution = svm_cvx.solve(solved, time_limit=_TIME_LIMIT, **case.options)
     except svm_cvx.NotSeparableError as error:
         holds = witness_holds(
-            problem, error.witness, getattr(instance_of(problem).features.kernel, "gamma", 1.0)
+            problem, error.witness, getattr(program_of(problem).features.kernel, "gamma", 1.0)
         )
         return "no solution", [] if holds else ["the witness does not hold"]
     except svm_cvx.InfeasibleError:
@@ -166,7 +166,7 @@ def _against_exact_check(
         # Both evaluate the same points, so each allowance must cover its own rounding. Under
         # constraints each finds its own feasible point, and only the optimum links them.
         at_least = exact.primal_objective
-        if instance_of(problem).constraints:
+        if program_of(problem).constraints:
             at_least = max(other.dual_objective for other in exacts)
         yield from _outside(proof, at_least, exact.dual_objective)
 
@@ -178,16 +178,14 @@ def _holds_at_its_own_point(
 
     The two repair an infeasible answer differently, and the exact check's point may be the worse.
     """
-    instance = instance_of(problem)
-    if not instance.constraints:
+    program = program_of(problem)
+    if not program.constraints:
         return False
-    point = feasible_point(
-        instance, instance.task.in_terms(Answer(**answer)), proof.primal_objective
-    )
+    point = feasible_point(program, program.task.in_terms(Answer(**answer)), proof.primal_objective)
     if point is None:
         return False
     w = point.z[:-1]
-    b = shift_intercept(point.z[-1], w, -instance.rows.centre) + getattr(instance.task, "offset", 0)
+    b = shift_intercept(point.z[-1], w, -program.rows.centre) + getattr(program.task, "offset", 0)
     return svm_cvx.certify(problem, **answer | {"w": w, "b": b}, exact=True).holds
 
 

@@ -13,7 +13,7 @@ from flint import fmpq, fmpq_mat
 from sklearn.metrics.pairwise import pairwise_kernels
 
 import svm_cvx
-from svm_cvx.problems.base import instance_of
+from svm_cvx.core.problem import program_of
 
 # Each tolerance is below the room of 1e-7 that the reference problems keep inside a constraint.
 _SOLVERS = [
@@ -65,7 +65,7 @@ def plain_nu_answer(problem: Any) -> dict[str, Any] | None:
     """Solve the dual of nu-SVC or one class as a textbook has it, for an answer to try."""
     signs = getattr(problem, "signs", None)
     y = np.ones(len(problem.costs)) if signs is None else signs
-    kernel = instance_of(problem).features.kernel
+    kernel = program_of(problem).features.kernel
     features = problem.X
     if kernel:
         arguments = {"gamma": kernel.gamma, "degree": problem.degree, "coef0": problem.coef0}

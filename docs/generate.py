@@ -13,10 +13,10 @@ from typing import Any
 import cvxpy as cp
 
 import svm_cvx
+from svm_cvx.core.losses import LOSSES, REGRESSION_LOSSES
+from svm_cvx.core.problem import program_of
+from svm_cvx.core.program import forms_of
 from svm_cvx.errors import UnsupportedError
-from svm_cvx.forms.catalogue import forms_of
-from svm_cvx.model.losses import LOSSES, REGRESSION_LOSSES
-from svm_cvx.problems.base import instance_of
 from svm_cvx.solvers.registry import SOLVERS
 
 DOCS = Path(__file__).resolve().parent
@@ -75,12 +75,12 @@ def _solver_table(
     for model, make in makers.items():
         for name, variant in variants.items():
             try:
-                instance = instance_of(make(**variant))
+                program = program_of(make(**variant))
             except UnsupportedError:
                 continue
-            able = [entry for entry in SOLVERS.values() if entry.objection(instance) is None]
+            able = [entry for entry in SOLVERS.values() if entry.objection(program) is None]
             cells = [
-                ", ".join(e.name for e in able if form in e.forms and form in forms_of(instance))
+                ", ".join(e.name for e in able if form in e.forms and form in forms_of(program))
                 for form in ("primal", "hinge", "dual")
             ]
             lines.append(f"| {model} | {name} | {' | '.join(cells)} |")

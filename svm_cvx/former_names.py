@@ -132,6 +132,8 @@ class _Finder:
         if name not in _MODULES:
             return None
         spec: Any = PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        # What is now one file may once have been a package.
+        spec.submodule_search_locations = spec.submodule_search_locations or []
         spec.loader = _Loader(spec.loader)
         return spec  # type: ignore[no-any-return]
 

@@ -7,7 +7,7 @@ import pkgutil
 from typing import Any, Self
 
 # Users receive these too, though they never name them.
-_UNLISTED = {"Attempt": "svm_cvx.pipeline.solution:Attempt"}
+_UNLISTED = {"Attempt": "svm_cvx.core.solution:Attempt"}
 
 
 class Pickled:
@@ -18,12 +18,12 @@ class Pickled:
         return blank, (kind.__name__ if is_ours(kind) else kind,), self.__getstate__()
 
     def __getstate__(self) -> dict[str, Any]:
-        from svm_cvx.files.schema.pickles import state_of
+        from svm_cvx.files.models.pickles import state_of
 
         return state_of(self)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        from svm_cvx.files.schema.pickles import attributes_from
+        from svm_cvx.files.models.pickles import attributes_from
 
         vars(self).update(attributes_from(state, type(self)))
 

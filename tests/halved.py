@@ -1,7 +1,6 @@
 """A loss that the package does not know."""
 
-from svm_cvx.model.losses import Logistic
-from svm_cvx.model.term_loss import ConvexLoss
+from svm_cvx.core.losses import ConvexLoss, Logistic
 
 LOGISTIC = Logistic()
 

@@ -16,9 +16,9 @@ from sklearn.datasets import load_breast_cancer, load_svmlight_file
 from sklearn.preprocessing import scale
 
 import svm_cvx
-from svm_cvx.pipeline.plan import make_plans
 from svm_cvx.solvers.entry import NoPointError
 from svm_cvx.solvers.registry import SOLVERS
+from svm_cvx.solving.plan import make_plans
 
 LINE = np.array([[0.0], [1], [3], [5]])
 OVERLAP = np.array([[0.0], [3], [2], [2]])
@@ -68,7 +68,7 @@ def pairs(problem):
     for row in table[table["installed"] & ~table["solver"].isin(PEERS)].itertuples():
         for form in row.forms.split(", "):
             try:
-                make_plans(problem._instance, form, row.solver, "auto")
+                make_plans(problem._program, form, row.solver, "auto")
             except svm_cvx.UnsupportedError:
                 continue
             yield form, row.solver

@@ -28,7 +28,7 @@ ALLOWANCES = [
     "certificate.rounding",
     "certificate.constrained.allowances",
     "kernels.rounding",
-    "zero_one.rounding",
+    "solving.zero_one.rounding",
 ]
 
 

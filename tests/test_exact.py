@@ -13,9 +13,9 @@ from sklearn.metrics.pairwise import pairwise_kernels
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify, exact, solve
-from svm_cvx.model.losses import Logistic
-from svm_cvx.pipeline import exact_check
-from svm_cvx.pipeline.jobs import reporting_to
+from svm_cvx.core.losses import Logistic
+from svm_cvx.runtime.parallel import reporting_to
+from svm_cvx.solving import exact_check
 from tests.support import LINE, SIGNS, blobs, exact_bounds
 
 OPTIMUM = {"w": [1.0], "b": -2.0, "alpha": [0, 0.5, 0.5, 0]}

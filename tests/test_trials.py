@@ -12,7 +12,7 @@ import pytest
 
 import svm_cvx
 from svm_cvx import OneClassProblem
-from svm_cvx.certificate.infeasibility import separability
+from svm_cvx.certificate.infeasibility import refusals
 from svm_cvx.certificate.verdict import conclude
 from tests.support import OVERLAP, SIGNS, blobs
 
@@ -91,7 +91,7 @@ def test_it_catches_a_false_bound(soak, family, error, bound, monkeypatch):
         return replace(proof, primal_objective=proof.primal_objective * (1 - error))
 
     monkeypatch.setattr("svm_cvx.certificate.evaluation.conclude", false)
-    monkeypatch.setattr("svm_cvx.zero_one.bounds.conclude", false)
+    monkeypatch.setattr("svm_cvx.solving.zero_one.search.conclude", false)
     assert f"{bound} bound" in soak.run_case(next(seeds_of(soak, family)))["fault"]
 
 
@@ -126,7 +126,7 @@ def test_it_catches_a_false_witness(soak, monkeypatch):
     def careless(X, signs):
         return np.array([1.0, 1.0] + [0.0] * (len(signs) - 2))
 
-    monkeypatch.setattr(separability, "_contradictory_pair", careless)
+    monkeypatch.setattr(refusals, "_contradictory_pair", careless)
     assert "witness" in soak.run_case(next(seeds_of(soak, "hard margin")))["fault"]
     problem = svm_cvx.SVCProblem(OVERLAP, SIGNS, np.inf)
     assert soak.witness_holds(problem, np.array([1 / 3, 2 / 3, 1, 0]), 1.0)

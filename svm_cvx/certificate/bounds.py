@@ -1,4 +1,4 @@
-"""What the terms add to the two objectives, whatever the features are.
+"""The two bounds on the optimum, for linear features and for a kernel.
 
     P = R(w) + sum of cost * loss(margin)     at any (w, b)
     D = sum of dual terms - R*(v)             at any feasible alpha
@@ -6,21 +6,34 @@
 In a nu model each margin is taken less the level, and P loses the level times alpha's total.
 
 D <= optimum <= P, so each is moved outwards by all the rounding that it may hold.
+
+w takes alpha as it was given, and v takes the feasible alpha. Both need only K (alpha s).
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial, reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.data.arrays import Array, RowVector
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.tasks import Regression
-from svm_cvx.model.term_loss import ConvexLoss
-from svm_cvx.model.terms import Block
+from svm_cvx.certificate.dual_point import DualPoint
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import ConvexLoss
+from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.program import Program, Regression
+from svm_cvx.core.terms import Block
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import EPS, Array, Matrix, RowVector
+from svm_cvx.data.centring import shift_intercept
+
+# An allowance above these shares of the tolerance calls for extended precision.
+_V_SHARE = 0.25
+
+_SCORE_SHARE = 0.1
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,12 +108,12 @@ class Shifts:
         return rounding.target_errors(block.targets, self.epsilon)
 
 
-def shifts_of(instance: Instance, answer: Answer) -> Shifts | None:
+def shifts_of(program: Program, answer: Answer) -> Shifts | None:
     """Return the shifts at this answer, or None for a classifier."""
-    task = instance.task
+    task = program.task
     if isinstance(task, Regression):
         return Shifts(level=answer.level, b=answer.b if task.offset else 0.0, epsilon=task.epsilon)
-    return None if instance.is_classifier else Shifts(level=answer.level, b=0.0, epsilon=None)
+    return None if program.is_classifier else Shifts(level=answer.level, b=0.0, epsilon=None)
 
 
 def evaluate_terms(
@@ -143,6 +156,202 @@ def upper_bound(penalty: float, sums: TermSums, sum_error: float, gain: float) -
     return float(objective * (1 + sum_error) - gain + sum_error * abs(gain))
 
 
-def level_gain(instance: Instance, answer: Answer) -> float:
+def level_gain(program: Program, answer: Answer) -> float:
     """Return the level times alpha's total, which is 0 in a model that has neither."""
-    return 0.0 if instance.alpha_total is None else instance.alpha_total * answer.level
+    return 0.0 if program.alpha_total is None else program.alpha_total * answer.level
+
+
+@dataclass(frozen=True, kw_only=True)
+class LinearPass:
+    """What the pass finds."""
+
+    margins: RowVector
+    sums: TermSums
+    v: Array  # the sum of alpha s x, at the feasible alpha
+    v_size: Array  # the sum of alpha |x|
+    alpha_sum: float
+    observations: list[Any]
+
+
+def linear_bounds(
+    program: Program, answer: Answer, dual: DualPoint, tol: float, observe: Observer
+) -> Bounds:
+    """Bound the optimum of a problem without constraints."""
+    w = answer.weights
+    found = linear_pass(program, answer, dual, observe)
+    penalty = rounding.norm_factor(len(w)) * program.penalty.value(w)
+    dual_terms = found.sums.dual - dual.sum_error * found.sums.dual_size
+
+    v_error: Any = 0.0
+    if entry_error := program.features.entry_error:
+        offsets = found.alpha_sum * np.abs(program.rows.centre)
+        v_error = rounding.entry_errors(found.v_size, offsets, entry_error)
+
+    if dual.mass_to_move:
+        v_error = v_error + dual.mass_to_move * program.terms.column_maxima
+        dual_terms -= dual.mass_to_move * float(np.abs(program.terms.targets).max())
+    largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
+    lower = lower_bound(program.penalty, dual_terms, largest_v + v_error)
+    allowance = lower_bound(program.penalty, dual_terms, np.abs(found.v)) - lower
+    size = _size(program, dual_terms, lower)
+    if allowance > _V_SHARE * tol * size:  # the terms of v cancel
+        largest_v = _largest_extended_v(program, answer, dual, found)
+        lower = lower_bound(program.penalty, dual_terms, largest_v + v_error)
+
+    return Bounds(
+        lower=lower,
+        upper=upper_bound(penalty, found.sums, dual.sum_error, level_gain(program, answer)),
+        moved=float((found.sums.feasible_scale - 1) * np.linalg.norm(w)),
+        penalty=penalty,
+        feasible_scale=found.sums.feasible_scale,
+        margins=found.margins,
+        observations=found.observations,
+    )
+
+
+def lower_bound(penalty: Penalty, dual_terms: float, largest_v: Array) -> float:
+    """Return D. R* grows with each |v_j|, so it is taken at their upper bounds."""
+    factor = rounding.norm_factor(len(largest_v))
+    if penalty.l2:
+        return dual_terms - factor * penalty.conjugate(largest_v)
+    # For pure L1, R* is 0 if no |v_j| exceeds 1, and alpha is shrunk until that is so. The dual
+    # terms are concave and not negative at 0, so they shrink no faster than alpha.
+    return float(dual_terms / np.maximum(1.0, factor * largest_v.max()))
+
+
+def linear_pass(program: Program, answer: Answer, dual: DualPoint, observe: Observer) -> LinearPass:
+    """Recompute the margins and v from the rows."""
+    w = answer.weights
+    b = shift_intercept(answer.b, w, program.rows.centre)
+    margin_errors = partial(_margin_errors, w, b, program.rows.centre, program.features.entry_error)
+    work = partial(_pass_block, w, b, margin_errors, shifts_of(program, answer), dual, observe)
+    margins, summaries = program.terms.map_blocks(work, answer.alpha, answer.slack)
+    sums, v, v_size, alpha_sums, observations = zip(*summaries, strict=True)
+    return LinearPass(
+        margins=margins,
+        sums=reduce(add, sums),
+        v=reduce(add, v),
+        v_size=reduce(add, v_size),
+        alpha_sum=sum(alpha_sums),
+        observations=list(observations),
+    )
+
+
+def _size(program: Program, dual_terms: float, lower: float) -> float:
+    """Return about the size of the optimum. Only a classifier's dual terms are sure to show it."""
+    return abs(dual_terms if program.is_classifier else lower)
+
+
+def _margin_errors(
+    w: Array, b: float, centre: Array, entry_error: float, magnitudes: Matrix
+) -> Array:
+    errors = rounding.margin_errors(magnitudes, w, b)
+    if entry_error:
+        sizes = np.abs(w)
+        errors += rounding.entry_errors(magnitudes @ sizes, np.abs(centre) @ sizes, entry_error)
+    return errors
+
+
+def _pass_block(
+    w: Array,
+    b: float,
+    margin_errors: Callable[[Matrix], Array],
+    shifts: Shifts | None,
+    dual: DualPoint,
+    observe: Observer,
+    block: Block,
+    given_alpha: Array,
+    slack: Array | None,
+) -> tuple[Array, tuple[TermSums, Array, Array, float, Any]]:
+    magnitudes = arrays.magnitudes(block.X)
+    margins = block.margins(w, b)
+    errors = margin_errors(magnitudes)
+    alpha = dual.alpha(block, given_alpha)
+    values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
+    v = arrays.weighted_sum(block.X, alpha * block.signs)
+    v_size = arrays.weighted_sum(magnitudes, alpha)
+    observation = observe(block, values, given_alpha, slack)
+    return values.margins, (sums, v, v_size, alpha.sum(), observation)
+
+
+def _largest_extended_v(
+    program: Program, answer: Answer, dual: DualPoint, found: LinearPass
+) -> Array:
+    """Bound |v| again, from sums in extended precision."""
+
+    def v_and_imbalance(block: Block, given_alpha: Array) -> Array:
+        weights = (dual.alpha(block, given_alpha) * block.signs).astype(np.longdouble)
+        return np.append(weights @ block.X, [np.abs(weights).sum(), weights.sum()])
+
+    sums = program.terms.total(v_and_imbalance, answer.alpha)
+    v = sums[:-2].astype(float)
+    alpha_sum, imbalance = sums[-2:]
+    longest_sum = program.rows.longest_sum
+    missed = abs(float(imbalance))
+    if program.total_is_prescribed:  # then `mass_to_move` covers it
+        missed = 0.0
+    elif program.alpha_total is not None:
+        missed += max(float(alpha_sum - program.alpha_total), 0.0) + EPS * found.alpha_sum
+    balance = 0.0
+    if program.fit_intercept:
+        balance = rounding.balance_error(missed, found.alpha_sum, longest_sum)
+    return rounding.largest_extended_v(v, found.v_size, balance, longest_sum)
+
+
+def kernel_bounds(
+    program: Program,
+    answer: Answer,
+    dual: DualPoint,
+    tol: float,
+    observe: Observer,
+    *,
+    precise: bool,
+) -> Bounds:
+    """Bound the optimum. The scores are summed anew, from values that no solver can change."""
+    gram = program.features.gram(program.rows)
+    block = program.terms.as_block()
+    alpha = dual.alpha(block, answer.alpha)
+    weights = np.array([answer.alpha, alpha]) * block.signs  # those of w, then those of v
+    weight_sizes = np.abs(weights)
+    absolute_weights = weight_sizes @ gram.sizes
+
+    precision: Any = np.float64
+    score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
+    allowed_error = _SCORE_SHARE * tol * program.task.unit_at(answer)
+    if precise or score_errors[0].sum() > allowed_error * len(alpha):
+        gram = gram.precise(program.X)
+        precision = np.longdouble
+        score_errors = rounding.kernel_score_errors(
+            weight_sizes, gram.errors, gram.sizes, precision
+        )
+    scores = np.asarray(gram.product(np.asarray(weights.T, precision)).T, float)
+
+    w_squared, v_squared = (
+        rounding.largest_squared_norm(
+            weights=weights[k],
+            scores=scores[k],
+            score_errors=score_errors[k],
+            absolute_weight=absolute_weights[k],
+            error=dual.sum_error,
+            eigenvalue_bound=gram.eigenvalue_bound,
+        )
+        for k in range(2)
+    )
+    if dual.mass_to_move:
+        counted = block.costs > 0
+        largest_score = (np.abs(scores[1]) + score_errors[1])[counted].max()
+        largest_size = gram.sizes[counted].max()
+        v_squared += rounding.moved_mass_effect(dual.mass_to_move, largest_score, largest_size)
+    margins = block.signs * (scores[0] + answer.b)
+    errors = rounding.kernel_margin_errors(score_errors[0], margins)
+    shifts = shifts_of(program, answer)
+    values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
+    return Bounds(
+        lower=sums.dual - dual.sum_error * sums.dual_size - v_squared / 2,
+        upper=upper_bound(w_squared / 2, sums, dual.sum_error, level_gain(program, answer)),
+        moved=(sums.feasible_scale - 1) * math.sqrt(abs(w_squared)),
+        penalty=w_squared / 2,
+        feasible_scale=sums.feasible_scale,
+        margins=values.margins,
+        observations=[observe(block, values, answer.alpha, answer.slack)],
+    )

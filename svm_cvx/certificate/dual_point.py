@@ -7,12 +7,12 @@ from operator import add
 import numpy as np
 
 from svm_cvx.certificate import rounding
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import ConvexLoss
+from svm_cvx.core.program import Program
+from svm_cvx.core.terms import Block
 from svm_cvx.data.arrays import TINY, Array
-from svm_cvx.data.training import scale_by_sign
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.term_loss import ConvexLoss
-from svm_cvx.model.terms import Block
+from svm_cvx.data.rows import scale_by_sign
 
 _BALANCED = 1e-7  # an imbalance below this share of alpha is a solver's noise, and is shrunk away
 _MET = 1e-14  # a total that is missed by less than this share is left to the allowance
@@ -50,13 +50,13 @@ class _WithTotals(DualPoint):
         return self.repaired[block.start : block.start + len(given)]
 
 
-def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
+def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
     """Clip alpha to its range, then shrink the heavier sign until the sum of alpha s is zero."""
-    if instance.total_is_prescribed:
-        return _with_prescribed_totals(instance, answer)
-    loss = instance.convex_loss.for_proof
-    constraints = instance.constraints
-    block_totals = instance.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
+    if program.total_is_prescribed:
+        return _with_prescribed_totals(program, answer)
+    loss = program.convex_loss.for_proof
+    constraints = program.constraints
+    block_totals = program.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
     totals = reduce(add, block_totals)
 
     multipliers = on_b = np.zeros(0)
@@ -69,7 +69,7 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
 
     shrink = np.ones(2)
     imbalance = 0.0
-    if instance.fit_intercept:
+    if program.fit_intercept:
         difference = float(totals[1] - totals[0])
         heavier = int(difference > 0)
         noise = 0.0 if constraints and constraints.b_in_penalty else _BALANCED * sum(totals)
@@ -77,8 +77,8 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
             imbalance = difference
         elif totals[heavier] > 0:
             shrink[heavier] = totals[1 - heavier] / totals[heavier]
-    if instance.alpha_total is not None and totals.min() > instance.total_by_sign:
-        shrink *= instance.total_by_sign / totals.min()
+    if program.alpha_total is not None and totals.min() > program.total_by_sign:
+        shrink *= program.total_by_sign / totals.min()
     if not shrink.min() >= TINY:  # it has lost its digits, and only zero surely balances
         shrink[:] = 0.0
     if constraints:
@@ -88,27 +88,27 @@ def feasible_dual_point(instance: Instance, answer: Answer) -> DualPoint:
         shrink=shrink,
         multipliers=multipliers,
         imbalance=imbalance,
-        sum_error=rounding.sum_error(instance.rows.longest_sum, len(multipliers)),
+        sum_error=rounding.sum_error(program.rows.longest_sum, len(multipliers)),
     )
 
 
-def _with_prescribed_totals(instance: Instance, answer: Answer) -> DualPoint:
+def _with_prescribed_totals(program: Program, answer: Answer) -> DualPoint:
     """Bring each sign's clipped alpha to its total, which shrinking alone cannot do."""
-    assert instance.alpha_total
-    total = instance.total_by_sign
-    alpha = instance.convex_loss.clip(instance.terms.as_block(), answer.alpha)
+    assert program.alpha_total
+    total = program.total_by_sign
+    alpha = program.convex_loss.clip(program.terms.as_block(), answer.alpha)
     missed = 0.0
-    for group in instance.sign_groups:
-        alpha[group] = _with_total(alpha[group], instance.costs[group], total)
+    for group in program.sign_groups:
+        alpha[group] = _with_total(alpha[group], program.costs[group], total)
         missed += abs(float(alpha[group].sum(dtype=np.longdouble) - total))
     return _WithTotals(
-        loss=instance.convex_loss,
+        loss=program.convex_loss,
         repaired=alpha,
-        mass_to_move=rounding.mass_to_move(missed, instance.alpha_total, len(alpha)),
+        mass_to_move=rounding.mass_to_move(missed, program.alpha_total, len(alpha)),
         shrink=np.ones(2),
         multipliers=np.zeros(0),
         imbalance=0.0,
-        sum_error=rounding.sum_error(instance.rows.longest_sum, 0),
+        sum_error=rounding.sum_error(program.rows.longest_sum, 0),
     )
 
 

@@ -6,17 +6,16 @@ from functools import partial
 
 import numpy as np
 
+from svm_cvx.certificate.bounds import kernel_bounds, linear_bounds
 from svm_cvx.certificate.constrained.bounds import constrained_bounds
 from svm_cvx.certificate.dual_point import feasible_dual_point
-from svm_cvx.certificate.kernel import kernel_bounds
-from svm_cvx.certificate.linear import linear_bounds
-from svm_cvx.certificate.report import Certificate
 from svm_cvx.certificate.residuals import diagnose, observe_block
 from svm_cvx.certificate.verdict import certificate_error, conclude, w_distance_bound
 from svm_cvx.certificate.zero import attains_zero
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.program import Program
+from svm_cvx.core.report import Certificate
 from svm_cvx.data.arrays import RowVector
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,40 +53,38 @@ def kernel_rounding_is_at_fault(evaluation: Evaluation) -> bool:
     return max(certificate.kkt.values()) <= certificate.tol
 
 
-def evaluate_given(instance: Instance, answer: Answer, tol: float) -> Evaluation:
+def evaluate_given(program: Program, answer: Answer, tol: float) -> Evaluation:
     """Certify an answer that may not be moved to make room for a kernel's rounding."""
-    quick = evaluate(instance, answer, tol)
+    quick = evaluate(program, answer, tol)
     if not kernel_rounding_is_at_fault(quick):
         return quick
-    return best_of(quick, evaluate(instance, answer, tol, precise=True))
+    return best_of(quick, evaluate(program, answer, tol, precise=True))
 
 
 @np.errstate(all="ignore")
-def evaluate(
-    instance: Instance, answer: Answer, tol: float, *, precise: bool = False
-) -> Evaluation:
+def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = False) -> Evaluation:
     """Certify an answer for a convex loss, using nothing of the solver's but its point.
 
     With `precise`, a kernel is evaluated with the least rounding, at any cost in time.
     """
-    instance = instance.as_answered(answer)
-    answer = instance.task.as_it_will_be_stated(answer)
-    dual = feasible_dual_point(instance, answer)
+    program = program.as_answered(answer)
+    answer = program.task.as_it_will_be_stated(answer)
+    dual = feasible_dual_point(program, answer)
     bounds_of = linear_bounds
-    if instance.features.kernel:
+    if program.features.kernel:
         bounds_of = partial(kernel_bounds, precise=precise)
-    elif instance.constraints:
+    elif program.constraints:
         bounds_of = constrained_bounds
-    bounds = bounds_of(instance, answer, dual, tol, partial(observe_block, dual.loss))
+    bounds = bounds_of(program, answer, dual, tol, partial(observe_block, dual.loss))
     # An overflow leaves NaN, which proves nothing.
     upper = math.inf if math.isnan(bounds.upper) else bounds.upper
-    if is_zero := attains_zero(instance, answer):
+    if is_zero := attains_zero(program, answer):
         upper = 0.0
-    least_objective = instance.least_objective
+    least_objective = program.least_objective
     lower = float(bounds.lower) if bounds.lower > least_objective else least_objective
-    distance = w_distance_bound(lower, upper, instance.penalty.l2)
+    distance = w_distance_bound(lower, upper, program.penalty.l2)
 
-    diagnosis = diagnose(instance, answer, dual, bounds, tol)
+    diagnosis = diagnose(program, answer, dual, bounds, tol)
     certificate = conclude(
         lower=lower,
         upper=upper,

@@ -11,13 +11,13 @@ import numpy as np
 from svm_cvx.certificate.bounds import Bounds, TermValues
 from svm_cvx.certificate.constrained.bounds import on_centred_w
 from svm_cvx.certificate.dual_point import DualPoint
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.losses import ConvexLoss
+from svm_cvx.core.program import Program
+from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.term_loss import ConvexLoss
-from svm_cvx.model.terms import Block
 
 _NAMED_ROWS = 5  # as many as fit on a line of a printed certificate
 _MINOR_FAULT = 0.01  # a row with less than this share of its block's worst fault is not named
@@ -64,20 +64,20 @@ def observe_block(
 
 
 def diagnose(
-    instance: Instance, answer: Answer, dual: DualPoint, bounds: Bounds, tol: float
+    program: Program, answer: Answer, dual: DualPoint, bounds: Bounds, tol: float
 ) -> Diagnosis:
     """Combine the blocks' observations into residuals that are free of units."""
     on_alpha, on_margins = zip(*bounds.observations, strict=True)
-    constraints = instance.constraints
+    constraints = program.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
     usual_size = bounds.upper if bounds.upper < math.inf else bounds.penalty
-    if instance.total_is_prescribed:  # the objective then passes through zero on its way down
+    if program.total_is_prescribed:  # the objective then passes through zero on its way down
         usual_size = max(abs(usual_size), bounds.penalty)
-    unit = instance.task.unit_at(answer)
+    unit = program.task.unit_at(answer)
     objective = np.float64(bounds.size or usual_size)
 
-    w_error = _stationarity_w(instance, answer, bounds, on_alpha, multipliers)
-    b_is_free = instance.fit_intercept and not dual.imbalance
+    w_error = _stationarity_w(program, answer, bounds, on_alpha, multipliers)
+    b_is_free = program.fit_intercept and not dual.imbalance
     off_margin = sum(part.complementarity_margin for part in on_margins)
     off_slack = sum(part.complementarity_slack for part in on_margins)
     kkt = {
@@ -88,17 +88,17 @@ def diagnose(
         "complementarity_margin": _ratio(off_margin, objective),
         "complementarity_slack": _ratio(off_slack, objective),
     }
-    if instance.alpha_total is not None:
-        kkt[f"stationarity_{instance.task.level_name}"] = _missed_total(instance, on_alpha)
-    if centred := instance.centred_constraints:
-        z = answer.point(instance.rows.centre)
+    if program.alpha_total is not None:
+        kkt[f"stationarity_{program.task.level_name}"] = _missed_total(program, on_alpha)
+    if centred := program.centred_constraints:
+        z = answer.point(program.rows.centre)
         kkt["constraint_feasibility"] = max(centred.worst_violation(z), bounds.displacement)
         slackness = np.abs(multipliers) @ np.abs(centred.G @ z - centred.h)
         kkt["complementarity_constraints"] = _ratio(slackness, objective)
 
     faults = sorted((fault for part in on_margins for fault in part.faults), reverse=True)
-    fair_share = tol * objective / instance.terms.n
-    rows = instance.rows.once.n  # a regression's second terms repeat them
+    fair_share = tol * objective / program.terms.n
+    rows = program.rows.once.n  # a regression's second terms repeat them
     worst = [term % rows for share, term in faults[:_NAMED_ROWS] if share > fair_share]
     return Diagnosis(
         kkt={name: math.inf if math.isnan(r) else abs(float(r)) for name, r in kkt.items()},
@@ -164,7 +164,7 @@ def _margin_residuals(
 
 
 def _stationarity_w(
-    instance: Instance,
+    program: Program,
     answer: Answer,
     bounds: Bounds,
     on_alpha: Sequence[_AlphaResiduals],
@@ -175,9 +175,9 @@ def _stationarity_w(
     if bounds.stationary_w is not None:
         return float(np.linalg.norm(answer.w - bounds.stationary_w))
     v = reduce(add, (part.v for part in on_alpha if part.v is not None))
-    if instance.constraints:
-        v = v - on_centred_w(multipliers @ instance.constraints.G, instance.rows.centre)
-    return instance.penalty.stationarity(answer.w, v)
+    if program.constraints:
+        v = v - on_centred_w(multipliers @ program.constraints.G, program.rows.centre)
+    return program.penalty.stationarity(answer.w, v)
 
 
 def _imbalance(
@@ -192,11 +192,11 @@ def _imbalance(
     return _ratio(abs(imbalance), size)
 
 
-def _missed_total(instance: Instance, on_alpha: Sequence[_AlphaResiduals]) -> float:
+def _missed_total(program: Program, on_alpha: Sequence[_AlphaResiduals]) -> float:
     """Return the share by which alpha misses its total or, if that is only a limit, exceeds it."""
-    assert instance.alpha_total
-    excess = sum(part.absolute_sum for part in on_alpha) / instance.alpha_total - 1
-    return abs(excess) if instance.total_is_prescribed else float(np.maximum(excess, 0.0))
+    assert program.alpha_total
+    excess = sum(part.absolute_sum for part in on_alpha) / program.alpha_total - 1
+    return abs(excess) if program.total_is_prescribed else float(np.maximum(excess, 0.0))
 
 
 def _dual_infeasibility(

@@ -3,8 +3,7 @@
 import math
 from collections.abc import Mapping
 
-from svm_cvx.certificate.report import Certificate, Residuals
-from svm_cvx.conic.check import Check
+from svm_cvx.core.report import Certificate, Residuals
 
 # The answer itself must be feasible, and not merely lie near a point that is.
 _FEASIBILITY = (
@@ -48,22 +47,6 @@ def conclude(
         independent=independent,
         tol=tol,
         worst_rows=worst_rows,
-    )
-
-
-def conclude_check(check: Check, tol: float) -> Certificate:
-    """Return the report on a declaration's KKT conditions, which never holds as a proof."""
-    return Certificate(
-        primal_objective=check.objective,
-        dual_objective=check.dual_objective,
-        relative_gap=check.relative_gap,
-        holds=False,
-        kkt=Residuals(check.kkt),
-        w_distance_bound=math.inf,
-        independent=False,
-        tol=tol,
-        worst_rows=(),
-        _check_passes=check.error <= tol,
     )
 
 

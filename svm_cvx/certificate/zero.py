@@ -11,21 +11,20 @@ from fractions import Fraction
 import numpy as np
 
 from svm_cvx.certificate.dual_point import feasible_dual_point
-from svm_cvx.certificate.report import Certificate
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.program import NuClassification, OneClass, Program, Regression
+from svm_cvx.core.report import Certificate
+from svm_cvx.core.terms import Block
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.tasks import NuClassification, OneClass, Regression
-from svm_cvx.model.terms import Block
 
 _VANISHED = 1e-9  # of what an entry of v could be; rounding leaves a gap near 1e-6 for a w so short
 # Where the hulls only touch, v falls as the root of a solver's accuracy, and gets no further.
 _FADED = 1e-6
 
 
-def attains_zero(instance: Instance, answer: Answer) -> bool:
+def attains_zero(program: Program, answer: Answer) -> bool:
     """Say whether P is exactly 0 at this answer, and so optimal."""
-    task = instance.task
+    task = program.task
     if not isinstance(task, Regression) or answer.level or answer.b_was_rounded:
         return False
     b = answer.b + task.offset
@@ -33,41 +32,41 @@ def attains_zero(instance: Instance, answer: Answer) -> bool:
         return False
     reach = Fraction(task.epsilon)
     holds_all = Fraction(task.highest) - reach <= Fraction(b) <= Fraction(task.lowest) + reach
-    return holds_all and (not instance.constraints or _is_free(instance, b))
+    return holds_all and (not program.constraints or _is_free(program, b))
 
 
-def flat_fit(instance: Instance) -> Answer | None:
+def flat_fit(program: Program) -> Answer | None:
     """Return an answer with w = 0 at which P is exactly 0, if one is found."""
-    task = instance.task
+    task = program.task
     if not isinstance(task, Regression):
         return None
     tube_width = 2 * task.epsilon
     if task.highest - task.lowest > 2 * tube_width:  # far beyond what rounding could explain
         return None
     middle = task.lowest + (task.highest - task.lowest) / 2
-    for b in (middle, 0.0) if instance.fit_intercept else (0.0,):
-        w = None if instance.features.kernel else np.zeros(instance.rows.d)
+    for b in (middle, 0.0) if program.fit_intercept else (0.0,):
+        w = None if program.features.kernel else np.zeros(program.rows.d)
         flat = task.in_terms(Answer(w=w, b=b, alpha=None))
-        flat = replace(flat, alpha=instance.terms.zeros(), multipliers=instance.zero_multipliers())
-        if attains_zero(instance, flat):
+        flat = replace(flat, alpha=program.terms.zeros(), multipliers=program.zero_multipliers())
+        if attains_zero(program, flat):
             return flat
     return None
 
 
 def require_nonzero_w(
-    instance: Instance, answer: Answer, certificate: Certificate, *, tried_all: bool = False
+    program: Program, answer: Answer, certificate: Certificate, *, tried_all: bool = False
 ) -> None:
     """Raise if the lower bound shows that the optimal w is zero, or too short to tell from it.
 
     The optimum is minus half the squared length of that w, so D bounds the length, and a negative P
     shows that it is not zero. Once a solve has `tried_all` its attempts, a looser bound will do.
     """
-    if not isinstance(instance.task, NuClassification) or certificate.primal_objective < 0:
+    if not isinstance(program.task, NuClassification) or certificate.primal_objective < 0:
         return
     length = math.sqrt(max(-2 * certificate.dual_objective, 0.0))
-    if not _has_vanished(instance.as_answered(answer), answer, length, tried_all):
+    if not _has_vanished(program.as_answered(answer), answer, length, tried_all):
         return
-    if isinstance(instance.task, OneClass):
+    if isinstance(program.task, OneClass):
         cause = (
             "The origin lies among the rows, as it does whenever they are centred, so no "
             'hyperplane parts them from it. Use kernel="rbf", or rows that are not centred.'
@@ -83,16 +82,16 @@ def require_nonzero_w(
     )
 
 
-def _has_vanished(instance: Instance, answer: Answer, length: float, tried_all: bool) -> bool:
-    assert instance.alpha_total
-    if instance.features.kernel:  # which gives only the square of the length
-        sizes = instance.features.gram(instance.rows).sizes[instance.costs > 0]
-        return bool(length <= _FADED * instance.alpha_total * np.median(sizes))
+def _has_vanished(program: Program, answer: Answer, length: float, tried_all: bool) -> bool:
+    assert program.alpha_total
+    if program.features.kernel:  # which gives only the square of the length
+        sizes = program.features.gram(program.rows).sizes[program.costs > 0]
+        return bool(length <= _FADED * program.alpha_total * np.median(sizes))
     # Columns can differ in their units, so each entry of v is judged by its own.
-    alpha = feasible_dual_point(instance, answer).alpha(instance.terms.as_block(), answer.alpha)
-    v = instance.terms.total(Block.combine, alpha)[:-1]
+    alpha = feasible_dual_point(program, answer).alpha(program.terms.as_block(), answer.alpha)
+    v = program.terms.total(Block.combine, alpha)[:-1]
     share = _FADED if tried_all else _VANISHED
-    return bool((np.abs(v) <= share * instance.alpha_total * instance.terms.column_scale).all())
+    return bool((np.abs(v) <= share * program.alpha_total * program.terms.column_scale).all())
 
 
 def _rounded_up(length: float) -> float:
@@ -100,11 +99,11 @@ def _rounded_up(length: float) -> float:
     return 1.05 * length
 
 
-def _is_free(instance: Instance, b: float) -> bool:
+def _is_free(program: Program, b: float) -> bool:
     """Say whether w = 0 and this b meet the constraints, at no penalty."""
-    constraints = instance.constraints
+    constraints = program.constraints
     assert constraints
-    if constraints.u or instance.least_objective < 0:
+    if constraints.u or program.least_objective < 0:
         return False
     for slope, limit, equal in zip(
         constraints.on_b, constraints.h, constraints.equality, strict=True
@@ -112,7 +111,7 @@ def _is_free(instance: Instance, b: float) -> bool:
         excess = Fraction(slope) * Fraction(b) - Fraction(limit)
         if excess > 0 or (equal and excess):
             return False
-    z = np.append(np.zeros(instance.rows.d), b)
+    z = np.append(np.zeros(program.rows.d), b)
     if any(not (excess <= 0).all() for excess, _ in constraints.measure_nonlinear(z)):
         return False
     if constraints.penalty is None:

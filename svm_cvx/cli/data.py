@@ -9,14 +9,12 @@ from typing import Any
 
 from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, read_options
-from svm_cvx.cli.output import say
-from svm_cvx.cli.progress import working
+from svm_cvx.cli.output import say, working
 from svm_cvx.cli.wording import note_in_flags
 from svm_cvx.data.arrays import Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.files.dataset import Dataset, Encoding, ReadOptions
-from svm_cvx.files.known import Known
-from svm_cvx.files.read import read_file
+from svm_cvx.files.tables.dataset import Dataset, Encoding, Known, ReadOptions
+from svm_cvx.files.tables.read import read_file
 
 _CONNECT_SECONDS = 10  # a mistyped address should fail soon
 
@@ -55,7 +53,7 @@ def opened(
             with working("Reading"):
                 data = read_file(path, options, known)
         else:
-            from svm_cvx.files.lazy import read_lazy_parquet
+            from svm_cvx.files.tables.parquet import read_lazy_parquet
 
             data = read_lazy_parquet(path, options, known)
         for note in data.notes:

@@ -7,9 +7,8 @@ from typer import Argument, Option
 
 import svm_cvx
 from svm_cvx.cli import options as shared
-from svm_cvx.cli.class_weights import class_weights
-from svm_cvx.cli.output import check_target, print_json, print_table, say
-from svm_cvx.cli.progress import working
+from svm_cvx.cli.options import class_weights
+from svm_cvx.cli.output import check_target, print_json, print_table, say, working
 from svm_cvx.errors import InvalidProblemError
 
 
@@ -22,8 +21,8 @@ def export(
     ] = None,
 ) -> None:
     """Write a model for LIBSVM, with a range file for any scaling, or for an ONNX runtime."""
-    from svm_cvx.exchange.export import range_path
-    from svm_cvx.files.known import known_from
+    from svm_cvx.files.exchange.export import range_path
+    from svm_cvx.files.tables.dataset import known_from
 
     if format is None and output.suffix.lower() != ".onnx":
         raise InvalidProblemError("Choose --format libsvm or --format onnx.")
@@ -57,8 +56,8 @@ def audit(
     json: shared.Json = False,
 ) -> None:
     """Say how far a LIBSVM model is from the optimum, and how many predictions would change."""
-    from svm_cvx.exchange.libsvm_audit import audit_libsvm
-    from svm_cvx.exchange.libsvm_reading import read_libsvm_model
+    from svm_cvx.files.exchange.libsvm_audit import audit_libsvm
+    from svm_cvx.files.exchange.libsvm_reading import read_libsvm_model
 
     stored = read_libsvm_model(model)
     classes = stored.expansion.classes

@@ -10,23 +10,22 @@ from sklearn.pipeline import Pipeline
 from typer import Exit
 
 import svm_cvx
-from svm_cvx.certificate.report import Certificate, status_of
 from svm_cvx.cli.measures import Measures, training_measures
 from svm_cvx.cli.options import ModelOptions
-from svm_cvx.cli.output import draw, print_json, print_table, say
+from svm_cvx.cli.output import draw, print_json, print_table, say, working
 from svm_cvx.cli.preparing import plain, prepared
-from svm_cvx.cli.progress import working
 from svm_cvx.cli.samples import Sample, sample_of
 from svm_cvx.cli.tasks import problem_of
+from svm_cvx.core.report import Certificate, status_of
+from svm_cvx.core.solution import Solution
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.estimators.base import CertifiedEstimator, remember
-from svm_cvx.estimators.classifier import CertifiedClassifier
+from svm_cvx.estimators.classifiers import CertifiedClassifier
 from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.files.dataset import Dataset, encoding_of, weights_of
-from svm_cvx.files.steps import calibrated_by, sigmoids_of
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.tuning.cells import weights_for
+from svm_cvx.estimators.search.grid import weights_for
+from svm_cvx.files.models.steps import calibrated_by, sigmoids_of
+from svm_cvx.files.tables.dataset import Dataset, encoding_of, weights_of
 
 _CALIBRATION_FOLDS = 5  # as in LIBSVM and scikit-learn
 
@@ -63,7 +62,7 @@ def _calibrated(pipeline: Pipeline, sample: Sample, seed: int) -> Any:
     """Fit a copy on all rows, and a sigmoid to the scores that each row gets while held out."""
     from sklearn.calibration import CalibratedClassifierCV
 
-    from svm_cvx.tuning.folds import make_folds
+    from svm_cvx.estimators.search.folds import make_folds
 
     weights = inputs.as_weights(sample.weights, len(sample.y))
     folds = make_folds(

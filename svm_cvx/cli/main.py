@@ -12,10 +12,9 @@ from typing import Annotated, Any
 from typer import Exit, Option, Typer
 
 import svm_cvx
-from svm_cvx.cli import benchmarking, exchange, models, predicting, studies, tuning
-from svm_cvx.cli.options import with_groups
+from svm_cvx.cli import exchange, models, predicting, studies, tuning
+from svm_cvx.cli.options import CommandWithoutRepeats, with_groups
 from svm_cvx.cli.output import say
-from svm_cvx.cli.repeats import CommandWithoutRepeats
 from svm_cvx.cli.wording import in_flags
 from svm_cvx.errors import SolverFailedError, SVMError
 
@@ -71,7 +70,7 @@ for _command in (
     exchange.export,
     exchange.audit,
     studies.path,
-    benchmarking.benchmark,
+    studies.benchmark,
     studies.solvers,
 ):
     app.command(cls=CommandWithoutRepeats)(_plainly(with_groups(_command)))

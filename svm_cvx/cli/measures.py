@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from svm_cvx.core.solution import TubeView, record_of
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.estimators.base import CertifiedEstimator
-from svm_cvx.estimators.classifier import CertifiedClassifier
+from svm_cvx.estimators.classifiers import CertifiedClassifier
 from svm_cvx.estimators.one_class import CertifiedOneClassSVM
-from svm_cvx.estimators.svr import CertifiedRegressor
-from svm_cvx.pipeline.row_views import TubeView
-from svm_cvx.pipeline.solution import record_of
+from svm_cvx.estimators.regressors import CertifiedRegressor
 
 _LABELS_SHOWN = 5  # of those that the model never saw
 _WIDEST_MATRIX = 40  # classes; more cannot be read as text, and --json has them all

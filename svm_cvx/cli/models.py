@@ -8,11 +8,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 import svm_cvx
-from svm_cvx.cli import options as shared
-from svm_cvx.cli import tasks
+from svm_cvx.cli import options as shared, tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
-from svm_cvx.cli.output import check_target
-from svm_cvx.cli.progress import working
+from svm_cvx.cli.output import check_target, working
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 
 
@@ -84,10 +82,9 @@ def verify(
     from svm_cvx.cli.preparing import rescale
     from svm_cvx.data import inputs
     from svm_cvx.estimators.base import training_of
-    from svm_cvx.files import verification
-    from svm_cvx.files.dataset import encoding_of, filled, weights_of
-    from svm_cvx.files.known import Known, known_from
-    from svm_cvx.files.steps import steps_of
+    from svm_cvx.files.models import verification
+    from svm_cvx.files.models.steps import steps_of
+    from svm_cvx.files.tables.dataset import Known, encoding_of, filled, known_from, weights_of
 
     saved = svm_cvx.load_model(model)
     steps = steps_of(saved, "verify")

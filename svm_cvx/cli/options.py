@@ -1,19 +1,25 @@
-"""The options that several commands share, in groups."""
+"""The options that several commands share, in groups, and their parsing."""
 
+import copy
 import functools
 import inspect
 import math
+import re
+import unicodedata
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Context, Exit, Option
+from typer.core import TyperCommand
 
+from svm_cvx.cli.output import say
 from svm_cvx.errors import InvalidProblemError
 
 if TYPE_CHECKING:
-    from svm_cvx.files.dataset import ReadOptions
+    from svm_cvx.files.tables.dataset import ReadOptions
 
 _columns = functools.partial(Option, rich_help_panel="Columns (by name, or by position from 1)")
 _file = functools.partial(Option, rich_help_panel="File")
@@ -45,6 +51,14 @@ Scheduler = Annotated[
     str | None,
     _file(metavar="ADDRESS", help='Leave Parquet data on this Dask scheduler, or "threads".'),
 ]
+
+_INSTEAD = {
+    "gamma": "To try several, use `svm-cvx tune --gammas`.",
+    "C": "To try several, use `svm-cvx path --Cs` or `svm-cvx tune --Cs`.",
+}
+
+# A label may itself hold = or a comma, as <=50K does, so a pair ends only after a number.
+_PAIR = re.compile(r"\s*(.+?)\s*=\s*([-+]?[\d.]*\d\.?(?:[eE][-+]?\d+)?)\s*(?:,|$)")
 
 
 @dataclass(frozen=True)
@@ -150,7 +164,7 @@ def grid(name: str, text: str, words: tuple[str, ...] = ()) -> list[Any]:
 
 def read_options(*groups: FileOptions | ColumnOptions) -> "ReadOptions":
     """Merge groups into the arguments of `read_data`."""
-    from svm_cvx.files.dataset import ReadOptions
+    from svm_cvx.files.tables.dataset import ReadOptions
 
     given: dict[str, Any] = {
         k: v for group in groups for k, v in vars(group).items() if v is not None
@@ -186,3 +200,51 @@ def with_groups(command: Callable[..., None]) -> Callable[..., None]:
     )
     flat.__annotations__ = {p.name: p.annotation for p in parameters}
     return flat
+
+
+class CommandWithoutRepeats(TyperCommand):
+    """A command that looks at every value of each option before it parses them."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        options = [option for option in self.params if option.param_type_name == "option"]
+        single = [option for option in options if not option.multiple]
+        probe = copy.copy(self)
+        probe.params = [copy.copy(option) for option in options]
+        for option in probe.params:
+            option.multiple = True
+        values, _, _ = probe.make_parser(ctx).parse_args(args=list(args))
+        for option in single:
+            if len(set(values.get(str(option.name), ()))) > 1:
+                flag = option.opts[0]
+                advice = _INSTEAD.get(flag.lstrip("-"), "Give it once.")
+                say(f"Error: {flag} takes one value, and was given several. {advice}", aside=True)
+                raise Exit(2)
+        return super().parse_args(ctx, args)
+
+
+def class_weights(texts: list[str], labels: list[Any]) -> str | dict[Any, float]:
+    """Return "balanced", or the weights by label, from texts such as "yes=3,no=1"."""
+    if set(texts) == {"balanced"}:
+        return "balanced"
+    weights = {}
+    for text in texts:
+        if not text or _PAIR.sub("", text):
+            raise InvalidProblemError(
+                f'--class-weight needs LABEL=WEIGHT, or "balanced" alone, not {text!r}.'
+            )
+        for name, weight in _PAIR.findall(text):
+            label = _label_called(name, labels)
+            if label in weights:
+                raise InvalidProblemError(f"--class-weight names {name!r} twice.")
+            weights[label] = number("--class-weight", weight)
+    return weights
+
+
+def _label_called(name: str, labels: list[Any]) -> Any:
+    spellings: list[Any] = [unicodedata.normalize("NFC", name)]
+    with suppress(ValueError):
+        spellings.append(float(name))  # so that +1 is the label 1
+    for label in labels:
+        if label in spellings:
+            return label
+    raise InvalidProblemError(f"--class-weight names {name!r}, but the labels are {labels}.")

@@ -1,13 +1,16 @@
-"""What the command prints and draws. Results go to standard output, and all else to errors."""
+"""What the command prints and draws: results on standard output, and all else on standard error."""
 
 import json
 import math
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.runtime.parallel import reporting_to
 from svm_cvx.studies.tables import cells
 
 if TYPE_CHECKING:
@@ -17,6 +20,11 @@ WIDTH = 100  # columns; a table is the same on a terminal and in a file
 
 _DPI = 150  # sharp on a slide
 _STYLES = {"certified": "green", "uncertified": "yellow", "failed": "red"}
+
+Listener = Callable[[int, int], None]  # is told how many jobs are done, and of how many
+
+_FIRST_LINE = 2.0  # seconds; shorter work needs no word
+_LONGEST_SILENCE = 60.0  # the pauses double up to this, so that a long run's log stays short
 
 
 def say(message: str, *, aside: bool = False) -> None:
@@ -85,3 +93,43 @@ def draw(path: Path | None, picture: Callable[..., Any], *subjects: Any) -> None
 
 def _printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+@contextmanager
+def working(description: str) -> Iterator[None]:
+    """Show progress, and keep the solvers' chatter out of the results."""
+    display = _bar if sys.stderr.isatty() else _lines
+    with display(description) as listener, reporting_to(listener), redirect_stdout(sys.stderr):
+        yield
+
+
+@contextmanager
+def _bar(description: str) -> Iterator[Listener]:
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.SpinnerColumn(),
+        description,
+        progress.BarColumn(),
+        progress.MofNCompleteColumn(),
+        progress.TimeElapsedColumn(),
+    )
+    with progress.Progress(*columns, console=Console(stderr=True), transient=True) as bar:
+        task = bar.add_task(description, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+@contextmanager
+def _lines(description: str) -> Iterator[Listener]:
+    began = time.monotonic()
+    due = _FIRST_LINE
+
+    def listener(done: int, total: int) -> None:
+        nonlocal due
+        elapsed = time.monotonic() - began
+        if 0 < done < total and elapsed >= due:
+            say(f"{description}: {done:,} of {total:,} after {elapsed:.0f} s.", aside=True)
+            due = elapsed + min(elapsed, _LONGEST_SILENCE)
+
+    yield listener

@@ -10,8 +10,7 @@ from typer import Option
 import svm_cvx
 from svm_cvx.cli import options as shared
 from svm_cvx.cli.options import FileOptions
-from svm_cvx.cli.output import check_target, print_json, say
-from svm_cvx.cli.progress import working
+from svm_cvx.cli.output import check_target, print_json, say, working
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.studies.tables import spreadsheet_text
 
@@ -36,9 +35,8 @@ def predict(
     from svm_cvx.cli.measures import measures_of
     from svm_cvx.cli.preparing import rescale
     from svm_cvx.estimators.probabilities import calibrated
-    from svm_cvx.files.dataset import filled
-    from svm_cvx.files.known import known_from
-    from svm_cvx.files.steps import sigmoids_of, steps_of
+    from svm_cvx.files.models.steps import sigmoids_of, steps_of
+    from svm_cvx.files.tables.dataset import filled, known_from
 
     check_target(output, model, file)
     saved = svm_cvx.load_model(model)

@@ -11,8 +11,8 @@ from sklearn.preprocessing import StandardScaler
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Matrix, is_lazy
-from svm_cvx.files.dataset import Dataset, encoding_of, means_of
-from svm_cvx.files.steps import mean_imputer
+from svm_cvx.files.models.steps import mean_imputer
+from svm_cvx.files.tables.dataset import Dataset, encoding_of, means_of
 
 _CONSTANT = 1e-14  # a deviation below this share of the mean is only its rounding
 

@@ -11,8 +11,8 @@ from svm_cvx.cli.output import say
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.files.dataset import Dataset, encoding_of, weights_of
-from svm_cvx.tuning.metrics import takes_weights
+from svm_cvx.estimators.search.metrics import takes_weights
+from svm_cvx.files.tables.dataset import Dataset, encoding_of, weights_of
 
 
 @dataclass(frozen=True, kw_only=True)

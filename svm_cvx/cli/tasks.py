@@ -4,12 +4,11 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import svm_cvx
-from svm_cvx.cli.class_weights import class_weights
-from svm_cvx.cli.options import ModelOptions, number
+from svm_cvx.cli.options import ModelOptions, class_weights, number
 from svm_cvx.errors import InvalidProblemError
 
 if TYPE_CHECKING:
-    from svm_cvx.files.dataset import Dataset, ReadOptions
+    from svm_cvx.files.tables.dataset import Dataset, ReadOptions
 
 _LINEAR_MODEL = ("loss", "l1_ratio", "intercept")
 _MULTICLASS = ("class_weight", "multiclass")
@@ -75,7 +74,7 @@ def estimator_of(model: ModelOptions, **more: Any) -> Any:
 
 def problem_of(model: ModelOptions, data: "Dataset", X: Any, C: float) -> Any:
     """Return the problem that the options state on the data, whose prepared rows are X."""
-    from svm_cvx.files.dataset import weights_of
+    from svm_cvx.files.tables.dataset import weights_of
 
     chosen = _chosen(model)
     rows = (X,) if chosen is _ONE_CLASS else (X, data.y)

@@ -7,11 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import svm_cvx
-from svm_cvx.cli import options as shared
-from svm_cvx.cli import tasks
+from svm_cvx.cli import options as shared, tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
-from svm_cvx.cli.output import check_target, draw, print_table, say
-from svm_cvx.cli.progress import working
+from svm_cvx.cli.output import check_target, draw, print_table, say, working
 from svm_cvx.errors import InvalidProblemError
 
 if TYPE_CHECKING:
@@ -75,9 +73,8 @@ def tune(
     from svm_cvx.cli import fitted, samples
     from svm_cvx.cli.data import opened_for
     from svm_cvx.cli.preparing import pipeline_for
-    from svm_cvx.kernels.arguments import KERNELS_WITH_GAMMA
-    from svm_cvx.tuning.cells import cells_of, prefix_of, with_cell
-    from svm_cvx.tuning.grid import DEFAULT_COSTS
+    from svm_cvx.estimators.search.grid import DEFAULT_COSTS, cells_of, prefix_of, with_cell
+    from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA
 
     check_target(output, file)
     check_target(plot, file, output, picture=True)

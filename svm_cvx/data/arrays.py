@@ -1,5 +1,6 @@
 """The few array operations on which dense, sparse and lazy data differ."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -16,6 +17,7 @@ TINY = float(np.finfo(np.float64).tiny)  # the least positive float that has all
 _SMALL = 200_000  # entries up to which a narrow sparse matrix is faster dense
 _WELL_FILLED = 4  # provided that it stores at least one entry in this many
 _WORTH_COMPILING = 4_000  # non-zeros from which a compiled loop repays its loading
+_EXPONENTS = 400  # the square of such a power of two is far from overflow and underflow
 
 
 def is_lazy(X: Any) -> bool:
@@ -231,3 +233,10 @@ def weighted_gram(X: Matrix, weights: Array) -> Array:
 
 def _with_entries(X: Matrix, entries: Array) -> Matrix:
     return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
+
+
+def power_of_two_near(size: float) -> float:
+    """Return a unit by which floats divide without rounding. It is 1 if `size` is no guide."""
+    if not 0 < size < math.inf:
+        return 1.0
+    return float(2.0 ** np.clip(round(math.log2(size)), -_EXPONENTS, _EXPONENTS))

@@ -20,7 +20,7 @@ from dask.highlevelgraph import HighLevelGraph
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, RowVector, is_lazy
-from svm_cvx.data.conversion import may_round, require_lossless
+from svm_cvx.data.inputs import may_round, require_lossless
 from svm_cvx.errors import InvalidProblemError
 
 Lengths = tuple[int, ...]

@@ -10,17 +10,11 @@ import numpy as np
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.data.centring import choose_centre, sample
-from svm_cvx.data.conversion import require_lossless
 from svm_cvx.data.dask_graphs import as_row_chunks, chunked_like, fetch, keep, part, per_chunk
 from svm_cvx.data.dask_pairing import checksum, read_together
 from svm_cvx.data.dask_rows import Chunks, DaskRows
-from svm_cvx.data.training import (
-    TrainingData,
-    TrainingRows,
-    scale_by_sign,
-    signs_of,
-    totals_by_sign,
-)
+from svm_cvx.data.inputs import require_lossless
+from svm_cvx.data.rows import TrainingData, TrainingRows, scale_by_sign, signs_of, totals_by_sign
 from svm_cvx.errors import InvalidProblemError
 
 _LABELS_KEPT = inputs.CLASSES_SHOWN + 1  # of each chunk; enough for any error about them

@@ -1,4 +1,4 @@
-"""Checks and conversions of what the user passes in."""
+"""Checking what users pass in: numbers, flags, rows, labels and weights."""
 
 import math
 import numbers
@@ -8,13 +8,18 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.data.conversion import WHOLE_NUMBERS
-from svm_cvx.data.frames import in_pandas
+from svm_cvx.data.arrays import EPS, Array, Matrix, is_lazy
 from svm_cvx.errors import InvalidProblemError
 
 CLASSES_SHOWN = 5  # in an error about too many, which should fit on a line
 _LARGEST_TARGET = 1e150  # its square is still finite
+
+WHOLE_NUMBERS = 2.0**53  # up to here float64 holds every integer
+_FLOAT_BYTES = np.dtype(np.float64).itemsize
+
+# A decimal such as 0.1 is rounded in any file. That counts as a loss only where the rounding
+# exceeds this share of the column's range, which is far below any usable tolerance.
+_HARMLESS = 1e-9
 
 
 def as_number(
@@ -257,4 +262,71 @@ def _require_finite(X: Matrix, names: tuple[Any, ...] | None, first_row: int) ->
                 f"X has {'NaN' if np.isnan(row[j]) else 'infinity'} in row {first_row + i}, "
                 f"column {j}{f' ({names[j]!r})' if names else ''}, counting from 0. "
                 "Fill in or drop such values."
+            )
+
+
+def in_pandas(X: Any) -> Any:
+    """Return a frame of polars, Arrow or the like as one of pandas, and anything else as it is."""
+    if not hasattr(type(X), "columns") or is_lazy(X):
+        return X
+    import narwhals
+
+    if narwhals.dependencies.is_pandas_dataframe(X):
+        return X
+    frame = narwhals.from_native(X, pass_through=True)
+    if isinstance(frame, narwhals.LazyFrame):
+        raise InvalidProblemError("X is a query that has not been run. Collect its rows first.")
+    return frame.to_pandas() if isinstance(frame, narwhals.DataFrame) else X
+
+
+def require_lossless(X: Any) -> None:
+    """Raise if converting X to float64 rounds an integer, or blurs a column of wider numbers."""
+    X = in_pandas(X)
+    if hasattr(X, "columns") and hasattr(X, "items"):
+        for name, column in X.items():
+            if may_round(column.dtype):
+                _check(f"column {name!r} of X", column.dropna().to_numpy())
+    elif sp.issparse(X):
+        if may_round(X.dtype):
+            _check("X", X.tocoo().data)
+    else:
+        # In a list, NumPy would already round an integer that stands beside a float.
+        entries = np.asarray(X, dtype=object if isinstance(X, list | tuple) else None)
+        if entries.ndim == 2 and may_round(entries.dtype) and not _are_short_integers(entries):
+            for j, column in enumerate(entries.T):
+                _check(f"column {j} of X", column)
+
+
+def may_round(dtype: Any) -> bool:
+    """Say whether a type has values that float64 lacks."""
+    kind = getattr(dtype, "kind", "f")
+    size = getattr(dtype, "itemsize", _FLOAT_BYTES)
+    is_long_integer = kind in "iu" and size >= _FLOAT_BYTES
+    is_wider_float = kind == "f" and size > _FLOAT_BYTES
+    return kind == "O" or is_long_integer or is_wider_float
+
+
+def _are_short_integers(entries: Array) -> bool:
+    if entries.dtype.kind not in "iu":
+        return False
+    return bool(max(-float(entries.min(initial=0)), entries.max(initial=0)) < WHOLE_NUMBERS)
+
+
+def _check(place: str, column: Array) -> None:
+    try:
+        floats = column.astype(np.float64)
+    except (TypeError, ValueError, OverflowError):
+        return  # what is no number at all gets its error from the conversion itself
+    if not len(floats) or not np.isfinite(floats).all():
+        return
+    largest = np.abs(floats).max()
+    blurred = EPS * largest / _HARMLESS > np.ptp(floats) and (column != column[0]).any()
+    if largest < WHOLE_NUMBERS and not blurred:
+        return
+    for value, rounded in zip(column.tolist(), floats.tolist(), strict=True):
+        exact = int(value) if isinstance(value, np.integer) else value  # Python compares exactly
+        if not isinstance(exact, str) and exact != rounded:
+            raise InvalidProblemError(
+                f"float64 cannot hold {value}, in {place}, so the proof would be about other data. "
+                "Subtract an offset from the column, or convert it to float to accept the rounding."
             )

@@ -1,4 +1,4 @@
-"""The training rows, visited block by block wherever they are held.
+"""The training rows: read from what the user gave, and visited block by block wherever they are.
 
 Everything that touches all rows is a function of one block. Dense, sparse and Dask data therefore
 share one smoothed start, one collapse and one certificate.
@@ -7,13 +7,14 @@ share one smoothed start, one collapse and one certificate.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
 
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.centring import choose_centre, sample
 from svm_cvx.errors import UnsupportedError
 
@@ -246,3 +247,114 @@ def in_memory(X: Matrix, weights: Array, *, may_centre: bool, repeated: bool) ->
     half = len(weights) // 2
     once = MemoryRows(arrays.row_range(X, 0, half), weights=weights[:half], may_centre=may_centre)
     return once.twice()
+
+
+def over_rows(operation: np.ufunc, vector: RowVector) -> float:
+    """Reduce a vector by `np.add` or `np.maximum`, starting from zero."""
+    if is_lazy(vector):
+        from svm_cvx.data.dask_graphs import of_each_chunk
+
+        vector = of_each_chunk(lambda chunk: operation.reduce(chunk, initial=0), vector)
+    return float(operation.reduce(vector, initial=0))
+
+
+def marked_rows(mask: RowVector) -> RowVector:
+    """Return the numbers of the rows that a mask marks; for a mask on Dask, lazily."""
+    if not is_lazy(mask):
+        return np.flatnonzero(mask)
+    from svm_cvx.data.dask_graphs import per_chunk
+
+    numbers = per_chunk(lambda start, chunk: start + np.arange(len(chunk)), mask.chunks[0], mask)
+    return numbers.astype(int)[mask]
+
+
+def end_to_end(first: RowVector, second: RowVector) -> RowVector:
+    """Join two vectors."""
+    if not is_lazy(first):
+        return np.concatenate([first, second])
+    from svm_cvx.data.dask_graphs import joined
+
+    return joined(first, second)
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingRows:
+    """Rows with their weights, and with the labels or targets y of a model that has any."""
+
+    rows: Rows
+    y: RowVector
+    weights: RowVector  # sample weight times any class weight
+    sample_weight: RowVector | None
+    feature_names: tuple[Any, ...] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingData(TrainingRows):
+    """Rows of two classes."""
+
+    signs: RowVector  # -1 for the first class and +1 for the second
+    classes: Array
+    class_factors: Array
+
+
+def read_in_memory(
+    X: Any, y: Any, *, sample_weight: Any, class_weight: Any, may_centre: bool, copy: bool
+) -> TrainingData:
+    """Check arrays that are in memory. With `copy`, later changes to X have no effect."""
+    X = inputs.in_pandas(X)  # once, for the checks and the names
+    matrix = _checked_matrix(X, copy=copy)
+    labels = inputs.as_labels(y, matrix.shape[0]).copy()
+    classes = inputs.two_classes(labels)
+    signs = signs_of(labels, classes)
+    row_weights = inputs.as_weights(sample_weight, len(labels))
+    factors = inputs.class_factors(class_weight, classes, totals_by_sign(signs, row_weights))
+    weights = row_weights if class_weight is None else scale_by_sign(signs, row_weights, factors)
+    return TrainingData(
+        rows=MemoryRows(matrix, weights=weights, may_centre=may_centre),
+        y=arrays.read_only(labels),
+        signs=arrays.read_only(signs),
+        weights=weights,
+        sample_weight=None if sample_weight is None else arrays.read_only(row_weights),
+        classes=arrays.read_only(classes),
+        class_factors=factors,
+        feature_names=inputs.column_names(X),
+    )
+
+
+def read_rows(X: Any, *, sample_weight: Any, may_centre: bool, copy: bool) -> TrainingRows:
+    """Do the same for rows that have no classes. They have no y yet."""
+    X = inputs.in_pandas(X)  # once, for the checks and the names
+    matrix = _checked_matrix(X, copy=copy)
+    weights = arrays.read_only(inputs.as_weights(sample_weight, matrix.shape[0]))
+    inputs.require_weight(weights.sum())
+    return TrainingRows(
+        rows=MemoryRows(matrix, weights=weights, may_centre=may_centre),
+        y=None,
+        weights=weights,
+        sample_weight=None if sample_weight is None else weights,
+        feature_names=inputs.column_names(X),
+    )
+
+
+def _checked_matrix(X: Any, *, copy: bool) -> Matrix:
+    if isinstance(X, list | tuple) and not X:
+        inputs.require_rows(0, 0)
+    matrix = inputs.as_matrix(X)
+    inputs.require_lossless(X)
+    inputs.require_rows(*matrix.shape)
+    return arrays.read_only(matrix.copy() if copy else matrix)
+
+
+def signs_of(labels: Array, classes: Array) -> Array:
+    """Return +1 for the second class and -1 for the first."""
+    return np.asarray(2.0 * (labels == classes[1]) - 1.0)
+
+
+def totals_by_sign(signs: Array, values: Array) -> Array:
+    """Return the sum of `values` where the sign is negative, and where it is positive."""
+    return np.array([values @ (signs < 0), values @ (signs > 0)])
+
+
+def scale_by_sign(signs: Array, values: Array, factors: Array) -> Array:
+    """Multiply `values` by the first factor where the sign is negative, and else by the second."""
+    return np.asarray(values * factors.take(signs > 0))

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from svm_cvx.data.compiling import compiled
+from svm_cvx.runtime.compiling import compiled
 
 Array = NDArray[Any]
 

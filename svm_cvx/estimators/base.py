@@ -1,18 +1,26 @@
-"""What the five estimators share: fitting by `solve`, and the attributes that follow from it."""
+"""What the five estimators share: checking their input, fitting, and the fitted attributes.
+
+The solvers see only the matrix of its values, as they would a precomputed kernel.
+"""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted
+import scipy.sparse as sp
+from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from svm_cvx.data import arrays
+from svm_cvx.core.solution import Solution, record_of
+from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
-from svm_cvx.estimators.kind import StatesProblem
+from svm_cvx.data.inputs import require_lossless
+from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.multiclass import (
     Fit,
     Rows,
@@ -20,11 +28,23 @@ from svm_cvx.estimators.multiclass import (
     no_support_vectors,
     support_vectors,
 )
-from svm_cvx.estimators.objects import as_precomputed, compares_objects, kernel_values
-from svm_cvx.estimators.validation import check_lazy_features, checked_rows, checked_training_data
 from svm_cvx.pickling import Pickled
-from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.solution import Solution, record_of
+from svm_cvx.solving.advice import warn_if_uncertified
+
+# Our own check of finite entries follows, and names the row and the column.
+_AS_MATRIX = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": False}
+_DISCRETE = "biuU"  # the kinds of NumPy array that hold flags, whole numbers and text
+
+
+class StatesProblem:
+    """The part of an estimator that names its problem class."""
+
+    _problem_name: ClassVar[str]
+
+
+def problem_name_of(estimator: StatesProblem) -> str:
+    """Return the name of the problem class that an estimator states."""
+    return estimator._problem_name  # noqa: SLF001 (this module's own class)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -202,3 +222,95 @@ def remember(estimator: CertifiedEstimator, **facts: Any) -> None:
     """Note more of its training, such as the `encoding` of the file that it was fitted on."""
     training = replace(training_of(estimator), **facts)
     estimator._training = training  # noqa: SLF001 (this module's own class)
+
+
+def checked_training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array]:
+    """Return X and y as arrays, and record the features on the estimator. One class has no y."""
+    if not (isinstance(estimator, ClassifierMixin) or is_classifier(estimator)):
+        return _checked_without_classes(estimator, X, y)
+    y = inputs.with_python_strings(y)
+    is_ready = _is_matrix(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
+    is_ready = is_ready and y.dtype.kind in _DISCRETE
+    with _our_errors():
+        matrix, labels = validate_data(estimator, X, y, skip_check_array=is_ready, **_AS_MATRIX)
+        # This refuses continuous labels, and warns where most rows have a class of their own.
+        if labels.dtype.kind not in _DISCRETE or 2 * len(inputs.distinct(labels)) > len(labels):
+            check_classification_targets(labels)
+    require_lossless(X)
+    return matrix, labels
+
+
+def checked_rows(estimator: Any, X: Any) -> Matrix:
+    """Return X as an array, if it has the features that the estimator was fitted on."""
+    with _our_errors():
+        return validate_data(
+            estimator, X, reset=False, skip_check_array=_is_matrix(X), **_AS_MATRIX
+        )
+
+
+def check_lazy_features(estimator: Any, X: Any, *, reset: bool) -> None:
+    """Record or compare the features of a Dask collection, without computing its rows."""
+    if hasattr(X, "columns"):
+        from dask.dataframe.utils import make_meta
+
+        X = make_meta(X)
+    with _our_errors():
+        validate_data(estimator, X, reset=reset, skip_check_array=True)
+
+
+def _checked_without_classes(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
+    with _our_errors():
+        matrix = X if _is_matrix(X) else check_array(X, input_name="X", **_AS_MATRIX)
+        validate_data(estimator, X, y, skip_check_array=True)
+        targets = y if y is None else inputs.as_targets(_as_column(y), matrix.shape[0])
+    require_lossless(X)
+    return matrix, targets
+
+
+def _is_matrix(X: Any) -> bool:
+    """Say whether X needs no conversion, which would cost as much as solving a small problem."""
+    return type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
+
+
+def _as_column(y: Any) -> Any:
+    """Flatten a column with scikit-learn's warning. Text is left for our own error to name."""
+    y = np.asarray(y)
+    return column_or_1d(y, warn=True) if y.ndim != 1 else y
+
+
+@contextmanager
+def _our_errors() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise InvalidProblemError(str(error)) from error
+
+
+def compares_objects(estimator: Any, X: Any) -> bool:
+    """Say whether the estimator has a kernel function, and X holds anything but numbers."""
+    if not callable(estimator.kernel) or sp.issparse(X) or is_lazy(X):
+        return False
+    try:
+        numbers = np.asarray(X, dtype=float)
+    except (TypeError, ValueError):
+        return True
+    # Strings of digits, such as "0110", convert as well.
+    return numbers.ndim == 1 and np.asarray(X).dtype.kind not in "biuf"
+
+
+def as_precomputed(estimator: Any, samples: Any) -> tuple[Any, Matrix]:
+    """Return a copy of the estimator that takes the kernel's values, and those values."""
+    stand_in = copy.copy(estimator)
+    stand_in.kernel = "precomputed"
+    return stand_in, kernel_values(estimator.kernel, samples, samples)
+
+
+def kernel_values(kernel: Any, samples: Any, training_samples: Any) -> Matrix:
+    """Return a row of values for each sample, with a column for each training sample."""
+    values = kernel(samples, training_samples)
+    shape = (len(samples), len(training_samples))
+    if np.shape(values) != shape:
+        raise InvalidProblemError(
+            f"The kernel function must return a matrix of shape {shape}, not {np.shape(values)}."
+        )
+    return inputs.as_matrix(values)

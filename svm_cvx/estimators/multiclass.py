@@ -5,8 +5,8 @@ from itertools import combinations
 
 import numpy as np
 
+from svm_cvx.core.solution import Solution
 from svm_cvx.data.arrays import Array
-from svm_cvx.pipeline.solution import Solution
 
 Rows = list[Array | None]  # each problem's row numbers, or None for all
 

@@ -6,13 +6,13 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from svm_cvx.core.scoring import CHUNK_ROWS, Predictor, finite_scores
+from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.estimators.multiclass import used_rows
 from svm_cvx.kernels.functions import Gaussian, Kernel, Precomputed, gaussian_for
-from svm_cvx.model.predictor import CHUNK_ROWS, Predictor, finite_scores
-from svm_cvx.pipeline.solution import Solution, record_of
 
 Sides = list[tuple[int | None, int]]
 

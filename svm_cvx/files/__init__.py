@@ -1,1 +1,1 @@
-"""Data files in; fitted models out and in."""
+"""Files: data in, models out and in, and models for other systems."""

@@ -5,47 +5,45 @@ from typing import Any, cast
 import cvxpy as cp
 import numpy as np
 
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.losses import HardMargin, Hinge, SlackLoss
+from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.program import Program, Regression
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.form import Form
 from svm_cvx.forms.hinge import hinge
 from svm_cvx.forms.primal import hard_margin, primal
 from svm_cvx.forms.textbook import textbook_form
-from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import HardMargin, Hinge
-from svm_cvx.model.penalty import Penalty
-from svm_cvx.model.tasks import Regression
-from svm_cvx.model.term_loss import SlackLoss
 
 
-def build_form(instance: Instance, name: str) -> Form:
+def build_form(program: Program, name: str) -> Form:
     """Declare a form of a problem with a convex loss."""
     if name != "dual":
-        return _minimisation(instance.with_explicit_features(), name)
-    if instance.features.kernel:
-        return gram_dual(instance, instance.features.gram(instance.rows).once.matrix)
-    form = _with_dual_loss(textbook_form(instance, "dual"), instance)
-    if instance.constraints:
-        form = _with_multipliers(form, instance.constraints)
-    if instance.penalty.l1:
-        form = _with_l1_conjugate(form, instance.penalty)
-    return form if instance.fit_intercept else _without_balance(form)
+        return _minimisation(program.with_explicit_features(), name)
+    if program.features.kernel:
+        return gram_dual(program, program.features.gram(program.rows).once.matrix)
+    form = _with_dual_loss(textbook_form(program, "dual"), program)
+    if program.constraints:
+        form = _with_multipliers(form, program.constraints)
+    if program.penalty.l1:
+        form = _with_l1_conjugate(form, program.penalty)
+    return form if program.fit_intercept else _without_balance(form)
 
 
-def gram_dual(instance: Instance, K: Array) -> Form:
+def gram_dual(program: Program, K: Array) -> Form:
     """Declare the dual with the kernel trick: |v|^2 is (alpha y)' K (alpha y), so v can go."""
-    form = _with_dual_loss(textbook_form(instance, "dual"), instance)
+    form = _with_dual_loss(textbook_form(program, "dual"), program)
     alpha = form.variables["alpha"]
     if "alpha_star" in form.variables:
         square = cp.quad_form(alpha - form.variables["alpha_star"], cp.psd_wrap(K))
     else:
-        square = cp.quad_form(alpha, cp.psd_wrap(K * np.outer(instance.signs, instance.signs)))
+        square = cp.quad_form(alpha, cp.psd_wrap(K * np.outer(program.signs, program.signs)))
     form = form.changed(
         variables=_without(form.variables, "v"),
         constraints=_without(form.constraints, "v"),
         penalty_term=square / 2,
     )
-    return form if instance.fit_intercept else _without_balance(form)
+    return form if program.fit_intercept else _without_balance(form)
 
 
 def without_intercept(form: Form) -> Form:
@@ -57,15 +55,15 @@ def without_intercept(form: Form) -> Form:
     )
 
 
-def _minimisation(instance: Instance, name: str) -> Form:
+def _minimisation(program: Program, name: str) -> Form:
     """Declare the primal or the hinge form, for explicit features."""
-    form = _with_loss(instance, name)
+    form = _with_loss(program, name)
     w = form.variables["w"]
-    if instance.penalty.l1:
-        form = form.changed(penalty_term=instance.penalty.expression(w))
-    if not instance.fit_intercept and "b" in form.variables:
+    if program.penalty.l1:
+        form = form.changed(penalty_term=program.penalty.expression(w))
+    if not program.fit_intercept and "b" in form.variables:
         form = without_intercept(form)
-    return _with_own_parts(form, instance.constraints) if instance.constraints else form
+    return _with_own_parts(form, program.constraints) if program.constraints else form
 
 
 def _with_own_parts(form: Form, constraints: Constraints) -> Form:
@@ -82,14 +80,14 @@ def _with_own_parts(form: Form, constraints: Constraints) -> Form:
     return form.changed(**parts)
 
 
-def _with_loss(instance: Instance, name: str) -> Form:
-    if not instance.is_classifier:
-        form = textbook_form(instance, name)
-        return form if instance.loss.piecewise_linear else _with_squares(form, instance)
-    X = instance.X
-    y = instance.signs
-    c = instance.costs
-    match loss := instance.convex_loss:
+def _with_loss(program: Program, name: str) -> Form:
+    if not program.is_classifier:
+        form = textbook_form(program, name)
+        return form if program.loss.piecewise_linear else _with_squares(form, program)
+    X = program.X
+    y = program.signs
+    c = program.costs
+    match loss := program.convex_loss:
         case HardMargin():
             return hard_margin(X, y)
         case Hinge():
@@ -102,9 +100,9 @@ def _with_loss(instance: Instance, name: str) -> Form:
     return form.changed(data_term=c @ loss.expression(form.variables["margins"]))
 
 
-def _with_squares(form: Form, instance: Instance) -> Form:
+def _with_squares(form: Form, program: Program) -> Form:
     """Square the loss of a regression. In the dual, alpha then has no ceiling but pays a square."""
-    c, c_star = np.split(instance.costs, 2)
+    c, c_star = np.split(program.costs, 2)
     variables = form.variables
     if "alpha" in variables:
         squares = (1 / c) @ cp.square(variables["alpha"])
@@ -112,7 +110,7 @@ def _with_squares(form: Form, instance: Instance) -> Form:
         constraints = _without(form.constraints, "upper", "upper_star")
         return form.changed(data_term=form.data_term - squares / 4, constraints=constraints)
     if "residuals" in variables:
-        epsilon = cast(Regression, instance.task).epsilon
+        epsilon = cast(Regression, program.task).epsilon
         above = cp.pos(variables["residuals"] - epsilon)
         below = cp.pos(-variables["residuals"] - epsilon)
     else:
@@ -121,12 +119,12 @@ def _with_squares(form: Form, instance: Instance) -> Form:
     return form.changed(data_term=c @ cp.square(above) + c_star @ cp.square(below))
 
 
-def _with_dual_loss(form: Form, instance: Instance) -> Form:
+def _with_dual_loss(form: Form, program: Program) -> Form:
     """Replace alpha_i by c_i dual(alpha_i / c_i), and c_i by the loss's own ceiling."""
-    if not instance.is_classifier:
-        return form if instance.loss.piecewise_linear else _with_squares(form, instance)
-    loss = instance.convex_loss
-    c = instance.costs
+    if not program.is_classifier:
+        return form if program.loss.piecewise_linear else _with_squares(form, program)
+    loss = program.convex_loss
+    c = program.costs
     alpha = form.variables["alpha"]
     if not loss.piecewise_linear:
         form = form.changed(data_term=c @ loss.dual_expression(alpha / c))

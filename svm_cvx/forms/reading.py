@@ -7,22 +7,21 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from svm_cvx.core.answer import Answer, Multipliers
+from svm_cvx.core.program import Program, by_side
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.form import Form
-from svm_cvx.model.answer import Answer, Multipliers
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.tasks import by_side
 
 Parts = Mapping[str, Any]
 
 
-def read_answer(form: Form, instance: Instance) -> Answer:
+def read_answer(form: Form, program: Program) -> Answer:
     """Return the form's variables, and from its multipliers the other half of the point."""
-    own = {variable.name() for variable in instance.constraints.u} if instance.constraints else ()
+    own = {variable.name() for variable in program.constraints.u} if program.constraints else ()
     values = {name: part.value for name, part in form.variables.items() if name not in own}
     duals = {name: constraint.dual_value for name, constraint in form.constraints.items()}
     if "alpha" in values:
-        answer = _read_dual(instance, values, duals)
+        answer = _read_dual(program, values, duals)
     else:
         answer = _read_primal(form, values, duals)
     return replace(answer, level=level_of(values, duals))
@@ -81,15 +80,15 @@ def _read_primal(form: Form, values: Parts, duals: Parts) -> Answer:
     )
 
 
-def _read_dual(instance: Instance, values: Parts, duals: Parts) -> Answer:
+def _read_dual(program: Program, values: Parts, duals: Parts) -> Answer:
     alpha = alpha_of(values, duals)
     multipliers = {}
-    if instance.constraints:
-        multipliers = instance.constraints.unpack(values["multipliers"])
+    if program.constraints:
+        multipliers = program.constraints.unpack(values["multipliers"])
     return Answer(
-        w=duals["v"] if "v" in duals else (alpha * instance.signs) @ instance.X,
+        w=duals["v"] if "v" in duals else (alpha * program.signs) @ program.X,
         b=float(duals.get("balance", 0.0)),
         alpha=alpha,
-        slack=_by_term(duals, "upper", "upper_star") if instance.loss.piecewise_linear else None,
+        slack=_by_term(duals, "upper", "upper_star") if program.loss.piecewise_linear else None,
         multipliers=multipliers,
     )

@@ -1,17 +1,20 @@
-"""Kernels, evaluated tile by tile so that no caller needs a whole Gram matrix."""
+"""Kernels, evaluated tile by tile, and the arguments that name one as they do in SVC."""
 
 import math
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
-from svm_cvx.data import arrays, threads
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polynomial_error
+from svm_cvx.runtime import parallel
 
 # A tile is half a megabyte, which stays in the cache between steps.
 TILE_ROWS = 512
@@ -25,6 +28,13 @@ FEW_SPARSE_ROWS = 2_000  # up to here a dense copy of narrow rows costs next to 
 _SPARSE_ENOUGH = 5  # beyond that, rows stay sparse if they store under one entry in this many
 _FAR_AWAY = 1e30  # a new row with this gamma |x|^2 has values of 0, and its products could overflow
 _ACCURATE = 1e-11  # a mean error in kernel values that leaves room for a gap of 1e-6 at large C
+
+KERNELS = ("linear", "rbf", "poly", "laplacian", "precomputed")
+KERNELS_WITH_GAMMA = ("rbf", "poly", "laplacian")
+
+_MAX_DEGREE = 1_000  # a base of 2 overflows soon after
+_SQUARABLE = 1e135  # up to here, even the square of an entry's last digit has an inverse
+_MEAN_ROUNDING = 4 * EPS  # a deviation this small beside the mean is only its rounding
 
 
 class Kernel(ABC):
@@ -78,7 +88,7 @@ class Kernel(ABC):
                 total += self.tile(rows, part) @ weights[first : first + TILE_COLUMNS]
 
         starts = range(0, len(result), TILE_ROWS)
-        threads.for_each(add_up, starts, threaded=self._repays_threads(left, len(weights)))
+        parallel.for_each(add_up, starts, threaded=self._repays_threads(left, len(weights)))
         return result
 
     def fill(self, left: Matrix, right: Matrix, values: Array) -> None:
@@ -94,7 +104,7 @@ class Kernel(ABC):
             values[:, start : start + width] = self.tile(left, part)
 
         starts = range(0, values.shape[1], width)
-        threads.for_each(write, starts, threaded=self._repays_threads(left, values.shape[1]))
+        parallel.for_each(write, starts, threaded=self._repays_threads(left, values.shape[1]))
 
     def _repays_threads(self, left: Matrix, columns: int) -> bool:
         work_per_column: int = arrays.stored(left) + _EXPONENTIAL_WORK * left.shape[0]
@@ -263,3 +273,65 @@ def _distances(left: Matrix, right: Matrix, metric: str) -> Array:
         left = left[:, used]
         right = right[:, used]
     return np.asarray(cdist(arrays.dense(left), arrays.dense(right), metric))
+
+
+def resolve_kernel(
+    kernel: Any, gamma: Any, degree: Any, coef0: Any, X: Matrix, weights: Array | None
+) -> Kernel | None:
+    """Return the kernel that the arguments name, or None for the linear one."""
+    if not (isinstance(gamma, str) and gamma in ("scale", "auto")):
+        inputs.as_number('gamma, unless "scale" or "auto",', gamma, 0)
+    if not isinstance(degree, numbers.Integral) or not 0 <= int(degree) <= _MAX_DEGREE:
+        raise InvalidProblemError(
+            f"degree must be a whole number from 0 to {_MAX_DEGREE}, not {degree!r}."
+        )
+    coef0 = inputs.as_number("coef0", coef0, -math.inf)
+    if callable(kernel):
+        return Function(function=kernel)
+    if not isinstance(kernel, str) or kernel not in KERNELS:
+        raise InvalidProblemError(
+            f"Unknown kernel {kernel!r}. Use one of {', '.join(KERNELS)}, or a function."
+        )
+    if kernel == "linear":
+        return None
+    if kernel == "precomputed":
+        return Precomputed()
+    gamma = resolve_gamma(gamma, X, weights)
+    if kernel == "poly":
+        return Polynomial(gamma=gamma, degree=int(degree), coef0=coef0)
+    if kernel == "laplacian":
+        return Laplacian(gamma=gamma)
+    return gaussian_for(X, gamma, mean=_shares(X, weights) @ X)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def resolve_gamma(gamma: str | float, X: Matrix, weights: Array | None) -> float:
+    """Return gamma as a number; "scale" uses the variance of all entries, rows being weighted."""
+    d: int = X.shape[1]
+    if gamma != "scale":
+        return 1 / d if gamma == "auto" else float(gamma)
+    shares = _shares(X, weights)
+    mean = float((shares @ X).sum()) / d
+    if sp.issparse(X):
+        entries = np.diff(X.indptr)
+        variance = np.repeat(shares, entries) @ (X.data - mean) ** 2 / d
+        variance += shares @ (d - entries) * np.square(mean) / d
+    else:
+        variance = shares @ arrays.squared_norms(X - mean) / d
+    if not _SQUARABLE**-2 < variance < _SQUARABLE**2:
+        _require_squarable(X)
+    varies = variance > np.square(_MEAN_ROUNDING * mean)
+    return 1 / (d * float(variance)) if varies else 1.0
+
+
+def _require_squarable(X: Matrix) -> None:
+    largest = float(abs(X).max())
+    if largest and not 1 / _SQUARABLE < largest < _SQUARABLE:
+        raise InvalidProblemError(
+            f'X has entries of about {largest:.0e}, so gamma="scale", the inverse of their '
+            "variance, is outside float64's range. Standardise X."
+        )
+
+
+def _shares(X: Matrix, weights: Array | None) -> Array:
+    return np.full(X.shape[0], 1 / X.shape[0]) if weights is None else weights / weights.sum()

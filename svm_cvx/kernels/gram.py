@@ -1,18 +1,29 @@
-"""The Gram matrix of the training rows: checked, and held whole only when that is asked for."""
+"""The Gram matrix of the terms: checked, computed as it is needed, and cached.
+
+Solvers get copies, sums or read-only views. So the certificate can use the same rows, and still
+rest on nothing that a solver wrote.
+"""
 
 import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpstrf
 
-from svm_cvx.data import arrays
+from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.cache import RowCache
-from svm_cvx.kernels.functions import Kernel, Linear, Precomputed
+from svm_cvx.kernels.functions import TILE_COLUMNS, Gaussian, Kernel, Linear, Precomputed
 from svm_cvx.kernels.rounding import negative_eigenvalue_bound
+
+_CACHE_MEGABYTES = 200  # as in scikit-learn's SVC
+_FEWEST_ROWS = 4  # a solver needs two terms that can rise and two that can fall
+
+# Writes the rows of K with these numbers into an array.
+Fill = Callable[[Array, Array], None]
 
 MAX_CHECKED_ROWS = 10_000  # for the eigenvalues of a kernel that may be indefinite
 MAX_FACTORED_ROWS = 5_000  # for any solver that holds K or its factor
@@ -21,6 +32,81 @@ _SINGLE = float(np.finfo(np.float32).eps)  # kernels are often computed in singl
 _ASYMMETRY = 16 * _SINGLE  # of the largest entry: a few roundings in single precision
 _LARGEST_SIZE = 1e150  # the product of two such sizes is still finite
 _NEGLIGIBLE_PIVOT = 4 * EPS  # of the largest diagonal entry; a smaller one is rounding error
+
+SINGLE_ACCURACY = 2e-3  # the noise in a score that such steps can bear
+
+_NOISE = 2**29 / 20  # a value's typical error, relative to the worst case in double precision
+_FEWEST_SINGLE = 4_096  # a smaller K is soon in a cache, where precision matters little
+
+
+def rows_that_fit(options: Mapping[str, Any]) -> int:
+    """Return the side of the largest K that fits, given solver options that may set its memory."""
+    megabytes = inputs.as_number("cache_size", options.get("cache_size", _CACHE_MEGABYTES), 0)
+    return max(math.isqrt(int(megabytes * 2**20) // np.dtype(float).itemsize), _FEWEST_ROWS)
+
+
+class RowCache:
+    """Room for all n rows of a symmetric K. Memory is used only as they arrive."""
+
+    def __init__(self, n: int, fill: Fill) -> None:
+
+        from svm_cvx.kernels import gram_loops
+
+        self._loops = gram_loops
+        self._n = n
+        self._fill = fill
+        self._slots = np.full(n, -1)  # where each row is kept, if it is
+        self._values = np.empty((n, n))
+        self._count = 0
+
+    def block(self, rows: Array, columns: Array) -> Array:
+        """Return a copy of K[rows][:, columns]."""
+        block = np.empty((len(rows), len(columns)))
+        self.copy(rows, columns, block)
+        return block
+
+    def whole(self) -> Array:
+        """Return K, as a view that cannot be written to if its rows are kept in order."""
+        rows = np.arange(self._n)
+        if np.count_nonzero(self._fetch(rows) != rows):
+            return self.block(rows, rows)
+        return np.asarray(arrays.read_only(self._values))
+
+    def copy(self, rows: Array, columns: Array, block: Array) -> None:
+        """Write K[rows][:, columns] into `block`."""
+        self._loops.gather(self._values, self._fetch(rows), columns, block)
+
+    def compute(self, rows: Array) -> None:
+        """Make sure that these rows are kept."""
+        self._fetch(rows)
+
+    def product(self, weights: Array) -> Array:
+        """Return K @ weights, summed in the same tiles as `Kernel.product` takes."""
+        vectors = np.ascontiguousarray(weights.T).reshape(-1, self._n)
+        used = self._loops.weighted_rows(vectors)
+        totals = self._loops.add_rows(self._values, self._fetch(used), used, vectors, TILE_COLUMNS)
+        return totals.reshape(weights.T.shape).T
+
+    def subset(self, index: Array) -> "RowCache":
+        """Return a cache for K[index][:, index], which takes its rows from this one."""
+
+        def fill(rows: Array, values: Array) -> None:
+            self.copy(index[rows], index, values)
+
+        return RowCache(len(index), fill)
+
+    def _fetch(self, rows: Array) -> Array:
+        """Return the slots of these rows, after computing those that are missing."""
+        slots = self._slots[rows]
+        missing = rows[slots < 0]
+        if not len(missing):
+            return slots
+        missing = np.unique(missing)  # a row may be named twice, and there is room for it once
+        end = self._count + len(missing)
+        self._fill(missing, self._values[self._count : end])
+        self._slots[missing] = np.arange(self._count, end)
+        self._count = end
+        return self._slots[rows]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -190,3 +276,99 @@ def _checked_eigenvalues(K: Array) -> float:
             "semidefinite kernel, or clip the negative eigenvalues to zero."
         )
     return negative_eigenvalue_bound(values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RepeatedGram(Gram):
+    """K[owners][:, owners]. Each kernel value is computed and cached once, by `distinct`.
+
+    `errors` and `sizes` have an entry for each term. The prepared rows are those of `distinct`.
+    """
+
+    distinct: Gram
+    owners: Array  # each term's row
+
+    @property
+    def once(self) -> Gram:
+        return self.distinct
+
+    def block(self, index: Array) -> Array:
+        rows = self.owners[index]
+        if self.cache:
+            self.cache.compute(np.unique(rows))
+        return self.distinct.block(rows)
+
+    def whole(self) -> Array:
+        return self.block(np.arange(len(self.owners)))
+
+    def product(self, weights: Array, index: Array | None = None) -> Array:
+        by_row = np.zeros((len(self.distinct.sizes), *weights.shape[1:]), weights.dtype)
+        np.add.at(by_row, self.owners, weights)
+        if index is None:
+            return np.asarray(self.distinct.product(by_row)[self.owners])
+        rows, places = self._rows_of(index)
+        return np.asarray(self.distinct.product(by_row, rows)[places])
+
+    def fill(self, index: Array, values: Array) -> None:
+        by_row = np.empty((len(index), len(self.distinct.sizes)))
+        self.distinct.fill(self.owners[index], by_row)
+        values[:] = by_row[:, self.owners]
+
+    def cached(self) -> Gram:
+        return repeated(self.distinct.cached(), self.owners)
+
+    def subset(self, index: Array) -> Gram:
+        rows, places = self._rows_of(index)
+        return repeated(self.distinct.subset(rows), places)
+
+    def with_factors(self, left: Matrix, right: Matrix) -> Gram:
+        return repeated(self.distinct.with_factors(left, right), self.owners)
+
+    def precise(self, X: Matrix) -> Gram:
+        _, first_terms = np.unique(self.owners, return_index=True)
+        return repeated(self.distinct.precise(arrays.take(X, first_terms)), self.owners)
+
+    @cached_property
+    def matrix(self) -> Array:
+        return np.asarray(self.distinct.matrix[np.ix_(self.owners, self.owners)])
+
+    @cached_property
+    def factor(self) -> Array:
+        return np.asarray(self.distinct.factor[self.owners])
+
+    def _rows_of(self, index: Array) -> tuple[Array, Array]:
+        """Return the distinct rows of these terms, and each term's place among them."""
+        return np.unique(self.owners[index], return_inverse=True)
+
+
+def repeated(distinct: Gram, owners: Array) -> RepeatedGram:
+    """Return the Gram matrix of terms with these rows. Every row must have a term."""
+    return RepeatedGram(
+        distinct=distinct,
+        owners=owners,
+        errors=distinct.errors[owners],
+        sizes=distinct.sizes[owners],
+        kernel=distinct.kernel,
+        left=distinct.left,
+        right=distinct.right,
+        source=distinct.source,
+        eigenvalue_bound=distinct.eigenvalue_bound,
+        cache=distinct.cache,
+    )
+
+
+def twice(gram: Gram) -> RepeatedGram:
+    """Return the Gram matrix of all the rows, followed by all of them again."""
+    return repeated(gram, np.tile(np.arange(len(gram.sizes)), 2))
+
+
+def in_single_precision(gram: Gram, largest_weight: float) -> Gram | None:
+    """Return a K that is several times as fast, if its noise is small for weights of this size."""
+    n = len(gram.once.sizes)
+    is_one_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
+    if gram.cache or n < _FEWEST_SINGLE or not is_one_product:
+        return None
+    typical_error = gram.once.errors @ gram.once.errors / n * _NOISE
+    if not typical_error * math.sqrt(n) * largest_weight <= SINGLE_ACCURACY:
+        return None
+    return gram.with_factors(gram.left.astype("f4"), gram.right.astype("f4"))

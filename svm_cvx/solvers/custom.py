@@ -1,29 +1,51 @@
-"""Running a function that the user registered as a solver."""
+"""A solver that the user registered: what it says that it takes, and how a function is run."""
 
 import inspect
 import math
 import numbers
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.constraints.auxiliary import fresh_copies
+from svm_cvx.core.custom_loss import CustomLoss
+from svm_cvx.core.given_answer import checked_parts, completed
+from svm_cvx.core.loss_interface import Loss
+from svm_cvx.core.losses import LOSSES, REGRESSION_LOSSES, ConvexLoss, HardMargin, TermLoss
+from svm_cvx.core.problem import Problem
+from svm_cvx.core.program import (
+    CLASSIFICATION,
+    NuClassification,
+    NuRegression,
+    OneClass,
+    Program,
+    Regression,
+    Task,
+)
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.textbook import nu_of, row_costs
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.auxiliary import fresh_copies
-from svm_cvx.model.given_answer import checked_parts, completed
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.tasks import OneClass, Regression
-from svm_cvx.problems.base import Problem
-from svm_cvx.problems.nu import NuSVCProblem, OneClassProblem
-from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.problems.svr import NuSVRProblem, SVRProblem
+from svm_cvx.models.nu import NuSVCProblem, OneClassProblem
+from svm_cvx.models.svc import SVCProblem
+from svm_cvx.models.svr import NuSVRProblem, SVRProblem
 from svm_cvx.solvers.entry import NO_STATUS, NoPointError, Settings
 
 _POINT = ("w", "b", "alpha", "slack", "multipliers")
 _CLAIMS = ("status", "objective", "iterations")
+
+HARD_MARGIN = "hard_margin"
+ELASTIC_NETS = ("l2", "l1", "elastic_net")  # an l1_ratio of 0, of 1, and in between
+OWN_PENALTY = "own"
+CONSTRAINTS = "constraints"
+PENALTIES = (*ELASTIC_NETS, OWN_PENALTY, CONSTRAINTS)
+PROBLEMS = tuple(
+    task.problem_name for task in (Task, Regression, NuClassification, NuRegression, OneClass)
+)
+DECLARATION = "Declaration"
+
+_CONVEX = [name for name, loss in LOSSES.items() if isinstance(loss, ConvexLoss)]
 
 
 @dataclass(frozen=True)
@@ -32,10 +54,10 @@ class FunctionRun:
 
     function: Callable[..., Mapping[str, Any]]
 
-    def __call__(self, instance: Instance, form: str, settings: Settings) -> Answer:
+    def __call__(self, program: Program, form: str, settings: Settings) -> Answer:
         with settings.ledger.building():
-            problem = _as_problem(instance)
-            reader = _Reader(instance, settings)
+            problem = _as_problem(program)
+            reader = _Reader(program, settings)
             options = dict(settings.options)
             if self._takes_callback(tracing=settings.listener is not None):
                 options.setdefault("callback", reader.callback)
@@ -54,8 +76,8 @@ class FunctionRun:
 class _Reader:
     """Turns what the function reports and returns into answers."""
 
-    def __init__(self, instance: Instance, settings: Settings) -> None:
-        self._instance = instance
+    def __init__(self, program: Program, settings: Settings) -> None:
+        self._program = program
         self._settings = settings
         self._counted = 0  # iterations
 
@@ -90,22 +112,22 @@ class _Reader:
         return int(inputs.as_number(name, iteration, 0, closed=True)) - self._counted
 
     def _answer(self, **given: Any) -> Answer:
-        parts: dict[str, Any] = {"b": 0.0} | checked_parts(self._instance, **given)
+        parts: dict[str, Any] = {"b": 0.0} | checked_parts(self._program, **given)
         parts["w"] = arrays.dense(parts["w"]).copy()  # the function may go on to change its own
-        instance = self._instance
+        program = self._program
         stated = replace(Answer(w=None, b=0.0, alpha=None), **parts)
-        answer = instance.task.in_terms(stated)
+        answer = program.task.in_terms(stated)
         if "alpha" in parts:
-            lent: dict[str, Any] = {"multipliers": instance.zero_multipliers()}
+            lent: dict[str, Any] = {"multipliers": program.zero_multipliers()}
         else:
             optimal = self._optimal_multipliers
             lent = {"alpha": optimal.alpha, "multipliers": optimal.multipliers}
         lent = {name: part for name, part in lent.items() if name not in parts}
-        return completed(instance, replace(answer, **lent, borrowed_alpha="alpha" not in parts))
+        return completed(program, replace(answer, **lent, borrowed_alpha="alpha" not in parts))
 
     @cached_property
     def _optimal_multipliers(self) -> Answer:
-        return self._settings.optimal_multipliers(self._instance)
+        return self._settings.optimal_multipliers(self._program)
 
 
 def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
@@ -113,24 +135,24 @@ def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
     return {}
 
 
-def _as_problem(instance: Instance) -> Problem:
-    task = instance.task
-    X = instance.rows.once.X
-    C = instance.C
-    weights = None if math.isinf(C) else row_costs(instance) / C
+def _as_problem(program: Program) -> Problem:
+    task = program.task
+    X = program.rows.once.X
+    C = program.C
+    weights = None if math.isinf(C) else row_costs(program) / C
     if weights is not None and (weights == 1).all():
         weights = None
-    if instance.alpha_total is not None:
-        nu = nu_of(instance)
+    if program.alpha_total is not None:
+        nu = nu_of(program)
         if isinstance(task, Regression):
             return NuSVRProblem(X, task.y, nu, C, sample_weight=weights)
         if isinstance(task, OneClass):
             return OneClassProblem(X, nu, sample_weight=weights, kernel="linear")
-        return NuSVCProblem(X, instance.signs, nu, sample_weight=weights)
+        return NuSVCProblem(X, program.signs, nu, sample_weight=weights)
 
     arguments: dict[str, Any] = {"C": C, "sample_weight": weights}
-    arguments |= {"fit_intercept": instance.fit_intercept, "l1_ratio": instance.penalty.l1}
-    if constraints := instance.constraints:
+    arguments |= {"fit_intercept": program.fit_intercept, "l1_ratio": program.penalty.l1}
+    if constraints := program.constraints:
         u = fresh_copies(constraints.u)
         if constraints.named:
             arguments["constraints"] = partial(constraints.at, u=u)
@@ -138,5 +160,75 @@ def _as_problem(instance: Instance) -> Problem:
             arguments["penalty"] = partial(constraints.penalty_at, u=u)
     if isinstance(task, Regression):
         tube: dict[str, Any] = {"epsilon": task.epsilon, "quantile": task.quantile}
-        return SVRProblem(X, task.y, **tube, loss=instance.loss.name, **arguments)
-    return SVCProblem(X, instance.signs, loss=instance.convex_loss.argument, **arguments)
+        return SVRProblem(X, task.y, **tube, loss=program.loss.name, **arguments)
+    return SVCProblem(X, program.signs, loss=program.convex_loss.argument, **arguments)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scope:
+    """`losses` holds names and subclasses of `Loss`, or is None for every convex loss."""
+
+    losses: tuple[str | type[Loss], ...] | None
+    penalties: tuple[str, ...]
+    problems: tuple[str, ...]
+
+    def takes_loss(self, loss: TermLoss) -> bool:
+        """Say whether the loss is among those declared."""
+        if self.losses is None:
+            return isinstance(loss, ConvexLoss)
+        if isinstance(loss, CustomLoss):
+            classes = tuple(item for item in self.losses if isinstance(item, type))
+            return isinstance(loss.argument, classes)
+        return (HARD_MARGIN if isinstance(loss, HardMargin) else loss.name) in self.losses
+
+    def objection(self, program: Program) -> str | None:
+        """Name what else in the problem was not declared, if anything."""
+        if (kind := program.task.problem_name) not in self.problems:
+            return f"{'an' if kind.startswith('S') else 'a'} {kind}"
+        l1_ratio = program.penalty.l1
+        name = {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elastic_net")
+        if name not in self.penalties:
+            return f"the {name} penalty (l1_ratio={l1_ratio:g})"
+        return None
+
+
+def checked_scope(losses: Any, penalties: Any, problems: Any, *, is_function: bool) -> Scope:
+    """Check the declarations. A function that makes none takes no penalty of the user's own."""
+    usual_penalties = [name for name in PENALTIES if not (is_function and name == OWN_PENALTY)]
+    possible = [*PROBLEMS] if is_function else [*PROBLEMS, DECLARATION]
+    usual_problems = [CLASSIFICATION] if is_function else possible
+    problems = usual_problems if problems is None else _listed("problems", problems)
+    return Scope(
+        losses=None if losses is None else tuple(map(_checked_loss, _listed("losses", losses))),
+        penalties=among(
+            "penalties",
+            usual_penalties if penalties is None else _listed("penalties", penalties),
+            PENALTIES,
+        ),
+        problems=among("problems", [getattr(p, "__name__", p) for p in problems], possible),
+    )
+
+
+def among(argument: str, given: Iterable[str], known: Iterable[str]) -> tuple[str, ...]:
+    """Return the names that were given, if all are known."""
+    chosen = (given,) if isinstance(given, str) else tuple(given)
+    if not all(name in tuple(known) for name in chosen):
+        raise InvalidProblemError(f"{argument} must be among {', '.join(known)}, not {given!r}.")
+    return chosen
+
+
+def _listed(argument: str, given: Any) -> list[Any]:
+    items = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    if not items:
+        raise InvalidProblemError(f"{argument} is empty. Name some, or leave it out.")
+    return items
+
+
+def _checked_loss(loss: Any) -> str | type[Loss]:
+    if isinstance(loss, Loss):
+        return type(loss)
+    if isinstance(loss, type) and issubclass(loss, Loss):
+        return loss
+    return among(
+        "losses, besides subclasses of Loss,", [loss], [*_CONVEX, HARD_MARGIN, *REGRESSION_LOSSES]
+    )[0]

@@ -9,15 +9,14 @@ from typing import Any
 
 import cvxpy as cp
 
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.conic import CLARABEL, EXPONENTIAL, POWER, SECOND_ORDER, SEMIDEFINITE, run_program
+from svm_cvx.core.program import Program
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.extensions import build_form, gram_dual
 from svm_cvx.forms.form import Form
 from svm_cvx.forms.reading import read_answer
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.cones import EXPONENTIAL, POWER, SECOND_ORDER, SEMIDEFINITE
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.programs import CLARABEL, run_program
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 
 ALL_CONES = (SECOND_ORDER, EXPONENTIAL, POWER, SEMIDEFINITE)
@@ -40,12 +39,12 @@ class CvxpyRun:
     options: Callable[[float, float | None], dict[str, Any]]  # from tol and the seconds left
     inspect: Inspection | None = None
 
-    def __call__(self, instance: Instance, form: str, settings: Settings) -> Answer:
+    def __call__(self, program: Program, form: str, settings: Settings) -> Answer:
         with settings.ledger.building():
-            declared = _declare(instance, form)
+            declared = _declare(program, form)
         status = self.run(declared.program, settings)
         claimed = declared.program.solution.opt_val
-        return replace(read_answer(declared, instance), status=status, reported=float(claimed))
+        return replace(read_answer(declared, program), status=status, reported=float(claimed))
 
     def run(self, program: cp.Problem, settings: Settings) -> str:
         """Give the program's variables values and return the status, or raise `NoPointError`."""
@@ -77,12 +76,12 @@ class CvxpyRun:
         return own_status or status
 
 
-def _declare(instance: Instance, form: str) -> Form:
+def _declare(program: Program, form: str) -> Form:
     """Declare the form. Where X X' is about as small as X, the dual is faster without v."""
-    X = instance.rows.once.X
-    if form == "dual" and instance.ridge_only and X.shape[0] ** 2 <= 2 * arrays.stored(X):
-        return gram_dual(instance, arrays.dense(X @ X.T))
-    return build_form(instance, form)
+    X = program.rows.once.X
+    if form == "dual" and program.ridge_only and X.shape[0] ** 2 <= 2 * arrays.stored(X):
+        return gram_dual(program, arrays.dense(X @ X.T))
+    return build_form(program, form)
 
 
 @dataclass(frozen=True, kw_only=True)

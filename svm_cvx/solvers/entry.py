@@ -1,20 +1,19 @@
-"""What a solver is, what it declares that it can solve, and what it is told."""
+"""What a solver is, what it declares that it can solve, what it is told, and what it spends."""
 
 import importlib.metadata
 import importlib.util
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from svm_cvx.data import clock
-from svm_cvx.forms.catalogue import FORMS
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, TermLoss
+from svm_cvx.core.program import FORMS, Program
 from svm_cvx.forms.form import Form
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import LOSSES, HardMargin
-from svm_cvx.model.term_loss import ConvexLoss, TermLoss
-from svm_cvx.solvers.ledger import Ledger
+from svm_cvx.kernels.gram import rows_that_fit
+from svm_cvx.runtime import clock
 
 OPTIMAL = "optimal"
 TIME_LIMIT = "time_limit"
@@ -30,6 +29,30 @@ Listener = Callable[[Callable[[], Answer], bool], None]
 _FOUND: set[str] = set()
 
 
+@dataclass(kw_only=True, slots=True)
+class Ledger:
+    """`iterations` is None unless the solver counts them."""
+
+    iterations: int | None = None
+    build_seconds: float = 0.0  # on stating the problem as the solver takes it
+    certificate_seconds: float = 0.0  # on the first proof, unless a collapse steers by it
+    extras: dict[str, Any] = field(default_factory=dict)  # that a registered function returned
+
+    def count(self, iterations: int | None) -> None:
+        """Add some iterations."""
+        if iterations is not None:
+            self.iterations = (self.iterations or 0) + int(iterations)
+
+    @contextmanager
+    def building(self) -> Iterator[None]:
+        """Book the time of a block of code as building."""
+        began = clock.now()
+        try:
+            yield
+        finally:
+            self.build_seconds += clock.now() - began
+
+
 class NoPointError(Exception):
     """The solver ended without a point. The message is its status."""
 
@@ -42,10 +65,10 @@ class Settings:
     deadline: float = math.inf  # on the clock of `clock.now`
     start: Answer | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
-    declare: Callable[[Instance], Form] | None = None  # for a form that is not one of the three
+    declare: Callable[[Program], Form] | None = None  # for a form that is not one of the three
     ledger: Ledger = field(default_factory=Ledger)
     listener: Listener | None = None  # if the solve is traced
-    find_multipliers: Callable[[Instance], Answer] | None = None
+    find_multipliers: Callable[[Program], Answer] | None = None
 
     def report(self, point: Callable[[], Answer], iterations: int = 1) -> None:
         """Count iterations, and show any listener the point that they reached."""
@@ -59,10 +82,10 @@ class Settings:
             return self
         return replace(self, listener=lambda point, last: listener(lambda: restore(point()), last))
 
-    def optimal_multipliers(self, instance: Instance) -> Answer:
+    def optimal_multipliers(self, program: Program) -> Answer:
         """Return an answer that lends its alpha to a solver that has none. It takes no time."""
         assert self.find_multipliers
-        return self.find_multipliers(instance)
+        return self.find_multipliers(program)
 
     @property
     def seconds_left(self) -> float:
@@ -93,8 +116,8 @@ class Solver:
     """One registry entry."""
 
     name: str
-    run: Callable[[Instance, str, Settings], Answer]
-    prepare: Callable[[Instance, Settings], Instance] | None = None  # adds a cache that it needs
+    run: Callable[[Program, str, Settings], Answer]
+    prepare: Callable[[Program, Settings], Program] | None = None  # adds a cache that it needs
     forms: tuple[str, ...] = FORMS
     takes_loss: Callable[[TermLoss], bool] = any_convex
     cones: frozenset[str] | None = None  # None: it needs no conic model of the problem
@@ -109,7 +132,7 @@ class Solver:
     scaled: bool = False  # whether the problem is centred and scaled for it
     streams: bool = False  # whether it takes Dask rows
     option_names: frozenset[str] | None = frozenset()  # None: the solver checks them itself
-    own_objection: Callable[[Instance], str | None] | None = None
+    own_objection: Callable[[Program], str | None] | None = None
     module: str = "svm_cvx"
     distribution: str | None = None  # if it is not named after the module
     install: str = ""
@@ -137,30 +160,30 @@ class Solver:
         """The built-in losses that it solves."""
         return [name for name, loss in LOSSES.items() if not self._loss_objection(loss)]
 
-    def objection(self, instance: Instance) -> str | None:
+    def objection(self, program: Program) -> str | None:
         """Name what this solver cannot take in the problem, if anything."""
-        if reason := self._loss_objection(instance.loss):
+        if reason := self._loss_objection(program.loss):
             return reason
-        if instance.alpha_total is not None and not self.takes_nu:
-            return f"a {instance.task.problem_name}"
-        if self.is_foreign and instance.rows.repeats and not instance.rows.in_memory:
+        if program.alpha_total is not None and not self.takes_nu:
+            return f"a {program.task.problem_name}"
+        if self.is_foreign and program.rows.repeats and not program.rows.in_memory:
             return "regression on Dask data"
-        if instance.own_penalty is not None and not self.takes_penalty:
+        if program.own_penalty is not None and not self.takes_penalty:
             return "a problem with a penalty of your own"
-        if instance.constraints and instance.constraints.named and not self.takes_constraints:
+        if program.constraints and program.constraints.named and not self.takes_constraints:
             return "a problem with constraints"
-        if instance.penalty.l1 and not self.takes_l1:
+        if program.penalty.l1 and not self.takes_l1:
             return "a problem with l1_ratio"
-        if self.cones is not None and (missing := instance.cones - self.cones):
-            if instance.own_penalty is not None:
+        if self.cones is not None and (missing := program.cones - self.cones):
+            if program.own_penalty is not None:
                 return f"this model, whose penalty or constraints need the {min(missing)} cone"
             return f"these constraints, which need the {min(missing)} cone"
-        if self.explicit_features and (reason := instance.features.explicit_objection()):
+        if self.explicit_features and (reason := program.features.explicit_objection()):
             return reason
         # Only the hinge collapses into something that fits in memory.
-        if not (instance.rows.in_memory or instance.loss.piecewise_linear or self.streams):
-            return f"the {instance.loss.name} loss on Dask data"
-        return self.own_objection(instance) if self.own_objection else None
+        if not (program.rows.in_memory or program.loss.piecewise_linear or self.streams):
+            return f"the {program.loss.name} loss on Dask data"
+        return self.own_objection(program) if self.own_objection else None
 
     def _loss_objection(self, loss: TermLoss) -> str | None:
         if not self.takes_loss(loss):
@@ -171,3 +194,11 @@ class Solver:
         if self.cones is not None and (missing := loss.cones - self.cones):
             return f"the {loss.name} loss, which needs the {min(missing)} cone"
         return None
+
+
+def with_cache(program: Program, settings: Settings) -> Program:
+    """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
+    features = program.features
+    if features.kernel and features.width(program.rows) <= rows_that_fit(settings.options):
+        return replace(program, features=features.cached())
+    return program

@@ -7,24 +7,24 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.data import arrays, clock, inputs
-from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.textbook import nu_of, row_costs
-from svm_cvx.kernels.functions import Gaussian, Polynomial
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.given_answer import completed
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import (
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.given_answer import completed
+from svm_cvx.core.losses import (
     EpsilonInsensitive,
     Hinge,
     Logistic,
     SquaredEpsilonInsensitive,
     SquaredHinge,
+    TermLoss,
 )
-from svm_cvx.model.tasks import NuClassification, NuRegression, OneClass, Regression
-from svm_cvx.model.term_loss import TermLoss
-from svm_cvx.problems.tube import MEDIAN
+from svm_cvx.core.program import NuClassification, NuRegression, OneClass, Program, Regression
+from svm_cvx.core.terms import MEDIAN
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.forms.textbook import nu_of, row_costs
+from svm_cvx.kernels.functions import Gaussian, Polynomial
+from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver
 
 _TOL_FACTOR = 10  # both stop on a gradient; on public tables, asking for more certified no more
@@ -36,89 +36,87 @@ _REGRESSION = (EpsilonInsensitive, SquaredEpsilonInsensitive)
 _GROWTH = (2.0, 100.0)  # the range of factors by which a limit on iterations is raised
 
 
-def _run_libsvm(instance: Instance, form: str, settings: Settings) -> Answer:
-    X, kernel = _libsvm_kernel(instance)
-    model = _libsvm_model(instance)
+def _run_libsvm(program: Program, form: str, settings: Settings) -> Answer:
+    X, kernel = _libsvm_kernel(program)
+    model = _libsvm_model(program)
     # Its own tolerance is in the units of the margins.
-    tol = _TOL_FACTOR * settings.tol * min(instance.task.unit, 1.0)
-    status = _fit(
-        model.set_params(tol=tol, max_iter=_LIBSVM_STEPS, **kernel), X, instance, settings
-    )
-    return replace(libsvm_answer(model, instance, model.support_), status=status)
+    tol = _TOL_FACTOR * settings.tol * min(program.task.unit, 1.0)
+    status = _fit(model.set_params(tol=tol, max_iter=_LIBSVM_STEPS, **kernel), X, program, settings)
+    return replace(libsvm_answer(model, program, model.support_), status=status)
 
 
-def libsvm_answer(model: Any, instance: Instance, support: Array) -> Answer:
+def libsvm_answer(model: Any, program: Program, support: Array) -> Answer:
     """Return, in terms, the answer of a fitted LIBSVM model with these support vectors."""
     coefficients = arrays.dense(model.dual_coef_)[0]
-    w = None if instance.features.kernel else arrays.dense(model.coef_)[0]
+    w = None if program.features.kernel else arrays.dense(model.coef_)[0]
     b = float(model.intercept_[0])
-    return answer_from_coefficients(instance, support, coefficients, w=w, b=b)
+    return answer_from_coefficients(program, support, coefficients, w=w, b=b)
 
 
 def answer_from_coefficients(
-    instance: Instance, support: Array, coefficients: Array, *, w: Array | None, b: float
+    program: Program, support: Array, coefficients: Array, *, w: Array | None, b: float
 ) -> Answer:
     """Return the same from LIBSVM's numbers themselves."""
-    task = instance.task
+    task = program.task
     scale = 1.0
     if type(task) is NuClassification:  # LIBSVM has divided by rho, which alpha's total reveals
-        assert instance.alpha_total
-        scale = instance.alpha_total / float(np.abs(coefficients).sum())
+        assert program.alpha_total
+        scale = program.alpha_total / float(np.abs(coefficients).sum())
     is_regression = isinstance(task, Regression)
-    alpha = np.zeros(len(row_costs(instance)))
+    alpha = np.zeros(len(row_costs(program)))
     alpha[support] = scale * (coefficients if is_regression else np.abs(coefficients))
     stated = Answer(w=None if w is None else scale * w, b=scale * b, alpha=alpha)
-    return completed(instance, task.in_terms(stated))
+    return completed(program, task.in_terms(stated))
 
 
-def _libsvm_model(instance: Instance) -> Any:
+def _libsvm_model(program: Program) -> Any:
     with clock.paused():
         from sklearn import svm
 
-    match instance.task:
+    match program.task:
         case NuRegression():
-            return svm.NuSVR(nu=nu_of(instance))
+            return svm.NuSVR(nu=nu_of(program))
         case Regression(epsilon=epsilon):
             return svm.SVR(epsilon=epsilon)
         case OneClass():
-            return svm.OneClassSVM(nu=nu_of(instance))
+            return svm.OneClassSVM(nu=nu_of(program))
         case NuClassification():
-            return svm.NuSVC(nu=nu_of(instance))
+            return svm.NuSVC(nu=nu_of(program))
     return svm.SVC()
 
 
-def _libsvm_kernel(instance: Instance) -> tuple[Matrix, dict[str, Any]]:
+def _libsvm_kernel(program: Program) -> tuple[Matrix, dict[str, Any]]:
     """Return the rows and LIBSVM's own kernel, or the Gram matrix of one that it lacks."""
-    X = instance.rows.once.X
-    match instance.features.kernel:
+    X = program.rows.once.X
+    match program.features.kernel:
         case None:
             return X, {"kernel": "linear"}
         case Gaussian(gamma=gamma):
             return X, {"kernel": "rbf", "gamma": gamma}
         case Polynomial(gamma=gamma, degree=degree, coef0=coef0):
             return X, {"kernel": "poly", "gamma": gamma, "degree": degree, "coef0": coef0}
-    return instance.features.gram(instance.rows).once.matrix, {"kernel": "precomputed"}
+    return program.features.gram(program.rows).once.matrix, {"kernel": "precomputed"}
 
 
-def _run_liblinear(instance: Instance, form: str, settings: Settings) -> Answer:
+def _run_liblinear(program: Program, form: str, settings: Settings) -> Answer:
     with clock.paused():
         from sklearn.linear_model import LogisticRegression
         from sklearn.svm import LinearSVC, LinearSVR
 
-    l1_ratio = instance.penalty.l1
-    if isinstance(instance.loss, Logistic):
+    l1_ratio = program.penalty.l1
+    if isinstance(program.loss, Logistic):
         model = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio)
-    elif isinstance(instance.task, Regression):
-        model = LinearSVR(epsilon=instance.task.epsilon, loss=instance.loss.name)
+    elif isinstance(program.task, Regression):
+        model = LinearSVR(epsilon=program.task.epsilon, loss=program.loss.name)
     else:
-        model = LinearSVC("l1" if l1_ratio else "l2", instance.loss.name)
+        model = LinearSVC("l1" if l1_ratio else "l2", program.loss.name)
     tol = _TOL_FACTOR * settings.tol
     model.set_params(tol=tol, max_iter=_LIBLINEAR_EPOCHS, fit_intercept=False, random_state=0)
-    status = _fit(model, instance.rows.once.X, instance, settings)
-    return replace(settings.optimal_multipliers(instance), w=model.coef_.ravel(), status=status)
+    status = _fit(model, program.rows.once.X, program, settings)
+    return replace(settings.optimal_multipliers(program), w=model.coef_.ravel(), status=status)
 
 
-def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings) -> str:
+def _fit(model: Any, X: Matrix, program: Program, settings: Settings) -> str:
     """Fit, and return the status.
 
     Neither library can watch the clock. So a fit gets the iterations that should fit in the time
@@ -136,7 +134,7 @@ def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings) -> str:
         began = clock.now()
         allowed = settings.seconds_left
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            _fit_once(model.set_params(max_iter=limit), X, instance, settings)
+            _fit_once(model.set_params(max_iter=limit), X, program, settings)
         iterations = int(np.max(model.n_iter_))
         if iterations < limit or limit >= int(most) or settings.expired:
             break
@@ -149,10 +147,10 @@ def _fit(model: Any, X: Matrix, instance: Instance, settings: Settings) -> str:
     return TIME_LIMIT if settings.expired else ITERATION_LIMIT
 
 
-def _fit_once(model: Any, X: Matrix, instance: Instance, settings: Settings) -> None:
-    y = instance.task.y if isinstance(instance.task, Regression) else instance.signs
+def _fit_once(model: Any, X: Matrix, program: Program, settings: Settings) -> None:
+    y = program.task.y if isinstance(program.task, Regression) else program.signs
     try:
-        model.fit(X, y, sample_weight=row_costs(instance))
+        model.fit(X, y, sample_weight=row_costs(program))
     except ValueError as error:
         if not settings.options:
             raise
@@ -169,29 +167,29 @@ def _liblinear_loss(loss: TermLoss) -> bool:
     return type(loss) in (Hinge, SquaredHinge, Logistic) or isinstance(loss, _REGRESSION)
 
 
-def _has_quantile(instance: Instance) -> bool:
-    return isinstance(instance.task, Regression) and instance.task.quantile != MEDIAN
+def _has_quantile(program: Program) -> bool:
+    return isinstance(program.task, Regression) and program.task.quantile != MEDIAN
 
 
-def _libsvm_objection(instance: Instance) -> str | None:
-    if not instance.fit_intercept and not isinstance(instance.task, OneClass):
+def _libsvm_objection(program: Program) -> str | None:
+    if not program.fit_intercept and not isinstance(program.task, OneClass):
         return "a problem with fit_intercept=False"
-    if _has_quantile(instance):
+    if _has_quantile(program):
         return "a quantile"
-    has_kernel = isinstance(instance.features.kernel, Gaussian | Polynomial)
-    return None if has_kernel else instance.features.explicit_objection()
+    has_kernel = isinstance(program.features.kernel, Gaussian | Polynomial)
+    return None if has_kernel else program.features.explicit_objection()
 
 
-def _liblinear_objection(instance: Instance) -> str | None:
-    if instance.features.kernel:
+def _liblinear_objection(program: Program) -> str | None:
+    if program.features.kernel:
         return "a problem with a kernel"
-    if instance.fit_intercept:
+    if program.fit_intercept:
         return "a problem with a free intercept, which it would penalise; use fit_intercept=False"
-    if isinstance(instance.task, Regression) and (instance.penalty.l1 or _has_quantile(instance)):
+    if isinstance(program.task, Regression) and (program.penalty.l1 or _has_quantile(program)):
         return "regression with L1 or a quantile"
-    if 0 < instance.penalty.l1 < 1:
+    if 0 < program.penalty.l1 < 1:
         return "the elastic net"
-    return "the hinge loss with L1" if instance.penalty.l1 and _soft_hinge(instance.loss) else None
+    return "the hinge loss with L1" if program.penalty.l1 and _soft_hinge(program.loss) else None
 
 
 _PEER: dict[str, Any] = {

@@ -1,23 +1,23 @@
-"""The solvers by name, in the order in which they are listed and tried."""
+"""The solvers by name, and which of them can take a program."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
+from svm_cvx.core.program import FORMS, Program, forms_of
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.forms.catalogue import FORMS
-from svm_cvx.solvers import cvxpy_solvers, peers, scip, scope
+from svm_cvx.solvers import cd, custom, cvxpy_solvers, ipm, peers, scip, smo
 from svm_cvx.solvers.custom import FunctionRun, no_options
 from svm_cvx.solvers.cvxpy_solvers import ALL_CONES, CvxpyRun
 from svm_cvx.solvers.entry import Solver
-from svm_cvx.solvers.native import cd, ipm, newton, smo
+from svm_cvx.solvers.newton.solver import NEWTON
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_RESERVED = [*cvxpy_solvers.ENTRIES, scip.ENTRY, ipm.ENTRY, newton.ENTRY, cd.ENTRY, smo.ENTRY]
+_RESERVED = [*cvxpy_solvers.ENTRIES, scip.ENTRY, ipm.ENTRY, NEWTON, cd.ENTRY, smo.ENTRY]
 _BUILT_IN = [*_RESERVED, *peers.ENTRIES]
 
 SOLVERS = {entry.name: entry for entry in _BUILT_IN}
@@ -96,20 +96,20 @@ def register_solver(
             "time_limit itself, and so takes no options."
         )
     is_function = isinstance(run, FunctionRun)
-    declared = scope.checked_scope(losses, penalties, problems, is_function=is_function)
-    cones = frozenset(scope.among("cones", cones, ALL_CONES))
+    declared = custom.checked_scope(losses, penalties, problems, is_function=is_function)
+    cones = frozenset(custom.among("cones", cones, ALL_CONES))
     speaks_for_itself = is_function and not cones and (losses is not None or penalties is not None)
     usual_forms = ("primal",) if is_function else FORMS
     SOLVERS[name.lower()] = Solver(
         name=name.lower(),
         run=run,
-        forms=scope.among("forms", forms, FORMS) if forms else usual_forms,
+        forms=custom.among("forms", forms, FORMS) if forms else usual_forms,
         cones=None if speaks_for_itself else cones,
         takes_loss=declared.takes_loss,
         takes_l1=not {"l1", "elastic_net"}.isdisjoint(declared.penalties),
-        takes_constraints=scope.CONSTRAINTS in declared.penalties,
-        takes_penalty=scope.OWN_PENALTY in declared.penalties,
-        takes_declarations=scope.DECLARATION in declared.problems,
+        takes_constraints=custom.CONSTRAINTS in declared.penalties,
+        takes_penalty=custom.OWN_PENALTY in declared.penalties,
+        takes_declarations=custom.DECLARATION in declared.problems,
         own_objection=declared.objection,
         is_function=is_function,
         scaled=not is_function,
@@ -163,3 +163,40 @@ def _constraints(entry: Solver) -> str:
     if not entry.takes_constraints:
         return "none"
     return "convex" if entry.cones is None or entry.cones else "piecewise linear"
+
+
+def able_solvers(program: Program, forms: list[str]) -> list[Solver]:
+    """Return the installed solvers that can take the problem in one of these forms, but no peer."""
+    able = capable(SOLVERS, program, forms)
+    return [entry for entry in able if entry.installed and not entry.is_peer]
+
+
+def require_able(entry: Solver, program: Program, forms: list[str]) -> None:
+    """Refuse a solver that cannot take the problem, and name those that can."""
+    reason = entry.objection(program)
+    if reason is None and not forms_for(entry, forms):
+        reason = f"the {' or '.join(forms)} form, only the {' or '.join(entry.forms)}"
+    if reason:
+        raise UnsupportedError(f"{entry.name} cannot solve {reason}. {who_can(program, forms)}")
+
+
+def forms_for(entry: Solver, forms: list[str]) -> list[str]:
+    """Return those of these forms that the solver has."""
+    return [form for form in forms if form in entry.forms]
+
+
+def capable(names: Iterable[str], program: Program, forms: list[str]) -> Iterator[Solver]:
+    """Yield those of these solvers that could take the problem, installed or not."""
+    for name in names:
+        entry = SOLVERS[name]
+        if forms_for(entry, forms) and not entry.objection(program):
+            yield entry
+
+
+def who_can(program: Program, forms: list[str]) -> str:
+    """Name the solvers that can take the problem, for a refusal."""
+    if able := able_solvers(program, forms):
+        return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
+    if able := able_solvers(program, forms_of(program)):
+        return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
+    return "No installed solver can. Use fewer rows."

@@ -7,12 +7,11 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.conic import INTEGER, run_program
+from svm_cvx.core.losses import TermLoss
+from svm_cvx.core.program import Program
 from svm_cvx.forms.reading import read_hyperplane
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.cones import INTEGER
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.programs import run_program
-from svm_cvx.model.term_loss import TermLoss
 from svm_cvx.solvers.entry import Settings, Solver
 
 FEASIBILITY_TOLERANCE = 1e-8  # SCIP's own 1e-6 would use up the whole gap
@@ -32,14 +31,14 @@ _PARAMETERS = {
 }
 
 
-def run(instance: Instance, form: str, settings: Settings) -> Answer:
+def run(program: Program, form: str, settings: Settings) -> Answer:
     """Search the form of `settings.declare` for a better answer than `settings.start`.
 
     The slack of the result is 1 on the rows that SCIP dropped, and absent if it found no answer.
     Its `bound` is SCIP's own.
     """
     assert settings.start is not None and settings.declare is not None
-    declared = settings.declare(instance)
+    declared = settings.declare(program)
     results: list[Any] = []
 
     def options() -> dict[str, Any]:
@@ -63,7 +62,7 @@ def run(instance: Instance, form: str, settings: Settings) -> Answer:
     return Answer(
         w=w,
         b=b,
-        alpha=np.zeros(instance.rows.n),
+        alpha=np.zeros(program.rows.n),
         slack=np.round(declared.variables["dropped"].value),
         status=model.getStatus(),
         reported=model.getPrimalbound(),

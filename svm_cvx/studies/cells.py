@@ -5,25 +5,35 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from svm_cvx.data import clock
+import numpy as np
+
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.program import Program, forms_of, require_form
+from svm_cvx.core.solution import Attempt, Solution, answer_of, record_of
+from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.catalogue import forms_of, require_form
-from svm_cvx.forms.declaration import Declaration, source_of
-from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.abilities import able_solvers, require_able
-from svm_cvx.pipeline.attempts import try_plans
-from svm_cvx.pipeline.declared import package, try_declared
-from svm_cvx.pipeline.declared_solvers import DeclaredSolvers, require_solvable
-from svm_cvx.pipeline.plan import Reduce, as_it_is, make_plans, reduce_for, should_collapse
-from svm_cvx.pipeline.polynomials import starts_on_monomials
-from svm_cvx.pipeline.solution import Attempt, Solution, answer_of, record_of
-from svm_cvx.pipeline.solve import instance_behind, make_settings
-from svm_cvx.problems.base import Problem, instance_of
-from svm_cvx.solvers.entry import Solver
-from svm_cvx.solvers.ledger import Ledger
-from svm_cvx.solvers.registry import find_solver
-from svm_cvx.solvers.run import Plan
-from svm_cvx.studies.distance import weight_distance
+from svm_cvx.runtime import clock
+from svm_cvx.solvers.entry import Ledger, Solver
+from svm_cvx.solvers.registry import able_solvers, find_solver, require_able
+from svm_cvx.solvers.transforms import Plan
+from svm_cvx.solving.attempts import row_signs
+from svm_cvx.solving.declarations.declaration import Declaration, source_of
+from svm_cvx.solving.declarations.solve import (
+    DeclaredSolvers,
+    package,
+    require_solvable,
+    try_declared,
+)
+from svm_cvx.solving.plan import (
+    Reduce,
+    as_it_is,
+    make_plans,
+    reduce_for,
+    should_collapse,
+    starts_on_monomials,
+)
+from svm_cvx.solving.solve import make_settings, program_behind, try_plans
 
 Solvable = Problem | Declaration
 
@@ -60,7 +70,7 @@ def plan_cells(
         registry = DeclaredSolvers(problem)
         entries = list(map(registry.named, named)) if named else registry.able()
         return [Plan(form=source_of(problem).form, solver=entry) for entry in entries]
-    return _plans(instance_of(problem), chosen, named, reduce)
+    return _plans(program_of(problem), chosen, named, reduce)
 
 
 def names_of(argument: str, given: Iterable[str]) -> list[str]:
@@ -86,7 +96,7 @@ def run_cell(
     options: Mapping[str, Any] | None = None,
 ) -> Result:
     """Run one plan, with these options for its solver."""
-    settings = make_settings(instance_behind(problem), tol, time_limit)
+    settings = make_settings(program_behind(problem), tol, time_limit)
     settings = replace(settings, options=options or {})
     began = clock.now()
     if isinstance(problem, Declaration):
@@ -103,19 +113,19 @@ def rows_of(problem: Solvable, results: list[Result]) -> list[dict[str, Any]]:
     """Return the row of each result. Distances are to the one with the smallest gap."""
     solutions = [result.solution for result in results if result.solution]
     best = min(solutions, key=_rank, default=None)
-    return [_row(instance_behind(problem), result, best) for result in results]
+    return [_row(program_behind(problem), result, best) for result in results]
 
 
-def distance_between(instance: Instance, first: Solution, second: Solution) -> float:
+def distance_between(program: Program, first: Solution, second: Solution) -> float:
     """Return the distance between two solutions' w."""
-    return weight_distance(instance, answer_of(first), record_of(first).margins, second)
+    return weight_distance(program, answer_of(first), record_of(first).margins, second)
 
 
 def _plans(
-    instance: Instance, forms: list[str] | None, named: list[Solver] | None, reduce: Reduce
+    program: Program, forms: list[str] | None, named: list[Solver] | None, reduce: Reduce
 ) -> list[Plan]:
-    monomials = starts_on_monomials(instance, reduce)
-    solved = instance.on_monomials if monomials else instance
+    monomials = starts_on_monomials(program, reduce)
+    solved = program.on_monomials if monomials else program
     chosen = forms or forms_of(solved)
     for form in chosen:
         require_form(solved, form)
@@ -135,7 +145,7 @@ def _plans(
         return Plan(form=form, solver=entry, monomials=on_monomials, collapse=collapse)
 
     for entry in entries:
-        require_able(entry, instance if keeps_kernel(entry) else solved, chosen)
+        require_able(entry, program if keeps_kernel(entry) else solved, chosen)
     for form in forms or ():
         if not any(form in entry.forms for entry in entries):
             require_able(entries[0] if entries else find_solver("clarabel"), solved, [form])
@@ -146,7 +156,7 @@ def _rank(solution: Solution) -> tuple[bool, float]:
     return solution.status not in PASSED, abs(solution.certificate.relative_gap)
 
 
-def _row(instance: Instance, result: Result, best: Solution | None) -> dict[str, Any]:
+def _row(program: Program, result: Result, best: Solution | None) -> dict[str, Any]:
     attempt = result.attempt
     figures = dict.fromkeys(_FIGURES, math.nan)
     if result.solution and best:
@@ -157,7 +167,7 @@ def _row(instance: Instance, result: Result, best: Solution | None) -> dict[str,
             dual_objective=proof.dual_objective,
             relative_gap=proof.relative_gap,
             kkt_max=max(proof.kkt.values(), default=math.nan),
-            w_distance=distance_between(instance, result.solution, best),
+            w_distance=distance_between(program, result.solution, best),
         )
     return {
         "form": attempt.form,
@@ -170,3 +180,21 @@ def _row(instance: Instance, result: Result, best: Solution | None) -> dict[str,
         "iterations": math.nan if attempt.iterations is None else attempt.iterations,
         "solver_gap": attempt.solver_gap,
     }
+
+
+@np.errstate(all="ignore")
+def weight_distance(program: Program, answer: Answer, margins: Array, other: Solution) -> float:
+    """Return the distance between two w, which with a kernel is in feature space.
+
+    The first answer and its margins are stated ones, as a solution's are.
+    """
+    other_w = answer_of(other).w
+    if answer.w is not None and other_w is not None:
+        return float(np.linalg.norm(answer.w - other_w))
+    # K (alpha y) is each row's x.w, so this needs no kernel values.
+    signs = row_signs(program)
+    view = record_of(other).view
+    other_products = view.products(record_of(other).margins, signs, other.b)
+    changes = view.products(margins, signs, answer.b) - other_products
+    square = (signs * (answer.alpha - other.alpha)) @ changes
+    return float(np.sqrt(max(square, 0.0)))

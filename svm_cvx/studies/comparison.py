@@ -5,15 +5,15 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from svm_cvx.core.program import Program
+from svm_cvx.core.solution import Solution
 from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.declaration import Declaration
-from svm_cvx.model.instance import Instance
-from svm_cvx.pipeline.jobs import run_jobs
-from svm_cvx.pipeline.plan import Reduce
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.pipeline.solve import checked_options, instance_behind, make_settings
-from svm_cvx.solvers.run import Plan
+from svm_cvx.runtime.parallel import run_jobs
+from svm_cvx.solvers.transforms import Plan
+from svm_cvx.solving.declarations.declaration import Declaration
+from svm_cvx.solving.plan import Reduce
+from svm_cvx.solving.solve import checked_options, make_settings, program_behind
 from svm_cvx.studies.cells import Solvable, distance_between, plan_cells, rows_of, run_cell
 from svm_cvx.studies.tables import Study
 
@@ -94,9 +94,9 @@ def compare(
     """
     import pandas as pd
 
-    instance = instance_behind(problem)
+    program = program_behind(problem)
     polish = inputs.as_flag("polish", polish)
-    make_settings(instance, tol, time_limit)
+    make_settings(program, tol, time_limit)
     plans = plan_cells(problem, forms, solvers, reduce)
     options = _options_by_solver(solver_options, plans)
     tasks = [(problem, p, tol, time_limit, polish, options.get(p.solver.name)) for p in plans]
@@ -108,9 +108,9 @@ def compare(
         agree, verdict = _verdict_on_checks(table, tol)
     else:
         compared = list(dict.fromkeys(plan.form for plan in plans))
-        fault = _disagreement(instance, compared, list(solutions.values()))
+        fault = _disagreement(program, compared, list(solutions.values()))
         agree = fault is None
-        verdict = (fault or _agreement(compared, table)) + _collapses(table, instance.rows.once.n)
+        verdict = (fault or _agreement(compared, table)) + _collapses(table, program.rows.once.n)
     return Comparison(table=table, solutions=solutions, agree=agree, _verdict=verdict)
 
 
@@ -126,7 +126,7 @@ def _options_by_solver(given: Any, plans: list[Plan]) -> dict[str, dict[str, Any
     return {name.lower(): checked_options(given[name], compared[name.lower()]) for name in given}
 
 
-def _disagreement(instance: Instance, forms: list[str], solutions: list[Solution]) -> str | None:
+def _disagreement(program: Program, forms: list[str], solutions: list[Solution]) -> str | None:
     certified = [solution for solution in solutions if solution.certificate.holds]
     if missing := [form for form in forms if all(s.form != form for s in certified)]:
         return f"No agreement shown: no solver certified the {' or the '.join(missing)} form."
@@ -134,7 +134,7 @@ def _disagreement(instance: Instance, forms: list[str], solutions: list[Solution
         return "The rows disagree: one's lower bound exceeds another's upper bound."
     for first, second in itertools.combinations(certified, 2):
         allowed = first.certificate.w_distance_bound + second.certificate.w_distance_bound
-        if distance_between(instance, first, second) > allowed:
+        if distance_between(program, first, second) > allowed:
             return f"The rows disagree: w differs between {first.solver} and {second.solver}."
     return None
 

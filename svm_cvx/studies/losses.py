@@ -10,18 +10,18 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from svm_cvx.core.custom_loss import resolve_loss
+from svm_cvx.core.loss_interface import Loss
+from svm_cvx.core.problem import program_of
 from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError, SVMError
-from svm_cvx.model.custom_loss import resolve_loss
-from svm_cvx.model.loss_interface import Loss
-from svm_cvx.pipeline.jobs import run_jobs
-from svm_cvx.pipeline.solve import checked_time_limit, solve_quietly
-from svm_cvx.problems.base import instance_of
-from svm_cvx.problems.svc import SVCProblem
+from svm_cvx.estimators.search.grid import checked_costs
+from svm_cvx.models.svc import SVCProblem
+from svm_cvx.runtime.parallel import run_jobs
 from svm_cvx.solvers.registry import find_solver
-from svm_cvx.studies.path_folds import best_cost, cross_validate
+from svm_cvx.solving.solve import checked_time_limit, solve_quietly
+from svm_cvx.studies.path import best_cost, cross_validate
 from svm_cvx.studies.tables import Study
-from svm_cvx.tuning.grid import checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -99,9 +99,9 @@ def compare_losses(
     if "C" in model or "loss" in model:
         raise InvalidProblemError("C and loss are what this study varies. Pass Cs and losses.")
     problem = SVCProblem(X, y).replace(**model)
-    rows = instance_of(problem).rows
+    rows = program_of(problem).rows
     rows.require_in_memory("compare_losses needs the rows in memory. Pass a sample of them.")
-    checked_time_limit(instance_of(problem), time_limit)
+    checked_time_limit(program_of(problem), time_limit)
     chosen = [losses] if isinstance(losses, str | Loss) else list(losses)
     names = [resolve_loss(loss).name for loss in chosen]
     shares = np.ravel(noise)  # type: ignore[call-overload]
@@ -130,7 +130,7 @@ def compare_losses(
 
 def _folds(problem: SVCProblem, cv: Any) -> list[Any]:
     """Return folds that are not shuffled, since the split into training and test rows is."""
-    from svm_cvx.tuning.folds import make_folds, usable_folds
+    from svm_cvx.estimators.search.folds import make_folds, usable_folds
 
     folds = make_folds(cv, problem.X, problem.signs, has_classes=True, shuffle=False)
     weights = inputs.as_weights(problem.sample_weight, len(problem.signs))

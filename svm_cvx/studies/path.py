@@ -1,33 +1,140 @@
-"""`regularization_path`: one problem over a range of C."""
+"""`regularization_path`: one problem over a range of C, scored on the rows that folds hold out."""
 
 import math
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svm_cvx.data.row_vectors import over_rows
-from svm_cvx.errors import UnsupportedError
-from svm_cvx.pipeline.advice import warn_if_uncertified
-from svm_cvx.pipeline.jobs import counted
-from svm_cvx.pipeline.solution import Solution, is_support, length_of_w
-from svm_cvx.problems.base import instance_of
-from svm_cvx.problems.svc import SVCProblem
-from svm_cvx.studies.path_folds import (
-    Preprocessing,
-    WithCost,
-    best_cost,
-    cross_validate,
-    misclassified,
-    rmse_of,
-    warm_path,
-)
+from svm_cvx.core.problem import arguments_of, program_of
+from svm_cvx.core.solution import Solution, is_support, length_of_w
+from svm_cvx.data.arrays import Array
+from svm_cvx.data.rows import over_rows
+from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedError
+from svm_cvx.estimators.search.grid import checked_costs, without_noise
+from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA
+from svm_cvx.models.svc import SVCProblem
+from svm_cvx.models.svr import RegressionProblem, SVRProblem
+from svm_cvx.runtime.parallel import counted
+from svm_cvx.solving.advice import warn_if_uncertified
+from svm_cvx.solving.solve import solve_quietly
 from svm_cvx.studies.tables import Study
-from svm_cvx.tuning.grid import checked_costs
 
 if TYPE_CHECKING:
     import pandas as pd
+
+WithCost = SVCProblem | RegressionProblem
+
+
+@dataclass(frozen=True, kw_only=True)
+class HeldOut:
+    """For each C, what the held-out rows say of it."""
+
+    errors: Array
+    deviations: Array  # of the folds' errors
+    scores: Array | None  # by the user's own metric
+    uncertified: Array  # the number of fits that are not certified
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preprocessing:
+    """The steps of a Pipeline that made a problem's rows of X, and that each fold fits anew."""
+
+    steps: list[tuple[str, Any]]
+    X: Any
+
+
+def cross_validate(
+    problem: WithCost,
+    Cs: list[float],
+    options: dict[str, Any],
+    *,
+    scoring: Any = None,
+    preprocessing: Preprocessing | None = None,
+    **folding: Any,
+) -> HeldOut:
+    """Search over the Cs. `folding` has the arguments cv, n_jobs and random_state of the search."""
+    from sklearn.pipeline import Pipeline
+
+    from svm_cvx.estimators.search.search_cv import CertifiedSearchCV
+
+    program_of(problem).rows.require_in_memory(
+        "cv needs the rows in memory. Choose C on a sample of them."
+    )
+    if isinstance(scoring, list | tuple | set | dict):
+        raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")
+    estimator, y = _as_estimator(problem, options)
+    gammas = [problem.gamma] if problem.kernel in KERNELS_WITH_GAMMA else None
+    X = problem.X
+    if preprocessing and preprocessing.steps:
+        estimator = Pipeline([*preprocessing.steps, ("svm", estimator)])
+        X = preprocessing.X
+    has_classes = isinstance(problem, SVCProblem)
+    metric = "accuracy" if has_classes else "neg_root_mean_squared_error"
+    metrics = metric if scoring is None else {"score": metric, "own": scoring}
+    search = CertifiedSearchCV(
+        estimator, Cs=Cs, gammas=gammas, scoring=metrics, refit=False, **folding
+    )
+    with warnings.catch_warnings(action="ignore", category=UncertifiedWarning):  # they are counted
+        results = search.fit(X, y, problem.sample_weight).cv_results_
+    return HeldOut(
+        errors=(1.0 if has_classes else 0.0) - results["mean_test_score"],
+        deviations=results["std_test_score"],
+        scores=results.get("mean_test_own"),
+        uncertified=results["n_uncertified"],
+    )
+
+
+def best_cost(Cs: list[float], losses: Array) -> float:
+    """Return the smallest C with the lowest loss."""
+    means = without_noise(losses)
+    if np.isnan(means).all():
+        raise InvalidProblemError("The metric is undefined on some fold. Use fewer folds.")
+    _, C = min((mean, C) for mean, C in zip(means, Cs, strict=True) if not np.isnan(mean))
+    return C
+
+
+def warm_path(
+    problem: WithCost, Cs: list[float], options: dict[str, Any]
+) -> Iterator[tuple[float, Solution]]:
+    """Solve from the smallest C up, each time starting from the last solution."""
+    solution = None
+    for C in sorted(set(Cs)):
+        solution = solve_quietly(problem.replace(C=C), start=solution, **options)
+        yield C, solution
+
+
+def _as_estimator(problem: WithCost, options: dict[str, Any]) -> tuple[Any, Array]:
+    """Return the estimator that states the problem, and its y."""
+    from sklearn.utils.multiclass import type_of_target
+
+    from svm_cvx.estimators.classifiers import CertifiedSVC
+    from svm_cvx.estimators.regressors import CertifiedNuSVR, CertifiedSVR
+
+    kinds = {SVCProblem: CertifiedSVC, SVRProblem: CertifiedSVR, RegressionProblem: CertifiedNuSVR}
+    kind = next(kind for stated, kind in kinds.items() if isinstance(problem, stated))
+    arguments = arguments_of(type(problem), vars(problem))
+    shared = arguments.keys() & kind().get_params()
+    estimator = kind(**{name: arguments[name] for name in shared}, **options)
+    if not isinstance(problem, SVCProblem) or type_of_target(problem.y) == "binary":
+        return estimator, problem.y
+    # A problem takes any two labels, such as 0.5 and 1.5, and scikit-learn does not.
+    if isinstance(weights := problem.class_weight, dict):
+        labels = zip((-1, 1), problem.classes.tolist(), strict=True)
+        estimator.class_weight = {sign: weights.get(label, 1.0) for sign, label in labels}
+    return estimator, np.where(problem.signs > 0, 1, -1)
+
+
+def rmse_of(residuals: Array, weights: Array) -> float:
+    """Return the weighted root mean squared residual."""
+    return math.sqrt(over_rows(np.add, weights * residuals**2) / over_rows(np.add, weights))
+
+
+def misclassified(problem: SVCProblem, solution: Solution) -> Any:
+    """Mark the rows that the solution gives the wrong label."""
+    return (problem.signs * solution.margins > 0) != (problem.signs > 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -114,7 +221,7 @@ def path_of(
     """Return the path, given the `options` of each solve and the arguments of the `search`."""
     import pandas as pd
 
-    task = instance_of(problem).task
+    task = program_of(problem).task
     if not isinstance(problem, WithCost):
         raise UnsupportedError(f"A path runs over C, and a {task.problem_name} has none.")
     values = checked_costs(Cs)
@@ -147,7 +254,7 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
     if cv is None and scoring is not None:
         raise UnsupportedError("scoring scores the rows that a fold holds out, so it needs cv.")
     if random_state not in (0, None):
-        from svm_cvx.tuning.folds import require_count_to_shuffle
+        from svm_cvx.estimators.search.folds import require_count_to_shuffle
 
         require_count_to_shuffle(cv)
 

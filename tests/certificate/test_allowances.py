@@ -18,8 +18,8 @@ from svm_cvx.certificate.constrained.allowances import largest_change, longest_r
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
 from svm_cvx.certificate.constrained.feasible_point import feasible_point
 from svm_cvx.certificate.infeasibility.dual_ray import _is_proof
-from svm_cvx.model.answer import Answer
-from svm_cvx.zero_one.bounds import evaluate_count
+from svm_cvx.core.answer import Answer
+from svm_cvx.solving.zero_one.search import evaluate_count
 from tests.support import LINE, SIGNS
 
 rational = np.vectorize(Fraction, otypes=[object])
@@ -68,7 +68,7 @@ def test_the_sum_of_the_zero_one_loss(generators):
             np.ones((40, 1)), alternating(40), sample_weight=costs, loss="zero_one"
         )
         proof = evaluate_count(
-            problem._instance, Answer(w=np.zeros(1), b=0.0, alpha=None), 1e-6
+            problem._program, Answer(w=np.zeros(1), b=0.0, alpha=None), 1e-6
         ).certificate
         assert proof.primal_objective >= rational(costs).sum()
 
@@ -166,7 +166,7 @@ def test_a_feasible_point_lies_within_the_radii(generators):
         problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b, a=a, h=h: [a * w == h])
         for w in (h / a * (1 + 1e-12), 9.0):
             point = feasible_point(
-                problem._instance, Answer(w=np.array([w]), b=0.0, alpha=None), 1.0
+                problem._program, Answer(w=np.array([w]), b=0.0, alpha=None), 1.0
             )
             assert abs(Fraction(point.z[0]) - Fraction(h) / Fraction(a)) <= point.radii[0]
 
@@ -313,7 +313,7 @@ def test_the_computed_eigenvalue(generators):
         a, c = rng.uniform(1, 2, 2)
         b = math.sqrt(a * c) * (1 + 1e-9)
         problem = SVCProblem([[a, b], [b, c]], [0, 1], kernel="precomputed")
-        lift = Fraction(problem._instance.features.K.eigenvalue_bound)
+        lift = Fraction(problem._program.features.K.eigenvalue_bound)
         assert (Fraction(a) + lift) * (Fraction(c) + lift) >= Fraction(b) ** 2
 
 

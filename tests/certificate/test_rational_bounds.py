@@ -4,8 +4,7 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from svm_cvx import SVCProblem, certify, solve
 from tests.support import LINE, SIGNS, attempt, exact_bounds, pairs

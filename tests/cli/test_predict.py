@@ -241,7 +241,7 @@ def test_imputing_keeps_many_categories_sparse(monkeypatch):
     )
     frame.to_csv("data.csv", index=False)
     expected = fit_and_predict("--missing", "impute")["scores"]
-    monkeypatch.setattr("svm_cvx.files.encode._DENSE_ENTRIES", 0)
+    monkeypatch.setattr("svm_cvx.files.tables.encode._DENSE_ENTRIES", 0)
     assert svm_cvx.read_data("data.csv", missing="impute").X.format == "csr"
     np.testing.assert_allclose(
         fit_and_predict("--missing", "impute")["scores"], expected, atol=1e-4

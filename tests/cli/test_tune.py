@@ -12,8 +12,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import svm_cvx
-from svm_cvx.cli import progress
-from svm_cvx.pipeline.jobs import counted
+from svm_cvx.cli import output
+from svm_cvx.runtime.parallel import counted
 from tests.command import run
 from tests.support import data_file, libsvm
 
@@ -87,7 +87,7 @@ def test_the_path_takes_a_scorer_and_a_seed():
 def test_piped_progress_is_an_occasional_line(monkeypatch, capsys):
     seconds = [0]
     monkeypatch.setattr(time, "monotonic", lambda: seconds[0])
-    with progress.working("Searching"):
+    with output.working("Searching"):
         for _ in counted(range(200), 200):
             seconds[0] += 1
     lines = capsys.readouterr().err.splitlines()

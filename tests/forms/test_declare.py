@@ -6,7 +6,7 @@ import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, declare
-from svm_cvx.forms.catalogue import forms_of
+from svm_cvx.core.program import forms_of
 from tests.support import LINE, MODELS, OVERLAP, SIGNS, blobs
 
 
@@ -55,7 +55,7 @@ def test_forms_that_do_not_exist_are_refused():
 @pytest.mark.parametrize("model", MODELS)
 def test_the_names_do_not_depend_on_the_shape_of_the_data(model):
     tall, wide = (SVCProblem(*blobs(*shape), **MODELS[model]) for shape in [(30, 3), (6, 40)])
-    for form in forms_of(tall._instance):
+    for form in forms_of(tall._program):
         first, second = declare(tall, form), declare(wide, form)
         assert list(first.variables) == list(second.variables)
         assert list(first.constraints) == list(second.constraints)

@@ -47,4 +47,4 @@ def test_each_is_within_its_allowance(degree):
 )
 def test_none_are_offered_where_they_would_underflow_or_be_imaginary(X, kernel):
     problem = SVCProblem(X, SIGNS, kernel="poly", **{"gamma": 1.0} | kernel)
-    assert problem._instance.features.monomials is None
+    assert problem._program.features.monomials is None

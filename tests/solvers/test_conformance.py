@@ -13,9 +13,9 @@ import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
-from svm_cvx.pipeline.solution import record_of
-from svm_cvx.reduction import rounds
+from svm_cvx.core.solution import record_of
 from svm_cvx.solvers.registry import SOLVERS
+from svm_cvx.solving import collapse
 from tests.support import LINE, OVERLAP, SIGNS, attempt, blobs, calls_of, cancer, libsvm, pairs
 
 HINGE = list(pairs(SVCProblem(LINE, SIGNS)))
@@ -39,7 +39,7 @@ def test_hand_derived_answers(form, solver):
 
 @pytest.mark.parametrize(("form", "solver"), HINGE)
 def test_collapse_and_wide_data_from_another_start(form, solver, monkeypatch):
-    estimates = calls_of(monkeypatch, rounds, "smoothed_start")
+    estimates = calls_of(monkeypatch, collapse, "smoothed_start")
     for problem, reduce in (
         (SVCProblem(*blobs(3_000), 0.1), True),
         (SVCProblem(*blobs(10, 50)), False),

@@ -9,8 +9,8 @@ import pytest
 
 import svm_cvx
 from svm_cvx import InvalidProblemError, SVCProblem, UnsupportedError, compare, solve
-from svm_cvx.data import clock
-from svm_cvx.pipeline import attempts
+from svm_cvx.runtime import clock
+from svm_cvx.solving import attempts
 from tests.halved import Halved
 from tests.support import LINE, SIGNS, attempt, blobs, textbook_optimum
 

@@ -9,7 +9,7 @@ from sklearn.svm import SVC
 
 import svm_cvx
 from svm_cvx import SVCProblem, UnsupportedError, compare, solve
-from svm_cvx.data import clock
+from svm_cvx.runtime import clock
 from tests.support import PEERS, attempt, blobs, fails, replace_solvers, textbook_optimum
 
 X, Y = blobs(80, 4)

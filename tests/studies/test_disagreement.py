@@ -6,7 +6,7 @@ import pytest
 
 import svm_cvx
 from svm_cvx.certificate.evaluation import evaluate
-from svm_cvx.polish import projection as settle
+from svm_cvx.solving import projection as settle
 from tests.support import LINE, SIGNS
 
 PROBLEM = svm_cvx.SVCProblem(LINE, SIGNS)
@@ -16,8 +16,8 @@ def compared_with_a_false_certificate(monkeypatch, **claims):
     def wrong(problem, tol, time_limit):
         return {"w": [2.0], "b": -4.0, "alpha": [0, 0.5, 0.5, 0], "status": "wrong"}
 
-    def credulous(instance, answer, tol):
-        judged = evaluate(instance, answer, tol)
+    def credulous(program, answer, tol):
+        judged = evaluate(program, answer, tol)
         if answer.status != "wrong":
             return judged
         return replace(judged, certificate=replace(judged.certificate, **claims))

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from scipy.linalg import svdvals
 
+from svm_cvx.core.penalty import Penalty
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Matrix
-from svm_cvx.model.penalty import Penalty
 
 _NONLINEAR_ROUNDINGS = 16  # in CVXPY's value of a nonlinear constraint; an estimate
 _GAP_UNDERSTATED = 10.0  # Clarabel's measure of its gap is looser than the true one by less

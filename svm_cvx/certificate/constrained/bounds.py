@@ -5,30 +5,29 @@ import math
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.certificate.bounds import Bounds, Observer
+from svm_cvx.certificate.bounds import Bounds, Observer, linear_pass, lower_bound
 from svm_cvx.certificate.constrained.conjugate import Conjugate
 from svm_cvx.certificate.constrained.feasible_point import FeasiblePoint, feasible_point
 from svm_cvx.certificate.dual_point import DualPoint
-from svm_cvx.certificate.linear import linear_pass, lower_bound
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.program import Program
+from svm_cvx.core.terms import Block
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.terms import Block
 
 
 def constrained_bounds(
-    instance: Instance, answer: Answer, dual: DualPoint, tol: float, observe: Observer
+    program: Program, answer: Answer, dual: DualPoint, tol: float, observe: Observer
 ) -> Bounds:
     """Take P at a feasible point near the answer. In D, v loses G' lambda and the sum lambda.h."""
-    constraints = instance.constraints
+    constraints = program.constraints
     assert constraints is not None
     w = answer.weights
-    centre = instance.rows.centre
-    found = linear_pass(instance, answer, dual, observe)
-    penalty = rounding.norm_factor(len(w)) * instance.penalty.value(w)
+    centre = program.rows.centre
+    found = linear_pass(program, answer, dual, observe)
+    penalty = rounding.norm_factor(len(w)) * program.penalty.value(w)
 
     upper = moved = math.inf
-    if point := feasible_point(instance, answer, penalty + found.sums.paid):
+    if point := feasible_point(program, answer, penalty + found.sums.paid):
         upper = point.objective + dual.sum_error * point.size
         moved = float(np.linalg.norm(np.abs(point.z[: len(w)] - w) + point.radii[: len(w)]))
 
@@ -41,14 +40,14 @@ def constrained_bounds(
 
     stationary_w = None
     if not constraints.beyond_rows:
-        lower = lower_bound(instance.penalty, dual_terms, largest_v)
+        lower = lower_bound(program.penalty, dual_terms, largest_v)
     elif point:
         conjugate = Conjugate(
-            instance=instance,
+            program=program,
             slopes=np.append(v, dual.imbalance),
             v_error=largest_v - np.abs(v),
             imbalance_error=dual.sum_error * found.alpha_sum * constraints.b_beyond_rows,
-            planes=_planes_below_loss(instance, answer, dual),
+            planes=_planes_below_loss(program, answer, dual),
             near=point,
         )
         maximum, stationary_w = conjugate.maximum()
@@ -66,18 +65,18 @@ def constrained_bounds(
         observations=found.observations,
         stationary_w=stationary_w,
         size=point.size if point and constraints.penalty is not None else None,
-        displacement=_displacement(instance, answer, point) if constraints.u else 0.0,
+        displacement=_displacement(program, answer, point) if constraints.u else 0.0,
     )
 
 
-def _planes_below_loss(instance: Instance, answer: Answer, dual: DualPoint) -> Array | None:
+def _planes_below_loss(program: Program, answer: Answer, dual: DualPoint) -> Array | None:
     """Return a row p for each sign, such that the loss is at least p.(w, b, 1) everywhere.
 
     They are needed only where the penalty alone might not keep w and b within bounds.
     """
-    assert instance.constraints
-    may_fall = instance.least_objective < 0 and not instance.penalty.l2
-    if not (may_fall or instance.constraints.b_beyond_rows):
+    assert program.constraints
+    may_fall = program.least_objective < 0 and not program.penalty.l2
+    if not (may_fall or program.constraints.b_beyond_rows):
         return None
 
     def planes(block: Block, given_alpha: Array) -> Array:
@@ -86,17 +85,17 @@ def _planes_below_loss(instance: Instance, answer: Answer, dual: DualPoint) -> A
         sides = (block.signs < 0, block.signs > 0)
         return np.array([np.append(-block.combine(alpha * s), dual_terms @ s) for s in sides])
 
-    return np.asarray(instance.terms.total(planes, answer.alpha))
+    return np.asarray(program.terms.total(planes, answer.alpha))
 
 
-def _displacement(instance: Instance, answer: Answer, point: FeasiblePoint | None) -> float:
+def _displacement(program: Program, answer: Answer, point: FeasiblePoint | None) -> float:
     """Measure how far the answer is from a (w, b) at which the auxiliary variables have values."""
     if point is None:
         return math.inf
-    z = answer.point(instance.rows.centre)
+    z = answer.point(program.rows.centre)
     move = np.append(point.z[: len(z) - 1], point.z[-1]) - z
-    w_sizes = np.maximum(instance.units_near(z[:-1])[:-1], np.abs(z[:-1]))
-    sizes = np.append(w_sizes, instance.task.unit + abs(z[-1]))
+    w_sizes = np.maximum(program.units_near(z[:-1])[:-1], np.abs(z[:-1]))
+    sizes = np.append(w_sizes, program.task.unit + abs(z[-1]))
     return float(np.abs(move / sizes).max())
 
 

@@ -14,11 +14,11 @@ import numpy as np
 from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.feasible_point import FeasiblePoint
 from svm_cvx.certificate.constrained.proposals import auxiliary_units, longest_weight, usual_weight
+from svm_cvx.core.conic import run_small
+from svm_cvx.core.constraints.rescaling import rescaled, rescaled_inside, variable_near
+from svm_cvx.core.constraints.system import Auxiliary, Constraints
+from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside, variable_near
-from svm_cvx.model.constraints.system import Auxiliary, Constraints
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.programs import run_small
 
 _TOLERANCES = (1e-10, 1e-9, 1e-8)  # the tightest at which Clarabel gives a result is used
 _SMALL_ALLOWANCE = 1e-7  # of the objective; a larger one is worth another try in other units
@@ -37,7 +37,7 @@ class _Maximum:
 class Conjugate:
     """The most that slopes.(w, b) - R(w) - the user's penalty can be, under general constraints."""
 
-    instance: Instance
+    program: Program
     slopes: Array  # v, and the imbalance of the signs
     v_error: Array
     imbalance_error: float
@@ -46,18 +46,18 @@ class Conjugate:
 
     def maximum(self) -> tuple[float, Array]:
         """Return that value, from above, and the w at which it is reached."""
-        instance = self.instance
+        program = self.program
         near = self.near
         w, b, _ = self._constraints.split(near.z)
         if not 0 < near.size < math.inf or not np.isfinite(self.v_error).all():
             return math.inf, w
-        known = self.slopes @ np.append(w, b) - instance.penalty.value(w) - near.own_penalty
+        known = self.slopes @ np.append(w, b) - program.penalty.value(w) - near.own_penalty
         best = _Maximum(value=math.inf, allowance=math.inf, w=w)
         # The maximum may lie far from the answer, so the second unit is that of the first result.
         for is_last_resort in (False, False, True):
-            w_unit = usual_weight(instance, best.w, near.size)
+            w_unit = usual_weight(program, best.w, near.size)
             if is_last_resort:
-                w_unit = longest_weight(instance, near.size)
+                w_unit = longest_weight(program, near.size)
             # A maximum that a known point beats is the solver's mistake.
             found = next((found for found in self._maxima(w_unit) if found.value >= known), best)
             best = found if found.allowance < best.allowance else best
@@ -67,13 +67,13 @@ class Conjugate:
 
     @property
     def _constraints(self) -> Constraints:
-        constraints = self.instance.centred_constraints
+        constraints = self.program.centred_constraints
         assert constraints is not None
         return constraints
 
     def _maxima(self, w_unit: float) -> Iterator[_Maximum]:
         """Yield the maximum at each tolerance for which Clarabel gives a result."""
-        penalty = self.instance.penalty
+        penalty = self.program.penalty
         size = self.near.size
         v = self.slopes[:-1]
         imbalance = self.slopes[-1]
@@ -121,8 +121,8 @@ class Conjugate:
         constraints = self._constraints
         placed = constraints.at(w, b, u)
         region = [placed[name] for name in constraints.general]
-        if self.planes is not None or not self.instance.penalty.l2:
-            level = self.instance.penalty.expression(w)
+        if self.planes is not None or not self.program.penalty.l2:
+            level = self.program.penalty.expression(w)
             if constraints.penalty is not None:
                 level += constraints.penalty_at(w, b, u)
             if self.planes is not None:

@@ -12,16 +12,16 @@ from svm_cvx.certificate.bounds import shifts_of
 from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.existence import MAX_ENTRIES, Condition, solution_near
 from svm_cvx.certificate.constrained.proposals import best_auxiliary, interior_point
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.constraints.translation import AffineRows, with_zero_columns
+from svm_cvx.core.constraints.violations import size_of_terms
+from svm_cvx.core.losses import HardMargin
+from svm_cvx.core.program import Program
+from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.data.centring import shift_intercept
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.constraints.rows import AffineRows, with_zero_columns
-from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.constraints.violations import size_of_terms
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.losses import HardMargin
-from svm_cvx.model.terms import Block
 
 _NEAR_MARGIN = 0.01  # terms of a hard margin up to this distance from it count as constraints
 _ROUNDS = 8  # each adds the constraints that the last move may have broken
@@ -47,7 +47,7 @@ class FeasiblePoint:
 class _Search:
     """Where a feasible (w, u, b) is sought, in the user's coordinates."""
 
-    instance: Instance
+    program: Program
     constraints: Constraints
     rows: AffineRows
     included: RowVector | None  # the terms of a hard margin that are among the rows
@@ -56,39 +56,39 @@ class _Search:
 
     @property
     def centre(self) -> Array:
-        return np.append(self.instance.rows.centre, np.zeros(len(self.u_units)))
+        return np.append(self.program.rows.centre, np.zeros(len(self.u_units)))
 
     def units(self, z: Array) -> Array:
         """Return a change in each entry of z that is about as large in effect, or 0 if fixed."""
-        units = self.instance.units_near(z[: self.instance.rows.d]) * self.moves_hyperplane
+        units = self.program.units_near(z[: self.program.rows.d]) * self.moves_hyperplane
         return np.concatenate([units[:-1], self.u_units, units[-1:]])
 
     def uncentred(self, z: Array) -> Array:
         return np.append(z[:-1], shift_intercept(z[-1], z[:-1], -self.centre))
 
 
-def feasible_point(instance: Instance, answer: Answer, size: float) -> FeasiblePoint | None:
+def feasible_point(program: Program, answer: Answer, size: float) -> FeasiblePoint | None:
     """Find a feasible point near the answer, whose objective has about this size.
 
     Nothing here rests on the answer's multipliers.
     """
-    constraints = instance.constraints
+    constraints = program.constraints
     assert constraints is not None
     if not np.isfinite(np.append(answer.weights, answer.b)).all():
         return None
-    completion = best_auxiliary(instance, answer.point(instance.rows.centre), size)
+    completion = best_auxiliary(program, answer.point(program.rows.centre), size)
     if completion is None:
         return None
     u, u_units = completion
     z = np.concatenate([answer.weights, u, [answer.b]])
     search: _Search | None = _Search(
-        instance=instance,
+        program=program,
         constraints=constraints,
         rows=constraints.all_rows,
         included=None,
         u_units=u_units,
     )
-    if search and isinstance(instance.loss, HardMargin):
+    if search and isinstance(program.loss, HardMargin):
         search = _with_hard_margin(search, answer)
     if search is None:
         return None
@@ -101,7 +101,7 @@ def feasible_point(instance: Instance, answer: Answer, size: float) -> FeasibleP
 
 def _with_hard_margin(search: _Search, answer: Answer) -> _Search | None:
     """Add the terms that are near the margin to the affine constraints."""
-    terms = search.instance.terms
+    terms = search.program.terms
 
     def is_near(block: Block, margins: Array) -> Array:
         return np.asarray(~(margins >= block.targets + _NEAR_MARGIN) & (block.costs > 0))
@@ -111,7 +111,7 @@ def _with_hard_margin(search: _Search, answer: Answer) -> _Search | None:
     if count * terms.d > MAX_ENTRIES and not terms.rows.in_memory:
         return None
     block, _ = terms.originals(near)
-    on_margins = block.margin_matrix(search.instance.fit_intercept)
+    on_margins = block.margin_matrix(search.program.fit_intercept)
     margin_rows = AffineRows(
         G=with_zero_columns(-on_margins, len(search.u_units)),
         h=-block.targets,
@@ -134,7 +134,7 @@ def _onto_polyhedron(search: _Search, z: Array) -> FeasiblePoint | None:
     if not np.isfinite(z).all():
         return None
     units = search.units(z)
-    nonzero = (z != 0) | (np.arange(len(z)) >= search.instance.rows.d)
+    nonzero = (z != 0) | (np.arange(len(z)) >= search.program.rows.d)
     point = _move(search.rows, z, search.centre, units * nonzero)
     return point if point or nonzero.all() else _move(search.rows, z, search.centre, units)
 
@@ -209,13 +209,13 @@ def _into_nonlinear(search: _Search, z: Array) -> FeasiblePoint | None:
 
 def _with_objective(search: _Search, point: FeasiblePoint) -> FeasiblePoint | None:
     """Bound the objective over all points within the radii."""
-    instance = search.instance
-    loss = instance.convex_loss
-    w = point.z[: instance.rows.d]
-    w_radii = point.radii[: instance.rows.d]
+    program = search.program
+    loss = program.convex_loss
+    w = point.z[: program.rows.d]
+    w_radii = point.radii[: program.rows.d]
     b = point.z[-1]
 
-    shifts = shifts_of(instance, Answer(w=w, b=search.uncentred(point.z)[-1], alpha=None))
+    shifts = shifts_of(program, Answer(w=w, b=search.uncentred(point.z)[-1], alpha=None))
 
     def total_paid(block: Block, included: Array | None) -> float:
         magnitudes = arrays.magnitudes(block.X)
@@ -229,11 +229,11 @@ def _with_objective(search: _Search, point: FeasiblePoint) -> FeasiblePoint | No
         is_feasible = loss.feasible_scale(block, lowest) == 1
         return loss.for_proof.paid(block, lowest).sum() if is_feasible else math.inf
 
-    paid = instance.terms.total(total_paid, search.included)
+    paid = program.terms.total(total_paid, search.included)
     own_penalty, own_from_above = _own_penalty(search, point)
     if paid == math.inf or not math.isfinite(own_from_above):
         return None
-    penalty = rounding.norm_factor(len(w)) * instance.penalty.value(np.abs(w) + w_radii)
+    penalty = rounding.norm_factor(len(w)) * program.penalty.value(np.abs(w) + w_radii)
     return replace(
         point,
         objective=float(penalty + paid + own_from_above),

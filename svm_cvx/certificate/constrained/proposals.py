@@ -8,15 +8,15 @@ import math
 import cvxpy as cp
 import numpy as np
 
+from svm_cvx.core.conic import run_small
+from svm_cvx.core.constraints.auxiliary import TYPICAL_B, flattened, typical
+from svm_cvx.core.constraints.rescaling import rescaled, rescaled_inside, variable_near
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.constraints.translation import AffineRows
+from svm_cvx.core.constraints.violations import excess_of
+from svm_cvx.core.program import Program
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.model.constraints.auxiliary import TYPICAL_B, flattened, typical
-from svm_cvx.model.constraints.rescaling import rescaled, rescaled_inside, variable_near
-from svm_cvx.model.constraints.rows import AffineRows
-from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.constraints.violations import excess_of
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.programs import run_small
 
 _BOX = 2.0  # units within which an interior point is sought; this takes in w = 0
 _LEAST_SHARE = 1e-3  # of the natural size of w, to stand in where the answer's w is all but zero
@@ -24,14 +24,14 @@ _LEAST_SHARE = 1e-3  # of the natural size of w, to stand in where the answer's 
 _LEEWAYS = (0.0, 1e-7, 1e-4)
 
 
-def longest_weight(instance: Instance, size: float) -> float:
+def longest_weight(program: Program, size: float) -> float:
     """Return about the largest weight that the penalty allows, at an objective of this size."""
-    return math.sqrt(size) if instance.penalty.l2 else size
+    return math.sqrt(size) if program.penalty.l2 else size
 
 
-def usual_weight(instance: Instance, w: Array, size: float) -> float:
+def usual_weight(program: Program, w: Array, size: float) -> float:
     """Return the size of the weights near w, which is never zero."""
-    natural = min(longest_weight(instance, size), 1 / instance.row_length)
+    natural = min(longest_weight(program, size), 1 / program.row_length)
     return max(float(np.abs(w).max()), _LEAST_SHARE * natural)
 
 
@@ -41,14 +41,14 @@ def auxiliary_units(constraints: Constraints, weight: float, size: float) -> lis
     return constraints.auxiliary_units(w, TYPICAL_B, size)
 
 
-def best_auxiliary(instance: Instance, z: Array, size: float) -> tuple[Array, Array] | None:
+def best_auxiliary(program: Program, z: Array, size: float) -> tuple[Array, Array] | None:
     """Propose the u with the least penalty at a centred z = (w, b), and a unit for each entry."""
-    constraints = instance.centred_constraints
+    constraints = program.centred_constraints
     assert constraints is not None
     if not constraints.u:
         return np.zeros(0), np.zeros(0)
     size = size if 0 < size < math.inf else 1.0
-    units = auxiliary_units(constraints, usual_weight(instance, z[:-1], size), size)
+    units = auxiliary_units(constraints, usual_weight(program, z[:-1], size), size)
     u = constraints.auxiliary_in(units)
     holders = [part for part in constraints.named.values() if constraints.has_auxiliary(part)]
 
@@ -58,7 +58,7 @@ def best_auxiliary(instance: Instance, z: Array, size: float) -> tuple[Array, Ar
         region = []
         if leeway:
             step = variable_near(np.zeros(len(z)))
-            moved += cp.multiply(leeway * _step_units(instance.units_near(z[:-1]), z), step)
+            moved += cp.multiply(leeway * _step_units(program.units_near(z[:-1]), z), step)
             price = cp.norm_inf(step)  # so that no more of the leeway is used than is needed
             region = [price <= 1]
         point = (moved[:-1], moved[-1], u)

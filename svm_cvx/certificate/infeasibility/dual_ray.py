@@ -17,9 +17,9 @@ import scipy.sparse as sp
 
 from svm_cvx.certificate.constrained import allowances
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
+from svm_cvx.core.conic import CLARABEL
+from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.model.constraints.system import Constraints
-from svm_cvx.model.programs import CLARABEL
 
 Test = Callable[[Array, float], bool]  # whether a ball around a point lies in a dual cone
 

@@ -17,9 +17,10 @@ from svm_cvx.certificate.constrained.existence import (
     distance_to_solution,
     nonnegative_solution,
 )
-from svm_cvx.data import arrays, clock
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.centring import halves
+from svm_cvx.runtime import clock
 
 ExactRows = Callable[[Array], Array]  # gives rows of A by number, as an array of Fractions
 

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
+from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.solution import Solution, record_of
+from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.model.terms import CLASS_TARGET
-from svm_cvx.pipeline.solution import Solution, record_of
-from svm_cvx.problems.base import Problem, instance_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -53,7 +53,7 @@ def solution_in(fitted: Any) -> Solution:
 
 def require_drawable(problem: Problem, solution: Solution | None) -> None:
     """Refuse rows that are not at hand, and a solution of other rows."""
-    rows = instance_of(problem).rows.once
+    rows = program_of(problem).rows.once
     rows.require_in_memory("This picture shows every row, so it needs them in memory.")
     if solution is not None and len(solution.alpha) != rows.n:
         raise InvalidProblemError("The solution is of another problem: their rows differ.")

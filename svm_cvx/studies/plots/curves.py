@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from svm_cvx.model.losses import LOSSES
-from svm_cvx.pipeline.solution import record_of
+from svm_cvx.core.losses import LOSSES
+from svm_cvx.core.solution import record_of
 from svm_cvx.studies.cells import PASSED
 from svm_cvx.studies.comparison import Comparison
 from svm_cvx.studies.path import RegularizationPath

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svm_cvx.certificate.evaluation import evaluate
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.given_answer import checked_parts, completed
+from svm_cvx.core.losses import ConvexLoss, HardMargin
+from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.program import Regression
+from svm_cvx.core.solution import answer_of
+from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.given_answer import checked_parts, completed
-from svm_cvx.model.losses import HardMargin
-from svm_cvx.model.tasks import Regression
-from svm_cvx.model.term_loss import ConvexLoss
-from svm_cvx.model.terms import CLASS_TARGET
-from svm_cvx.pipeline.solution import answer_of
-from svm_cvx.problems.base import Problem, instance_of
 from svm_cvx.studies.plots.canvas import (
     VISIBLE,
     draw_against_curve,
@@ -52,35 +51,35 @@ def plot_kkt(
     >>> ax.get_legend().get_texts()[-1].get_text()
     'violations (2)'
     """
-    instance = instance_of(problem)
-    loss = instance.loss
+    program = program_of(problem)
+    loss = program.loss
     if not isinstance(loss, ConvexLoss):
         raise UnsupportedError("The 0/1 loss has no multipliers, and so no KKT picture.")
     solution = None if solution is None else solution_in(solution)
     parts = {"w": w, "b": b, "alpha": alpha}
     if solution is not None and w is None and alpha is None and not b:
         parts = {"w": answer_of(solution).w, "b": solution.b, "alpha": solution.alpha}
-    elif solution is not None or alpha is None or (w is None and not instance.features.kernel):
+    elif solution is not None or alpha is None or (w is None and not program.features.kernel):
         raise InvalidProblemError("Pass either a solution, or w, b and alpha.")
     require_drawable(problem, solution)
-    given: dict[str, Any] = {"w": None} | checked_parts(instance, **parts)
-    stated = Answer(**given, multipliers=instance.zero_multipliers())
-    evaluation = evaluate(instance, completed(instance, instance.task.in_terms(stated)), _ANY_TOL)
+    given: dict[str, Any] = {"w": None} | checked_parts(program, **parts)
+    stated = Answer(**given, multipliers=program.zero_multipliers())
+    evaluation = evaluate(program, completed(program, program.task.in_terms(stated)), _ANY_TOL)
     answer = evaluation.answer
-    if isinstance(instance.task, Regression):
-        return draw_tube_kkt(instance, answer, evaluation.margins, ax)
+    if isinstance(program.task, Regression):
+        return draw_tube_kkt(program, answer, evaluation.margins, ax)
 
-    counted = instance.costs > 0
+    counted = program.costs > 0
     margins = evaluation.margins[counted]
     x_label = "margin y f(x)"
-    if instance.alpha_total is not None:
-        margins = CLASS_TARGET + margins / instance.task.unit_at(answer)
+    if program.alpha_total is not None:
+        margins = CLASS_TARGET + margins / program.task.unit_at(answer)
         x_label = "margin / rho"
     if isinstance(loss, HardMargin):
         u = answer.alpha[counted] / (np.abs(answer.alpha).max() or 1.0)
         y_label = "alpha / largest alpha"
     else:
-        u = answer.alpha[counted] / instance.costs[counted]
+        u = answer.alpha[counted] / program.costs[counted]
         y_label = "alpha / cost"
     too_high = u > -loss.derivative(margins - VISIBLE) + VISIBLE
     too_low = u < -loss.derivative(margins + VISIBLE) - VISIBLE

@@ -8,10 +8,10 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimators.search.grid import prefix_of
+from svm_cvx.estimators.search.metrics import SINGLE
+from svm_cvx.estimators.search.search_cv import CertifiedSearchCV, metric_of
 from svm_cvx.studies.plots.canvas import RED, axes_or_new, finish
-from svm_cvx.tuning.cells import prefix_of
-from svm_cvx.tuning.metrics import SINGLE
-from svm_cvx.tuning.search import CertifiedSearchCV, metric_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

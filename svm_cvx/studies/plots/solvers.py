@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from svm_cvx.core.solution import Solution
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.pipeline.history import RESULT
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.solvers.scope import among
-from svm_cvx.studies.benchmarking.result import Benchmark, labels_of, solved_seconds
+from svm_cvx.solvers.custom import among
+from svm_cvx.solving.history import RESULT
+from svm_cvx.studies.benchmarking import Benchmark, labels_of, solved_seconds
 from svm_cvx.studies.plots.canvas import GAPS, axes_or_new, finish
 
 if TYPE_CHECKING:

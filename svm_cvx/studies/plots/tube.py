@@ -4,16 +4,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.problem import data_of
+from svm_cvx.core.program import Program, Regression, row_margins, view_of
+from svm_cvx.core.solution import Solution
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.textbook import row_costs
-from svm_cvx.model.answer import Answer
-from svm_cvx.model.instance import Instance
-from svm_cvx.model.tasks import Regression
-from svm_cvx.pipeline.row_views import row_margins, view_of
-from svm_cvx.pipeline.solution import Solution
-from svm_cvx.problems.base import data_of
-from svm_cvx.problems.svr import RegressionProblem
+from svm_cvx.models.svr import RegressionProblem
 from svm_cvx.studies.plots.canvas import (
     BLUE,
     CURVE_POINTS,
@@ -66,24 +64,24 @@ def draw_tube(
     return ax, np.column_stack([x, y])
 
 
-def draw_tube_kkt(instance: Instance, answer: Answer, margins: Array, ax: "Axes | None") -> "Axes":
+def draw_tube_kkt(program: Program, answer: Answer, margins: Array, ax: "Axes | None") -> "Axes":
     """Draw each row's (alpha - alpha*) / cost against its residual, for an answer in terms."""
-    task = instance.task
+    task = program.task
     assert isinstance(task, Regression)
     view = view_of(task, answer)
-    costs = row_costs(instance)
+    costs = row_costs(program)
     counted = costs > 0
-    residuals = row_margins(task, instance.terms.targets, answer, margins)[counted]
+    residuals = row_margins(task, program.terms.targets, answer, margins)[counted]
     u = task.stated(answer).alpha[counted] / costs[counted]
     epsilon = task.half_width(answer)
 
     def optimal(residuals: Array) -> Array:
-        above = -instance.convex_loss.slopes(epsilon - residuals, 0.0)
-        below = -instance.convex_loss.slopes(epsilon + residuals, 0.0)
+        above = -program.convex_loss.slopes(epsilon - residuals, 0.0)
+        below = -program.convex_loss.slopes(epsilon + residuals, 0.0)
         return np.asarray(2 * task.quantile * above - 2 * (1 - task.quantile) * below)
 
     blur = VISIBLE * view.unit
-    allowed = VISIBLE * (1.0 if instance.loss.piecewise_linear else view.unit)
+    allowed = VISIBLE * (1.0 if program.loss.piecewise_linear else view.unit)
     off = (u > optimal(residuals + blur) + allowed) | (u < optimal(residuals - blur) - allowed)
     reach = max(np.abs(residuals).max(), 2 * epsilon, blur)
     kinks = np.add.outer([-epsilon, epsilon], [-VISIBLE * blur, VISIBLE * blur])

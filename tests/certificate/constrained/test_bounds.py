@@ -11,7 +11,7 @@ import svm_cvx
 from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained import conjugate
 from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
-from svm_cvx.model.constraints import translation
+from svm_cvx.core.constraints import translation
 from tests.support import LINE, SIGNS, blobs, cancer, solved_at_once
 
 UNCONSTRAINED = {"w": [1.0], "b": -2.0, "alpha": [0, 0.5, 0.5, 0]}
@@ -269,7 +269,7 @@ def test_a_solvers_bound_is_dropped_if_a_known_point_beats_it(monkeypatch):
 @pytest.mark.parametrize("limit", [lambda w: cp.log(w) >= 40, lambda w: cp.inv_pos(w) <= 1e-15])
 def test_a_feasible_set_far_from_the_origin_is_not_called_empty(limit):
     problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b: [limit(w)])
-    assert not has_dual_ray(problem._instance.constraints)
+    assert not has_dual_ray(problem._program.constraints)
 
 
 @pytest.mark.parametrize(

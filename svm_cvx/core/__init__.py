@@ -1,0 +1,1 @@
+"""What is solved and what comes back: the program with its parts, an answer, and a `Solution`."""

@@ -1,0 +1,91 @@
+"""Running a CVXPY problem step by step, and the cones that decide who can solve it."""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import cvxpy as cp
+from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
+
+# It sees what the solver was given, and its raw result before CVXPY does.
+Inspect = Callable[[dict[str, Any], Any], object]
+
+_SHORTEST_LIMIT = 0.05  # seconds, in which a small program ends anyway
+
+SECOND_ORDER = "second-order"
+EXPONENTIAL = "exponential"
+POWER = "power"
+SEMIDEFINITE = "semidefinite"
+INTEGER = "integer"
+
+
+class _Clarabel(clarabel_conif.CLARABEL):  # type: ignore[misc]
+    """Clarabel, given every power cone as several of three dimensions.
+
+    CVXPY cannot compile a program with general power cones of different sizes.
+    """
+
+    SUPPORTED_CONSTRAINTS = tuple(
+        kind for kind in clarabel_conif.CLARABEL.SUPPORTED_CONSTRAINTS if kind is not cp.PowConeND
+    )
+
+    def name(self) -> str:
+        return "Clarabel"  # CVXPY keeps the name in capitals for its own class
+
+    def __str__(self) -> str:
+        return self.name()
+
+
+CLARABEL = _Clarabel()
+
+
+def run_program(
+    program: cp.Problem,
+    solver: Any,
+    options: Callable[[], dict[str, Any]],
+    inspect: Inspect | None = None,
+    compiling: AbstractContextManager[None] | None = None,
+) -> str:
+    """Solve `program` from cold and return its status; the variables get values if there are any.
+
+    `options` is called after compiling, so that a time limit can allow for that. `compiling` is
+    entered for that step alone.
+    """
+    with compiling or nullcontext():
+        data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
+    raw = chain.solve_via_data(program, data, warm_start=False, solver_opts=options())
+    if inspect:
+        inspect(data, raw)
+    solution = chain.invert(raw, inverse)
+    if solution.status in cp.settings.SOLUTION_PRESENT:
+        program.unpack(solution)
+    return str(solution.status)
+
+
+def run_small(
+    program: cp.Problem,
+    tol: float = 1e-10,
+    *,
+    seconds: float = math.inf,
+    inspect: Inspect | None = None,
+) -> str:
+    """Solve a helper program, which holds no rows of X."""
+    options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
+    options["time_limit"] = max(seconds, _SHORTEST_LIMIT)
+    return run_program(program, CLARABEL, options.copy, inspect)
+
+
+def cones_of(objective: cp.Expression | float, constraints: list[cp.Constraint]) -> frozenset[str]:
+    """Ask CVXPY which cones it needs to minimise `objective` under `constraints`."""
+    program = cp.Problem(cp.Minimize(objective), constraints)
+    if program.is_qp():
+        return frozenset()
+    sizes = program.get_problem_data(CLARABEL)[0]["dims"]
+    used = {
+        SECOND_ORDER: sizes.soc,
+        EXPONENTIAL: sizes.exp,
+        POWER: sizes.p3d,
+        SEMIDEFINITE: sizes.psd,
+    }
+    return frozenset(cone for cone, size in used.items() if size)

@@ -1,0 +1,81 @@
+"""Checks of an answer that comes from outside the package."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from svm_cvx.core.answer import Answer, Multipliers
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.program import OneClass, Program, Regression
+from svm_cvx.core.totals import with_best_level
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array
+from svm_cvx.errors import InvalidProblemError
+
+
+def checked_parts(
+    program: Program,
+    *,
+    w: Any = None,
+    b: Any = None,
+    alpha: Any = None,
+    slack: Any = None,
+    multipliers: Any = None,
+) -> dict[str, Any]:
+    """Return the parts that were given, as finite arrays of the right shapes. They are stated."""
+    parts: dict[str, Any] = {}
+    if w is not None:
+        parts["w"] = _weights(program, arrays.dense(w))
+    if b is not None:
+        single = np.ravel(b)[0] if np.size(b) == 1 else b
+        parts["b"] = inputs.as_number("b", single, -math.inf)
+        if parts["b"] and not (program.fit_intercept or isinstance(program.task, OneClass)):
+            raise InvalidProblemError(f"b is {single}, but with fit_intercept=False it must be 0.")
+    for name, values in (("alpha", alpha), ("slack", slack)):
+        if values is not None:
+            parts[name] = program.rows.once.align(name, values)
+    if multipliers is not None:
+        parts["multipliers"] = _multipliers(program.constraints, multipliers)
+    return parts
+
+
+def completed(program: Program, answer: Answer) -> Answer:
+    """Derive what a stated answer leaves open in terms: the best level, and each slack's term."""
+    lacks_level = program.alpha_total is not None and program.fit_intercept
+    if lacks_level:
+        answer = with_best_level(program, answer, program.margins_at(answer))
+    if answer.slack is None or not isinstance(program.task, Regression):
+        return answer
+    n = program.rows.once.n
+    shortfalls = program.terms.targets - program.margins_at(answer)
+    is_above = shortfalls[:n] >= shortfalls[n:]
+    return replace(
+        answer, slack=np.concatenate([answer.slack * is_above, answer.slack * ~is_above])
+    )
+
+
+def _weights(program: Program, w: Array) -> Array:
+    features = program.features
+    if not features.kernel:
+        return inputs.as_vector("w", w, program.terms.d)
+    if not features.monomials:
+        raise InvalidProblemError("A kernel model has no w. Pass alpha and b.")
+    name = "w, which for this kernel has a weight for each monomial,"
+    return inputs.as_vector(name, w, features.monomials.count)
+
+
+def _multipliers(constraints: Constraints | None, given: Any) -> Multipliers:
+    stated = constraints.stated if constraints else []
+    implied = constraints.implied if constraints else frozenset()
+    if not isinstance(given, Mapping) or given.keys() - implied != set(stated):
+        raise InvalidProblemError(
+            f"multipliers must be a dict with one entry for each constraint: {stated}."
+        )
+    spans = constraints.spans if constraints else {}
+    for name, values in given.items():
+        length = spans[name].stop - spans[name].start if name in spans else np.size(values)
+        inputs.as_vector(f"multipliers[{name!r}]", np.ravel(values), length)
+    return {name: np.asarray(values, float)[()] for name, values in given.items()}

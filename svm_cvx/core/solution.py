@@ -1,0 +1,434 @@
+"""The `Solution` that `solve` returns, and the words in which it speaks of its rows."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Literal
+
+import numpy as np
+
+from svm_cvx.core.answer import Answer, Multipliers
+from svm_cvx.core.report import Certificate, status_of
+from svm_cvx.core.scoring import Predictor
+from svm_cvx.core.terms import CLASS_TARGET
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array, RowVector, is_lazy
+from svm_cvx.data.rows import marked_rows, over_rows
+from svm_cvx.errors import InvalidProblemError, NotKnownError
+from svm_cvx.pickling import Pickled
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+ON_MARGIN = 1e-4  # about how well a gap of 1e-6 to 1e-8 locates a margin
+
+_FINEST_TUBE = 1e-2  # of the targets' spread; roles are not told apart on a finer scale than this
+
+_NEGLIGIBLE = 1e-6  # an alpha below this share of its range is a solver's trace
+_SURELY_SUPPORT = 0.5  # one above this share counts, however far outside the margin its row is
+_COLUMNS = {"slack": "slack", "alpha": "alpha", "mu": "mu", "role": "roles"}  # and their attributes
+
+# How much of the plain model's account of the rows still holds after a declaration was changed.
+Known = Literal["all", "scores", "nothing"]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class RowView:
+    """A classifier's rows, whose margins y f(x) should reach 1 or, in nu-SVC, rho."""
+
+    roles: ClassVar[Array] = np.array(["misclassified", "inside", "on_margin", "outside"])
+
+    rho: float | None = None
+
+    @property
+    def target(self) -> float:
+        return CLASS_TARGET if self.rho is None else self.rho
+
+    @property
+    def unit(self) -> float:
+        """The size that the distances from the margin are judged by."""
+        return abs(self.target) or 1.0
+
+    def distances(self, margins: RowVector) -> RowVector:
+        """Return how far each row is from paying anything, which is negative if it does."""
+        return margins - self.target
+
+    def ceilings(self, costs: RowVector, alpha: RowVector) -> RowVector:
+        """Return the cost that bounds each alpha."""
+        return costs
+
+    def role_numbers(self, margins: RowVector) -> RowVector:
+        """Return each row's place in `roles`."""
+        return 1 * (margins > 0) + self._sides(margins)
+
+    def width(self, length: float) -> float:
+        """Return the width of the margin, for a w of this length."""
+        return 2 * self.target / length if length else math.inf
+
+    def products(self, margins: RowVector, signs: RowVector, b: float) -> RowVector:
+        """Return each row's x.w."""
+        return signs * margins - b
+
+    def columns(self, margins: RowVector) -> dict[str, Any]:
+        """Return the columns of a solution's table that stand before the slack."""
+        return {"margin": margins}
+
+    def _sides(self, margins: RowVector) -> RowVector:
+        """Return 0 for a row that pays, 1 for one on the margin, and 2 for the rest."""
+        distances = self.distances(margins) / self.unit
+        return 1 * (distances >= -ON_MARGIN) + (distances > ON_MARGIN)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class BoundaryView(RowView):
+    """The rows of one class, whose margins x.w should reach rho."""
+
+    roles = np.array(["outlier", "on_boundary", "inlier"])
+
+    def role_numbers(self, margins: RowVector) -> RowVector:
+        """A row is an outlier just where it is flagged."""
+        scores = self.distances(margins)
+        return 1 * (scores > 0) + (scores > ON_MARGIN * self.unit)
+
+    def width(self, length: float) -> float:
+        return super().width(length) / 2
+
+    def products(self, margins: RowVector, signs: RowVector, b: float) -> RowVector:
+        return margins
+
+    def columns(self, margins: RowVector) -> dict[str, Any]:
+        return {"score": self.distances(margins), "margin": margins}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class TubeView(RowView):
+    """A regression's rows, whose margins are the residuals y - f(x)."""
+
+    roles = np.array(["above_tube", "on_tube", "inside_tube", "below_tube"])
+
+    y: RowVector
+    epsilon: float
+    quantile: float
+    spread: float  # of y
+
+    @property
+    def unit(self) -> float:
+        return float(np.clip(self.epsilon, _FINEST_TUBE * self.spread, self.spread))
+
+    def distances(self, margins: RowVector) -> RowVector:
+        return self.epsilon - np.abs(margins)
+
+    def ceilings(self, costs: RowVector, alpha: RowVector) -> RowVector:
+        share = (alpha < 0) * (1 - self.quantile) + (alpha >= 0) * self.quantile
+        return 2 * costs * share
+
+    def role_numbers(self, margins: RowVector) -> RowVector:
+        sides = self._sides(margins)
+        return sides + 3 * ((sides == 0) & (margins < 0))
+
+    def width(self, length: float) -> float:
+        return 2 * self.epsilon
+
+    def products(self, margins: RowVector, signs: RowVector, b: float) -> RowVector:
+        return (self.y - b) - margins
+
+    def columns(self, margins: RowVector) -> dict[str, Any]:
+        return {"target": self.y, "prediction": self.y - margins, "residual": margins}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Attempt(Pickled):
+    """One try of `solve`. `rows` is how many the solver saw; `status` is "failed" with no point."""
+
+    form: str
+    solver: str
+    status: str
+    solver_status: str
+    relative_gap: float
+    rows: int
+    seconds: float
+    unit_scale: bool = False
+    solver_gap: float = math.nan  # of the solver's own answer, before any polish
+    iterations: int | None = None
+    polished: bool = False  # whether that answer fell short, and the polish replaced it
+    extras: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Record:
+    """What a `Solution` keeps for the package's own use."""
+
+    margins: RowVector
+    costs: RowVector
+    signs: RowVector  # 0 where a stored model does not hold the label
+    piecewise_linear: bool
+    predictor: Predictor
+    reported: float  # the objective that the solver claimed
+    advice: str = ""  # on what to try next, if the answer is not certified
+    view: RowView
+    known: Known = "all"
+    slack: Array | None = None  # a changed declaration's own, where the margins do not give it
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Solution(Pickled):
+    """An answer and its certificate. Row-wise fields have one entry per input row.
+
+    That of a changed `Declaration` lacks whatever would hold only for the plain model, and says so.
+
+    Attributes
+    ----------
+    w : array, or None with a kernel
+    monomial_weights : array or None
+        The weights of a polynomial kernel's monomials, if it was solved on them. They then give the
+        scores and the upper bound, and `certify` takes them as `w`.
+    b : float
+    alpha, mu, slack : array
+        The multipliers of the margins and of the slacks (cost - alpha), and max(0, 1 - margin).
+        In a nu model rho stands for the 1. In regression `alpha` is the textbook's alpha - alpha*,
+        which is positive above the fit, and `slack` is how far the row lies outside the tube.
+    margins : array
+        y times the score. A margin is 1 on the margin, and negative on the wrong side.
+        For one class it is x.w, and for regression the residual y - f(x).
+    margin_width : float
+        2 / |w|, the distance between the two margins. With a kernel it is in feature space.
+        It is 2 rho / |w| for nu-SVC, rho / |w| for one class, and 2 epsilon for regression.
+    rho, epsilon : float or None
+        The margin of nu-SVC or one class, and the half-width of a regression's tube.
+    table : pandas.DataFrame
+        Each row's `label`, `margin`, `slack`, `alpha`, `mu` and `role`. One class has `score`
+        in the place of `label`, and regression starts with `target`, `prediction` and `residual`.
+        For Dask data it brings those columns into memory.
+    objective : float
+        The certificate's primal objective.
+    status : "certified" or "uncertified"
+        For a `Declaration` it is "checked" or "uncertified".
+    certificate : Certificate
+    form, solver, solver_status : str
+        What gave this answer, and what the solver said of it, if anything. The solver is "stand-in"
+        if the best constant, or a first estimate, was better than every solver's answer.
+    attempts : tuple
+        Every try, with its `form`, `solver`, `status`, `solver_status`, `relative_gap`, `rows`,
+        `seconds` and `unit_scale`. `solver_gap` is the gap of the solver's own answer, and
+        `polished` says whether that fell short and the polish replaced it. `iterations` is None if
+        the solver counts none, and `extras` holds a registered function's keys of its own.
+    history : pandas.DataFrame or None
+        With ``trace=True``, the `iteration`, `seconds`, `primal_objective`, `dual_objective` and
+        `relative_gap` of each point. Its `stage` is the solver's name, or "result" for a last
+        point that the polish or a stand-in gave.
+    seconds : float
+    support : array
+        The rows whose alpha exceeds 1e-6 of the smaller of their cost and the largest alpha.
+    roles : array
+        "outside", "on_margin" (within 1e-4 of 1), "inside" or "misclassified" (margin <= 0).
+        One class has "inlier", "on_boundary" and "outlier". Regression has "inside_tube",
+        "on_tube", "above_tube" and "below_tube".
+    b_interval : (float, float)
+        The range of intercepts that are optimal with this w. A certified b is its middle.
+    multipliers : dict
+        Of the user's constraints, by name.
+
+    Examples
+    --------
+    >>> solution = svm_cvx.solve(svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1]))
+    >>> solution.support, solution.predict([[2.5]])
+    (array([1, 2]), array([1]))
+    >>> solution.margins.round(6), round(solution.margin_width, 6)
+    (array([2., 1., 1., 3.]), 2.0)
+    """
+
+    w: Array | None
+    b: float
+    alpha: RowVector
+    certificate: Certificate
+    form: str
+    solver: str
+    solver_status: str
+    attempts: tuple[Attempt, ...]
+    seconds: float
+    b_interval: tuple[float, float]
+    multipliers: Multipliers
+    history: "pd.DataFrame | None" = None
+    _record: Record
+    _proved: tuple[Any, ...] | None = None
+
+    def __post_init__(self) -> None:
+        """Bind the point to its certificate, so that `dataclasses.replace` cannot part them."""
+        parts = (self.w, self.b, self.alpha, self.multipliers, self.certificate)
+        if self._proved is None:
+            object.__setattr__(self, "_proved", parts)
+        elif not all(map(_same, parts, self._proved)):
+            raise InvalidProblemError(
+                "A Solution's point and its certificate belong together, so neither can be "
+                "replaced. To certify another point, use certify(problem, w=..., b=...)."
+            )
+        for array in (self.w, self.alpha, self.monomial_weights):
+            if isinstance(array, np.ndarray):
+                array.flags.writeable = False
+
+    @property
+    def status(self) -> str:
+        return status_of(self.certificate)
+
+    @property
+    def objective(self) -> float:
+        return self.certificate.primal_objective
+
+    @property
+    def monomial_weights(self) -> Array | None:
+        predictor = self._record.predictor
+        return predictor.weights if predictor.monomials else None
+
+    @property
+    def margins(self) -> RowVector:
+        self._require_scores("margins")
+        return arrays.read_only(self._record.margins)
+
+    @property
+    def rho(self) -> float | None:
+        return self._record.view.rho
+
+    @property
+    def epsilon(self) -> float | None:
+        view = self._record.view
+        return view.epsilon if isinstance(view, TubeView) else None
+
+    @cached_property
+    def margin_width(self) -> float:
+        self._require_plain_rows("margin_width")
+        return self._record.view.width(length_of_w(self))
+
+    @cached_property
+    def mu(self) -> RowVector:
+        self._require_plain_rows("mu")
+        view = self._record.view
+        alpha = np.abs(self.alpha) if isinstance(view, TubeView) else self.alpha
+        return view.ceilings(self._record.costs, self.alpha) - alpha
+
+    @cached_property
+    def slack(self) -> RowVector:
+        if self._record.slack is not None:
+            return self._record.slack
+        self._require_plain_rows("slack")
+        return np.maximum(0.0 - self._record.view.distances(self.margins), 0.0)
+
+    @cached_property
+    def support(self) -> RowVector:
+        self._require_plain_rows("support")
+        return marked_rows(is_support(self))
+
+    @cached_property
+    def roles(self) -> RowVector:
+        self._require_plain_rows("roles")
+        names = self._record.view.roles
+        places = self._record.view.role_numbers(self.margins)
+        return places.map_blocks(names.take, meta=names[:0]) if is_lazy(places) else names[places]
+
+    @property
+    def table(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        record = self._record
+        columns = {} if record.known == "nothing" else record.view.columns(self.margins)
+        for column, attribute in _COLUMNS.items():
+            with suppress(NotKnownError):
+                columns[column] = getattr(self, attribute)
+        in_memory = {name: np.asarray(column) for name, column in columns.items()}
+        classes = record.predictor.classes
+        if classes is None or isinstance(record.view, BoundaryView):
+            return pd.DataFrame(in_memory)
+        signs = np.asarray(record.signs)
+        labels = classes.take(signs > 0) if signs.all() else None
+        return pd.DataFrame({"label": labels, **in_memory})
+
+    def decision_function(self, X: Any) -> RowVector:
+        """Return each row's score, which is positive for the second class or for an inlier."""
+        self._require_scores("decision_function")
+        return self._record.predictor.decision_function(X)
+
+    def predict(self, X: Any) -> RowVector:
+        """Return each row's label: for one class 1 or -1, and for regression its score."""
+        self._require_scores("predict")
+        return self._record.predictor.predict(X)
+
+    def __repr__(self) -> str:
+        return (
+            f"Solution({self.status}, objective={self.objective:.10g}, "
+            f"relative_gap={self.certificate.relative_gap:.1e}, form={self.form!r}, "
+            f"solver={self.solver!r}, seconds={self.seconds:.3g}{self._help()})"
+        )
+
+    def _require_scores(self, wanted: str) -> None:
+        if self._record.known == "nothing":
+            raise NotKnownError(
+                f"This solution has no {wanted}. The declaration was changed so that a row's score "
+                "may no longer be x.w + b, and svm_cvx cannot know what it is. Compute it from the "
+                "values of the declaration's variables."
+            )
+
+    def _require_plain_rows(self, wanted: str) -> None:
+        if self._record.known != "all":
+            raise NotKnownError(
+                f"This solution has no {wanted}. The declaration changed what holds a row or what "
+                "the row pays, so the plain model's would be wrong. Use Solution.multipliers and "
+                "the values of the declaration's variables."
+            )
+
+    def _help(self) -> str:
+        """Say where the collapse or the polish did a part of the solver's work."""
+        own = [a for a in self.attempts if (a.form, a.solver) == (self.form, self.solver)]
+        answered = [attempt for attempt in own if attempt.status != "failed"]
+        notes = ""
+        for attempt in sorted(answered, key=lambda attempt: attempt.relative_gap)[:1]:
+            if attempt.rows < len(self.alpha):
+                notes += f", collapsed to {attempt.rows:,} of {len(self.alpha):,} rows"
+            if attempt.polished:
+                notes += f", polished from a gap of {attempt.solver_gap:.1e}"
+        return notes
+
+
+def record_of(solution: Solution) -> Record:
+    """Return what a solution keeps besides its public fields."""
+    return solution._record  # noqa: SLF001 (this module's own class)
+
+
+def answer_of(solution: Solution) -> Answer:
+    """Return the point of a solution, as it is stated."""
+    w = solution.monomial_weights if solution.w is None else solution.w
+    return Answer(w=w, b=solution.b, alpha=solution.alpha, multipliers=solution.multipliers)
+
+
+def length_of_w(solution: Solution) -> float:
+    """Return |w|, which with a kernel is in feature space."""
+    if (w := answer_of(solution).w) is not None:
+        return float(np.hypot.reduce(w, initial=0.0))
+    # |w|^2 is the sum of alpha y x.w, and the predictor holds each alpha y that is not zero.
+    record = record_of(solution)
+    weights = record.predictor.weights
+    signs = np.ones(len(solution.alpha))
+    used = np.flatnonzero(solution.alpha)
+    signs[used] = weights / solution.alpha[used]
+    products = record.view.products(solution.margins, signs, solution.b)
+    return math.sqrt(max(weights @ products[used], 0.0))
+
+
+def is_support(solution: Solution) -> RowVector:
+    """Mark the support vectors."""
+    record = record_of(solution)
+    view = record.view
+    floor = _NEGLIGIBLE
+    if record.piecewise_linear:
+        # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
+        floor = np.clip(view.distances(solution.margins) / view.unit, _NEGLIGIBLE, _SURELY_SUPPORT)
+    alpha = np.abs(solution.alpha) if isinstance(view, TubeView) else solution.alpha
+    largest = over_rows(np.maximum, alpha)
+    return alpha > floor * np.minimum(view.ceilings(record.costs, solution.alpha), largest)
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, np.ndarray | float):
+        return np.array_equal(first, second, equal_nan=True)
+    return first is second

@@ -1,0 +1,273 @@
+"""`CertifiedSVC` and `CertifiedNuSVC`: several binary problems, and the votes among them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from svm_cvx.core.loss_interface import Loss
+from svm_cvx.data import inputs
+from svm_cvx.data.arrays import Array
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimators.base import CertifiedEstimator, Training, training_of
+from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_in
+from svm_cvx.estimators.probabilities import calibrated, probabilities
+from svm_cvx.estimators.scores import Ballot, Scorer
+
+
+def _has_probabilities(classifier: "CertifiedClassifier") -> bool:
+    is_calibrated = (
+        hasattr(classifier, "_training") and training_of(classifier).sigmoids is not None
+    )
+    if not is_calibrated and getattr(classifier, "loss", None) != "logistic":
+        raise AttributeError(
+            'predict_proba needs loss="logistic". For any other loss, wrap the classifier in '
+            "scikit-learn's CalibratedClassifierCV."
+        )
+    return True
+
+
+class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[misc]
+    """An estimator with a problem for each pair of classes, or for each class."""
+
+    multiclass: str
+    decision_function_shape: str
+    break_ties: bool
+    classes_: Array
+    class_weight_: Array | None
+    _scorer: Scorer
+    _ballot: Ballot
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Solve each binary problem, and warn of any that is not certified."""
+        check_decision_rule(self)
+        return self._fit(X, y, sample_weight)
+
+    def decision_function(self, X: Any) -> Array:
+        """Return the scores, shaped as `SVC` shapes them."""
+        scores = self._scores(X)
+        if len(self.classes_) == 2:
+            return scores[:, 0]
+        if self.decision_function_shape == "ovo":
+            return -scores
+        return self._ballot.class_scores(scores)
+
+    def predict(self, X: Any) -> Array:
+        """Return the class with the most votes, or with "ovr" the highest score."""
+        scores = self._scores(X)
+        check_decision_rule(self)
+        return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Array:
+        """Return each class's probability, under the logistic loss or after `--calibrate`.
+
+        The logistic loss gives 1 / (1 + exp(-score)). The probabilities of pairs are coupled as in
+        `SVC`, and those against the rest are scaled to add up to 1. Near a boundary the likeliest
+        class may not be the predicted one.
+        """
+        check_is_fitted(self)
+        if (sigmoids := self._training.sigmoids) is None:
+            return probabilities(self._scores(X), len(self.classes_), self.multiclass)
+        return calibrated(self.decision_function(X), sigmoids)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy, also for labels of StringDType, on which scikit-learn fails."""
+        return float(super().score(X, inputs.with_python_strings(y), sample_weight))
+
+    def _set_fit(
+        self, fit: Fit, training: Training, labels: Array | None, shape: tuple[int, int]
+    ) -> None:
+        assert fit.classes is not None
+        super()._set_fit(fit, training, labels, shape)
+        self.classes_ = fit.classes
+        self.class_weight_ = fit.class_weight
+        sides = sides_in(fit.rows, fit.classes)
+        self._scorer = Scorer(fit.solutions, fit.rows, sides)
+        self._ballot = Ballot(sides)
+
+    def _coefficient_factors(self) -> Array:
+        orientation = orientation_of(self._training.rows)
+        return np.array([orientation * score_factor(solution) for solution in self.solutions_])
+
+    def _scores(self, X: Any) -> Array:
+        """Return a column of scores for each binary problem."""
+        X = self._checked_rows(X)
+        return self._scorer.scores(X)
+
+
+def check_decision_rule(classifier: CertifiedClassifier) -> None:
+    """Check the three parameters that say how the problems' scores become a class."""
+    shapes = (classifier.multiclass, classifier.decision_function_shape)
+    for name, shape in zip(("multiclass", "decision_function_shape"), shapes, strict=True):
+        if shape not in ("ovo", "ovr"):
+            raise InvalidProblemError(f'{name} must be "ovo" or "ovr", not {shape!r}.')
+    if shapes == ("ovr", "ovo"):
+        raise InvalidProblemError(
+            'decision_function_shape="ovo" gives scores for pairs, which need multiclass="ovo".'
+        )
+    if inputs.as_flag("break_ties", classifier.break_ties) and shapes != ("ovo", "ovr"):
+        raise InvalidProblemError(
+            "break_ties settles a tie in the votes of pairs by each class's score, so it needs "
+            f'multiclass="ovo" and decision_function_shape="ovr". They are {shapes}.'
+        )
+
+
+class CertifiedSVC(CertifiedClassifier):
+    """A support vector classifier with a certificate for each of its binary problems.
+
+    Parameters
+    ----------
+    C, fit_intercept, class_weight, loss, kernel, gamma, degree, coef0, l1_ratio
+        As in `SVCProblem`. Gamma and class weights are resolved on all rows, as in `SVC`.
+    constraints, penalty
+        As in `SVCProblem`. Each binary problem gets them, with auxiliary variables of its own.
+    form, solver, tol, time_limit, reduce, polish, solver_options
+        As in `solve`, for each binary problem.
+    multiclass : "ovo" or "ovr"
+        One problem for each pair of classes, as in `SVC`, or for each class against the rest.
+    decision_function_shape : "ovr" or "ovo"
+        As in `SVC`: a score for each class, or for each pair.
+    n_jobs : int, optional
+        How many binary problems to solve at once, through joblib.
+    break_ties : bool
+        As in `SVC`: whether a tie in votes goes to the class with the highest score, and not to the
+        first of them.
+
+    Attributes
+    ----------
+    solutions_ : list of Solution
+        One per binary problem. In a pair, the later class is the positive one.
+    classes_, class_weight_, coef_, dual_coef_, intercept_, n_support_, support_, support_vectors_
+        As in `SVC`. With "ovr", `coef_`, `dual_coef_` and `intercept_` have a row for each class.
+    fit_status_ : int
+        0 if every problem is certified, and 1 otherwise.
+
+    Examples
+    --------
+    >>> model = svm_cvx.CertifiedSVC().fit([[0], [1], [3], [5], [9]], list("aabbc"))
+    >>> model.predict([[4]]), [solution.status for solution in model.solutions_]
+    (array(['b'], dtype='<U1'), ['certified', 'certified', 'certified'])
+    """
+
+    _problem_name = "SVCProblem"
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        fit_intercept: bool = True,
+        class_weight: Any = None,
+        loss: str | Loss = "hinge",
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: str | float = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        l1_ratio: float = 0.0,
+        constraints: Callable[..., Any] | None = None,
+        penalty: Callable[..., Any] | None = None,
+        form: str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        reduce: bool | Literal["auto"] = "auto",
+        polish: bool = True,
+        solver_options: Mapping[str, Any] | None = None,
+        multiclass: str = "ovo",
+        decision_function_shape: str = "ovr",
+        n_jobs: int | None = None,
+        break_ties: bool = False,
+    ) -> None:
+        self.C = C
+        self.fit_intercept = fit_intercept
+        self.class_weight = class_weight
+        self.loss = loss
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.l1_ratio = l1_ratio
+        self.constraints = constraints
+        self.penalty = penalty
+        self.form = form
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit
+        self.reduce = reduce
+        self.polish = polish
+        self.solver_options = solver_options
+        self.multiclass = multiclass
+        self.decision_function_shape = decision_function_shape
+        self.n_jobs = n_jobs
+        self.break_ties = break_ties
+
+
+class CertifiedNuSVC(CertifiedClassifier):
+    """A nu-support vector classifier with a certificate for each of its binary problems.
+
+    As in `NuSVC`, each problem's scores and coefficients are divided by its rho, which puts the
+    margins at 1. `solutions_` holds the certified answers, from before that division.
+
+    Parameters
+    ----------
+    nu, class_weight, kernel, gamma, degree, coef0
+        As in `NuSVCProblem`. Every binary problem must admit this nu.
+    form, solver, tol, time_limit, reduce, polish, solver_options
+        As in `solve`, for each binary problem.
+    multiclass, decision_function_shape, n_jobs, break_ties
+        As in `CertifiedSVC`, whose attributes it has too.
+
+    Examples
+    --------
+    >>> model = svm_cvx.CertifiedNuSVC(nu=0.25).fit([[0], [1], [3], [5]], list("aabb"))
+    >>> model.decision_function([[1], [3]]).round(6)
+    array([-1.,  1.])
+    """
+
+    _problem_name = "NuSVCProblem"
+
+    def __init__(
+        self,
+        nu: float = 0.5,
+        *,
+        class_weight: Any = None,
+        kernel: str | Callable[..., Any] = "linear",
+        gamma: str | float = "scale",
+        degree: int = 3,
+        coef0: float = 0.0,
+        form: str = "auto",
+        solver: str = "auto",
+        tol: float = 1e-6,
+        time_limit: float | None = None,
+        reduce: bool | Literal["auto"] = "auto",
+        polish: bool = True,
+        solver_options: Mapping[str, Any] | None = None,
+        multiclass: str = "ovo",
+        decision_function_shape: str = "ovr",
+        n_jobs: int | None = None,
+        break_ties: bool = False,
+    ) -> None:
+        self.nu = nu
+        self.class_weight = class_weight
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.form = form
+        self.solver = solver
+        self.tol = tol
+        self.time_limit = time_limit
+        self.reduce = reduce
+        self.polish = polish
+        self.solver_options = solver_options
+        self.multiclass = multiclass
+        self.decision_function_shape = decision_function_shape
+        self.n_jobs = n_jobs
+        self.break_ties = break_ties
+
+    def _scores(self, X: Any) -> Array:
+        scores = super()._scores(X)
+        return np.asarray(scores * list(map(score_factor, self.solutions_)))

@@ -1,1 +1,0 @@
-"""Models for other systems, and from them: LIBSVM and ONNX."""

@@ -1,0 +1,1 @@
+"""Models for LIBSVM and ONNX, and the audit of LIBSVM's own."""

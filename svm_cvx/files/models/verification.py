@@ -1,0 +1,223 @@
+"""Checking a stored model against its training data: its proofs, and all else that it holds.
+
+The kernel, the labels, the margins and the rest are derived again from the parameters, the point
+(w, b, alpha) and the data, so that the model that predicts is the one that was proved.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy.sparse as sp
+
+from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
+from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
+from svm_cvx.core.given_answer import checked_parts
+from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.program import level_for, row_margins, view_of
+from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import RowView, Solution, answer_of, record_of
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.rows import over_rows
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.estimators.base import CertifiedEstimator, extent_of, training_of
+from svm_cvx.estimators.fitting import split_into_problems
+from svm_cvx.estimators.multiclass import sides_of
+from svm_cvx.solving.attempts import predictor_of, row_signs
+from svm_cvx.solving.exact_check import exact_certificate, require_provable
+
+_SAME = 1e-12  # a data file may hold the rows to fewer digits than the fit had them
+_SAME_BOUND = 1e-9  # the allowance for rounding depends on how the rows are split into blocks
+_SAME_MEAN = 1e-9  # a sum over millions of rows depends on their order
+_SAME_SCORE = 1e-6  # prediction takes faster and rougher sums than the certificate does
+_SCORE_ROUNDING = 1e3  # and so may be off by this many of the certificate's allowances
+
+
+def verify_estimator(
+    estimator: CertifiedEstimator, X: Matrix, y: Any, tol: float, exact: bool
+) -> list[Certificate]:
+    """Return a new certificate for each problem. Raise if they hold of another model."""
+    training = training_of(estimator)
+    split = split_into_problems(estimator, X, y, training.sample_weight)
+    count = 1
+    if split.classes is not None:
+        if split.classes.tolist() != estimator.classes_.tolist():
+            raise InvalidProblemError("The labels of the data are not those of the model.")
+        count = len(sides_of(estimator.multiclass, split.classes))
+    _require(count == len(estimator.solutions_) == len(training.rows), "binary problems")
+    certificates = []
+    for (rows, problem), stored_rows, solution in zip(
+        split.problems, training.rows, estimator.solutions_, strict=True
+    ):
+        same_rows = stored_rows is None if rows is None else _close(stored_rows, rows)
+        _require(same_rows, "rows of a binary problem")
+        certificates.append(_verify_solution(problem, solution, tol, exact))
+    if all(certificate.holds for certificate in certificates):
+        if split.classes is not None:
+            _require(_close(estimator.class_weight_, split.class_weight), "class weights")
+        _require(estimator.n_features_in_ == X.shape[1], "number of features")
+        _verify_support_vectors(estimator, X)
+    return certificates
+
+
+def verify_scaler(scaler: Any) -> None:
+    """Check the scales, since the training rows cannot confirm that of a constant column."""
+    if getattr(scaler, "with_std", False):
+        own = np.isclose(scaler.scale_, np.sqrt(scaler.var_), rtol=_SAME, atol=0)
+        _require(bool((own | (scaler.scale_ == 1)).all()), "scales of the features")
+
+
+def verify_imputed_means(means: Array, X: Matrix) -> None:
+    """Check the means, since the proof confirms only those that filled a training cell."""
+    errors = np.abs(means - np.asarray(X.mean(axis=0)))
+    _require(bool((errors <= _SAME_MEAN * arrays.column_maxima(X)).all()), "imputed means")
+
+
+def verify_weights(estimator: CertifiedEstimator, weights: Array) -> None:
+    """Check the stored weights against those of the file."""
+    _require(_close(training_of(estimator).sample_weight, weights), "weights of the rows")
+
+
+def verify_feature_names(estimator: CertifiedEstimator, names: list[str]) -> None:
+    """Refuse stored names that would put a frame's columns in another order than the data's."""
+    for solution in estimator.solutions_:
+        stored = list(map(str, record_of(solution).predictor.feature_names or names))
+        _require(stored == names or set(stored) != set(names), "order of the features")
+
+
+def _verify_solution(problem: Problem, solution: Solution, tol: float, exact: bool) -> Certificate:
+    program = program_of(problem)
+    if exact:
+        require_provable(program)
+    answer = answer_of(solution)
+    parts = checked_parts(program, w=answer.w, b=answer.b, alpha=answer.alpha)
+    _require((solution.w is None) == bool(program.features.kernel), "kernel")
+    stated = replace(answer, **parts, level=level_for(program, solution))
+    answer = program.task.in_terms(stated)
+    evaluation = evaluate_given(program, answer, tol)
+    certificate = evaluation.certificate
+    if exact:
+        certificate = exact_certificate(program, stated, certificate)
+    if certificate.holds:
+        _verify_predictor(problem, solution, evaluation)
+        if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
+            evaluation = evaluate(program, answer, solution.certificate.tol)
+        if answer.w is None and _claims_more(solution.certificate, evaluation.certificate):
+            precise = evaluate(program, answer, solution.certificate.tol, precise=True)
+            evaluation = best_of(evaluation, precise)
+        _verify_record(solution.certificate, evaluation.certificate, program.penalty.l2)
+        low, high = solution.b_interval
+        _require(low <= solution.b <= high, "range of intercepts")
+        record = record_of(solution)
+        _require(record.piecewise_linear == program.loss.piecewise_linear, "loss")
+        _require(_close(record.costs, problem.costs), "costs")
+        _require(_everywhere(record.signs * row_signs(program) >= 0), "labels")
+        _verify_view(record.view, view_of(program.task, evaluation.answer))
+    return certificate
+
+
+def _verify_predictor(problem: Problem, solution: Solution, evaluation: Evaluation) -> None:
+    stored = record_of(solution).predictor
+    program = program_of(problem)
+    derived = predictor_of(problem, program.task.stated(evaluation.answer))
+    _require(np.asarray(stored.classes).tolist() == np.asarray(derived.classes).tolist(), "classes")
+    _require(stored.columns == derived.columns, "number of features")
+    _require(np.array_equal(stored.weights, derived.weights), "weights")
+    _require(type(stored.kernel) is type(derived.kernel), "kernel")
+    _require(bool(stored.monomials) == bool(derived.monomials), "kernel")
+    if derived.kernel:
+        _require(_close(stored.references, derived.references), "support vectors")
+    kernels = [p.monomials.kernel if p.monomials else p.kernel for p in (stored, derived)]
+    for name in ("gamma", "degree", "coef0"):
+        _require(_close(*(getattr(kernel, name, 0) for kernel in kernels)), name)
+
+    # The centres change scores only through rounding, which the training rows bring out.
+    view = view_of(program.task, evaluation.answer)
+    margins = row_margins(
+        program.task, program.terms.targets, evaluation.answer, evaluation.margins
+    )
+    scores = view.products(margins, row_signs(program), derived.b) + derived.b
+    rounding_error = evaluation.margin_error + arrays.EPS * abs(derived.b)
+    allowed = _SAME_SCORE * (view.unit + abs(margins)) + _SCORE_ROUNDING * rounding_error
+    predicted = solution.decision_function(problem.X)
+    _require(_everywhere(abs(predicted - scores) <= allowed), "predictions")
+    _require(np.shape(solution.margins) == margins.shape, "margins")
+    _require(_everywhere(abs(margins - solution.margins) <= allowed), "margins")
+
+
+def _verify_view(stored: RowView, derived: RowView) -> None:
+    _require(type(stored) is type(derived), "kind of model")
+    for name, value in vars(derived).items():
+        own = getattr(stored, name)
+        # The spread comes from a sample, which depends on how the rows are split into blocks.
+        agrees = name == "spread" or (own is None if value is None else _close(own, value))
+        _require(agrees, "targets" if name == "y" else name)
+
+
+def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None:
+    """The recorded certificate is what `load_model` shows, so it may claim nothing more."""
+    upper = recorded.primal_objective
+    lower = recorded.dual_objective
+    if found.primal_objective == math.inf:
+        _require(upper == math.inf and not recorded.holds, "recorded bounds")
+        return
+    _require(not _claims_more(recorded, found), "recorded bounds")
+    looser = max(_leeway(found), recorded.tol * abs(found.primal_objective))
+    _require(upper - found.primal_objective <= looser, "recorded bounds")
+    _require(found.dual_objective - lower <= looser, "recorded bounds")
+    gap = 0.0 if upper == lower == found.primal_objective == 0 else relative_gap(lower, upper)
+    _require(_close(recorded.relative_gap, gap), "recorded gap")
+    _require(recorded.relative_gap <= recorded.tol or not recorded.holds, "recorded verdict")
+    distance = w_distance_bound(lower, upper, l2)
+    _require(recorded.w_distance_bound >= (1 - _SAME) * distance, "recorded distance of w")
+
+
+def _claims_more(recorded: Certificate, found: Certificate) -> bool:
+    upper_holds = recorded.primal_objective >= found.primal_objective - _leeway(found)
+    lower_holds = recorded.dual_objective <= found.dual_objective + _leeway(found)
+    return not (upper_holds and lower_holds)
+
+
+def _leeway(found: Certificate) -> float:
+    """Another release may allow for rounding differently, but never by more than the gap."""
+    return max(_SAME_BOUND, found.relative_gap / 2) * abs(found.primal_objective)
+
+
+def _verify_support_vectors(estimator: CertifiedEstimator, X: Matrix) -> None:
+    if is_lazy(X) or estimator.kernel == "precomputed":
+        return
+    rows = X[estimator.support_]
+    extent = training_of(estimator).extent
+    if extent is None:
+        _require(_close(estimator.support_vectors_, rows), "support vectors")
+    else:  # an entry that has lost digits in the data file may have crossed a power of two
+        least, most = (extent_of(rows * (1 + side * _SAME)) for side in (-1, 1))
+        _require(_everywhere((least <= extent) & (extent <= most)), "extent")
+
+
+def _everywhere(holds: RowVector) -> bool:
+    return not over_rows(np.add, ~holds)
+
+
+def _close(stored: Any, derived: Any) -> bool:
+    """Compare numbers or vectors entry by entry, and matrices by the size of each column."""
+    derived = derived.compute() if is_lazy(derived) else derived
+    if np.shape(stored) != np.shape(derived):
+        return False
+    if np.ndim(derived) < 2:
+        return bool(np.allclose(stored, derived, rtol=_SAME, atol=0))
+    if sp.issparse(stored) or sp.issparse(derived):
+        stored = sp.csr_array(stored)
+        derived = sp.csr_array(derived)
+    errors = arrays.column_maxima(stored - derived)
+    return bool((errors <= _SAME * arrays.column_maxima(derived)).all())
+
+
+def _require(condition: bool, what: str) -> None:
+    if not condition:
+        raise InvalidProblemError(
+            f"The model file does not agree with its own proof on this data, in its {what}. The "
+            "file was changed, or was fitted on other data. Fit it again."
+        )

@@ -1,0 +1,1 @@
+"""Reading data files into features, labels and keys."""

@@ -1,1 +1,0 @@
-"""What is solved: terms, a loss, a penalty, features and constraints; and an answer to it."""

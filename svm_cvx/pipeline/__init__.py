@@ -1,1 +1,0 @@
-"""`solve`, `certify` and `declare`: which attempts are made, and the `Solution` they give."""

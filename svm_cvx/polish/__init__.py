@@ -1,1 +1,0 @@
-"""Improving a solver's answer. A change is kept only if its certificate is better."""

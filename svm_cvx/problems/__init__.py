@@ -1,1 +1,0 @@
-"""The public problem classes. Each checks its arguments and builds an instance."""

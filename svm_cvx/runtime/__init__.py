@@ -1,0 +1,1 @@
+"""The machine: its clock, its threads and workers, and the compiler."""

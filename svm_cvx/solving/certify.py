@@ -1,0 +1,102 @@
+"""`certify`: the certificate for anyone's answer."""
+
+from dataclasses import replace
+from typing import Any
+
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.given_answer import checked_parts, completed
+from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import answer_of
+from svm_cvx.core.totals import best_offsets
+from svm_cvx.data import inputs
+from svm_cvx.errors import InfeasibleError
+from svm_cvx.solving.attempts import tighter
+from svm_cvx.solving.exact_check import exact_certificate, require_provable
+from svm_cvx.solving.intercept import best_intercept
+from svm_cvx.solving.routes import route_of
+from svm_cvx.solving.solve import solve_quietly
+
+
+def certify(
+    problem: Problem,
+    *,
+    w: Any = None,
+    b: Any = None,
+    alpha: Any = None,
+    slack: Any = None,
+    multipliers: Any = None,
+    tol: float = 1e-6,
+    exact: bool = False,
+) -> Certificate:
+    """Certify an answer from anywhere. What is given is taken as it is; the rest is derived.
+
+    A missing w comes from alpha, a missing b is the best for that w, and missing slacks come from
+    the margins. Missing multipliers come from solving the problem, since any feasible ones give a
+    true bound and the optimal ones give the tightest. With everything given, no solver runs,
+    except where the certificate is not `independent`.
+
+    Parameters
+    ----------
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem or OneClassProblem
+        A nu model is judged at the best rho or epsilon for the answer. One class has b = -rho.
+    w, b, alpha, slack : optional
+        At least w or alpha; with a kernel, alpha. Row-wise parts have one entry per row. For a
+        polynomial kernel, w may be given as `Solution.monomial_weights`.
+    multipliers : dict, optional
+        For the problem's constraints, by name.
+    tol : float
+    exact : bool
+        Whether to compute both bounds again, by a separate implementation in ball arithmetic. It
+        needs the extra "exact". It refuses the 0/1 loss, a loss, kernel, penalty or variable of
+        your own, nonlinear constraints, Dask data, and more than 1e9 multiplications.
+
+    Examples
+    --------
+    >>> problem = svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1])
+    >>> svm_cvx.certify(problem, w=[1], b=-2, alpha=[0, 0.5, 0.5, 0]).holds
+    True
+    >>> svm_cvx.certify(problem, w=[1], b=-1.5).holds
+    False
+    """
+    program = program_of(problem)
+    tol = inputs.as_number("tol", tol, 0, 1)
+    given = checked_parts(program, w=w, b=b, alpha=alpha, slack=slack, multipliers=multipliers)
+    if inputs.as_flag("exact", exact):
+        require_provable(program)
+    route = route_of(program)
+    route.require_certifiable(given)
+
+    lacks_multipliers = alpha is None or (program.zero_multipliers() and multipliers is None)
+    task = program.task
+    if lacks_multipliers or (b is None and not route.derives_intercept):
+        stated = replace(_optimum(problem, tol), **given)
+    else:
+        stated = replace(Answer(w=None, b=0.0, alpha=None), **given)
+    answer = task.in_terms(stated)
+    if w is None and not program.features.kernel:
+        # The Lagrangian is stationary at this w.
+        stationary = program.penalty.threshold(program.v_of(answer)) / program.penalty.l2
+        answer = replace(answer, w=stationary)
+    if b is None and program.alpha_total is not None:
+        answer = best_offsets(program, answer, program.margins_at(answer)).answer
+    elif b is None and route.derives_intercept and program.fit_intercept:
+        margins = route.evaluate(replace(answer, b=0.0), tol).margins
+        answer = replace(answer, b=best_intercept(program, margins), b_was_rounded=False)
+    evaluation = route.evaluate(completed(program, answer), tol)
+    if not exact:
+        return evaluation.certificate
+    stated = task.stated(evaluation.answer)
+    stated = replace(stated, b=given.get("b", stated.b))
+    return exact_certificate(program, stated, evaluation.certificate)
+
+
+def _optimum(problem: Problem, tol: float) -> Answer:
+    """Return our own answer, whose multipliers give a tight lower bound."""
+    try:
+        solution = solve_quietly(problem, tol=tighter(tol))
+    except InfeasibleError:
+        program = program_of(problem)
+        zeros = program.terms.zeros()[: program.rows.once.n]
+        return Answer(w=None, b=0.0, alpha=zeros, multipliers=program.zero_multipliers())
+    return replace(answer_of(solution), bound=solution.certificate.dual_objective)

@@ -1,0 +1,287 @@
+"""The optimal intercepts for a given w, found from the margins alone, and the choice among them.
+
+A *shift* is a change in b. It moves the margin of a positive term up, and of a negative one down.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import singledispatch
+from typing import cast
+
+import numpy as np
+
+from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.losses import (
+    ConvexLoss,
+    Exponential,
+    HardMargin,
+    Hinge,
+    Logistic,
+    SquaredHinge,
+    TermLoss,
+    ZeroOne,
+)
+from svm_cvx.core.program import OneClass, Program
+from svm_cvx.core.terms import Block, Terms
+from svm_cvx.core.totals import best_offsets
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.solvers.transforms import with_targets_in
+
+Interval = tuple[float, float]
+
+# Of a margin. A narrower range lies between terms that are on the margin, but for inaccuracy.
+NARROWEST_RANGE = 1e-4
+_BALANCED = 1e-12  # slopes that cancel to this share of their sizes count as zero
+# A solver may stop just outside a flat range, so it is also looked for at these shifts.
+_PROBES = np.array([0.0, -1e-7, 1e-7, -1e-4, 1e-4])
+_FARTHEST = 2.0**40  # a shift beyond which a range counts as endless
+_HALVINGS = 80  # of a bisection, which exhausts a float's digits even from a wide bracket
+_FLAT_BEYOND = 50.0  # margins past the last kink, where even the logistic loss has no slope left
+
+
+@np.errstate(all="ignore")
+def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> Interval:
+    """Return the range of b that is feasible with this w, and over which the loss is least."""
+    b = float(answer.b)
+    if not program.fit_intercept:
+        return b, b
+    unit = program.task.unit
+    terms = with_targets_in(program.terms, unit)
+    low, high = _optimal_shifts(program.loss, terms, margins if unit == 1 else margins / unit)
+    low *= unit
+    high *= unit
+    if program.constraints and low < high:
+        low, high = _feasible_shifts(program.constraints, np.append(answer.weights, b), low, high)
+    return (b + low, b + high) if high - low > NARROWEST_RANGE * unit else (b, b)
+
+
+def is_pinned(program: Program, evaluation: Evaluation) -> bool:
+    """Say whether a multiplier shows, at little cost, that the optimal b is a point.
+
+    At any b, P - D is at least a term's distance from the margin times the smaller of its alpha
+    and mu. So where both are large beside the gap, no optimal b moves that term far.
+    """
+    certificate = evaluation.certificate
+    if not (certificate.holds and program.loss.piecewise_linear):
+        return False
+
+    def firmest(block: Block, alpha: Array) -> float:
+        return arrays.largest(np.minimum(alpha, block.costs - alpha))
+
+    hold = max(program.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
+    gap = certificate.primal_objective - certificate.dual_objective
+    return 2 * gap < NARROWEST_RANGE * program.task.unit * hold
+
+
+@np.errstate(all="ignore")
+def best_intercept(program: Program, margins_at_zero: RowVector) -> float:
+    """Return a b that minimises the loss, however far from it these margins are."""
+    terms = program.terms
+    if isinstance(program.loss, HardMargin):
+        return sum(_shifts_without_loss(program.loss, terms, margins_at_zero)) / 2
+
+    def farthest_kink(block: Block, margins: Array) -> float:
+        return float(np.abs(block.shortfalls(margins)).max(where=block.costs > 0, initial=0.0))
+
+    def is_falling(b: float) -> bool:
+        slope, _ = _slope(program.convex_loss, terms, margins_at_zero, b)
+        return bool(slope < 0)
+
+    end = np.max(terms.scan(farthest_kink, margins_at_zero, read_X=False))
+    end += _FLAT_BEYOND * program.task.unit
+    _, b = _bisect(is_falling, -end, end)
+    return b
+
+
+@singledispatch
+def _optimal_shifts(loss: TermLoss, terms: Terms, margins: RowVector) -> Interval:
+    """Search for a range without slope, since any convex loss may have straight pieces."""
+
+    def is_flat(shift: float) -> bool:
+        slope, size = _slope(cast(ConvexLoss, loss), terms, margins, shift)
+        return bool(abs(slope) <= _BALANCED * size)
+
+    start = next((shift for shift in _PROBES[1:] if is_flat(shift)), None)
+    if start is None:
+        return 0.0, 0.0
+    return _last(is_flat, start, -np.inf), _last(is_flat, start, np.inf)
+
+
+@_optimal_shifts.register
+def _no_shift(loss: Logistic | Exponential, terms: Terms, margins: RowVector) -> Interval:
+    """These are strictly convex."""
+    return 0.0, 0.0
+
+
+@_optimal_shifts.register
+def _shifts_without_loss(
+    loss: HardMargin | SquaredHinge, terms: Terms, margins: RowVector
+) -> Interval:
+    """Return the shifts that leave every margin at or above its target."""
+
+    def least_distances(block: Block, margins: Array) -> tuple[float, float]:
+        distances = np.where(block.costs > 0, block.distances(margins), np.inf)
+        positive = block.signs > 0
+        return distances[positive].min(initial=np.inf), distances[~positive].min(initial=np.inf)
+
+    down, up = np.min(terms.scan(least_distances, margins, read_X=False), axis=0)
+    return -float(down), float(up)
+
+
+@_optimal_shifts.register
+def _shifts_that_drop_no_more(loss: ZeroOne, terms: Terms, margins: RowVector) -> Interval:
+    kept = replace(terms, costs=terms.costs * (margins >= terms.targets))
+    return _shifts_without_loss(HardMargin(), kept, margins)
+
+
+@_optimal_shifts.register
+def _flat_shifts_of_hinge(loss: Hinge, terms: Terms, margins: RowVector) -> Interval:
+    """Find a range between two kinks, over which the two signs inside the margin cost the same."""
+    parts = terms.scan(_hinge_at_probes, margins, read_X=False)
+    slopes = np.sum([part.slopes for part in parts], axis=0)
+    sizes = np.sum([part.sizes for part in parts], axis=0)
+    lows = np.max([part.kinks_below for part in parts], axis=0)
+    highs = np.min([part.kinks_above for part in parts], axis=0)
+    widths = np.where(np.abs(slopes) <= _BALANCED * sizes, highs - lows, 0.0)
+    best = widths.argmax()
+    return (float(lows[best]), float(highs[best])) if widths[best] > 0 else (0.0, 0.0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _AtProbes:
+    """For each probe: the slope in b, the size of its terms, and the next kink on either side."""
+
+    slopes: Array
+    sizes: Array
+    kinks_below: Array
+    kinks_above: Array
+
+
+def _hinge_at_probes(block: Block, margins: Array) -> _AtProbes:
+    shortfalls = block.shortfalls(margins)
+    kinks = block.signs * shortfalls  # the shift that puts each term on the margin
+    if not block.costs.all():
+        kinks[block.costs == 0] = np.nan
+
+    # Most terms are on the same side of the margin at every probe.
+    widest = _PROBES.max()
+    always_paid = block.costs * (shortfalls > widest)
+    below = kinks.compress(kinks < -widest).max(initial=-np.inf)
+    above = kinks.compress(kinks > widest).min(initial=np.inf)
+
+    index = np.flatnonzero(np.abs(kinks) <= widest)
+    near = block.take(index)
+    passed = kinks[index] <= _PROBES[:, None]
+    inside = passed == (near.signs < 0)
+    return _AtProbes(
+        slopes=-always_paid @ block.signs - inside @ (near.costs * near.signs),
+        sizes=always_paid.sum() + inside @ near.costs,
+        kinks_below=np.where(passed, kinks[index], -np.inf).max(axis=1, initial=below),
+        kinks_above=np.where(passed, np.inf, kinks[index]).min(axis=1, initial=above),
+    )
+
+
+def _slope(loss: ConvexLoss, terms: Terms, margins: RowVector, shift: float) -> Array:
+    """Return the loss's slope in b after a shift, and the size of its terms."""
+
+    def slope_and_size(block: Block, margins: Array) -> Array:
+        slopes = block.weigh(loss.slopes(margins + block.signs * shift, block.targets))
+        return np.array([slopes @ block.signs, -slopes.sum()])
+
+    return np.asarray(terms.total(slope_and_size, margins, read_X=False))
+
+
+def _feasible_shifts(constraints: Constraints, z: Array, low: float, high: float) -> Interval:
+    """Narrow a range of shifts to those that the constraints allow."""
+    on_b = constraints.on_b
+    if on_b[constraints.equality].any():
+        return 0.0, 0.0
+    slack = constraints.h - constraints.G @ z
+    low = float((slack[on_b < 0] / on_b[on_b < 0]).max(initial=low))
+    high = float((slack[on_b > 0] / on_b[on_b > 0]).min(initial=high))
+    if not constraints.b_beyond_rows:
+        return low, high
+    if constraints.b_in_penalty or constraints.u:  # a shift may then change the objective
+        return 0.0, 0.0
+    allowed = max(constraints.worst_violation(z), 0.0)
+
+    def is_feasible(shift: float) -> bool:
+        return constraints.worst_violation(np.append(z[:-1], z[-1] + shift)) <= allowed
+
+    return _last(is_feasible, 0.0, min(low, 0.0)), _last(is_feasible, 0.0, max(high, 0.0))
+
+
+def _last(holds: Callable[[float], bool], start: float, end: float) -> float:
+    """Return how far from `start` towards `end` a condition holds, given that it holds at first."""
+    limit = float(np.clip(end, -_FARTHEST, _FARTHEST))
+    if holds(limit):
+        return end
+    step = float(np.sign(end - start))
+    while abs(step) < abs(limit - start) and holds(start + step):
+        start += step
+        step *= 2
+    beyond = start + step if abs(step) < abs(limit - start) else limit
+    last, _ = _bisect(holds, start, beyond)
+    return last
+
+
+def _bisect(holds: Callable[[float], bool], inside: float, outside: float) -> tuple[float, float]:
+    """Close in on where a condition stops holding, from a point on either side."""
+    for _ in range(_HALVINGS):
+        middle = (inside + outside) / 2
+        if middle in (inside, outside):
+            break
+        if holds(middle):
+            inside = middle
+        else:
+            outside = middle
+    return float(inside), float(outside)
+
+
+def centred(
+    program: Program, evaluation: Evaluation, evaluate: Callable[[Answer], Evaluation]
+) -> tuple[Evaluation, Interval]:
+    """Where a range of intercepts is optimal, take its middle, as LIBSVM does.
+
+    Returns that range too, as users see it.
+    """
+    if isinstance(program.task, OneClass):  # whose b is -rho, which `boundary.py` has placed
+        return evaluation, (-float(evaluation.answer.level),) * 2
+    if program.alpha_total is None:
+        middle, (low, high) = _middle_intercept(program, evaluation)
+    else:
+        middle, (low, high) = _middle_offsets(program, evaluation)
+    if middle and evaluation.certificate.holds:
+        moved = evaluate(replace(middle, slack=None))
+        evaluation = moved if moved.certificate.holds else evaluation
+    inner = evaluation.answer.b
+    b = float(program.task.stated(evaluation.answer).b)
+    if b == inner:
+        return evaluation, (min(low, b), max(high, b))
+    return evaluation, (b + min(low - inner, 0.0), b + max(high - inner, 0.0))
+
+
+def _middle_intercept(program: Program, evaluation: Evaluation) -> tuple[Answer | None, Interval]:
+    answer = evaluation.answer
+    if is_pinned(program, evaluation):
+        return None, (float(answer.b), float(answer.b))
+    low, high = optimal_intercepts(program, answer, evaluation.margins)
+    has_middle = 0 < high - low < np.inf
+    middle = replace(answer, b=(low + high) / 2) if has_middle else None
+    return middle, (low, high)
+
+
+def _middle_offsets(program: Program, evaluation: Evaluation) -> tuple[Answer | None, Interval]:
+    answer = evaluation.answer
+    offsets = best_offsets(program, answer, evaluation.margins)
+    best = offsets.answer
+    least = NARROWEST_RANGE * program.task.unit_at(best)
+    move = max(abs(best.b - answer.b), abs(best.level - answer.level))
+    if offsets.leeway > least:
+        return best, (best.b - offsets.leeway, best.b + offsets.leeway)
+    if move > least:  # at the largest nu, a solver may stop anywhere on an endless range
+        return best, (best.b, best.b)
+    return None, (float(answer.b), float(answer.b))

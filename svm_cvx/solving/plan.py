@@ -1,0 +1,303 @@
+"""The attempts to make: on which features, rows and columns, in which form, by which solver."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+from svm_cvx.core.features import MonomialFeatures
+from svm_cvx.core.program import Program, Regression, forms_of, require_form
+from svm_cvx.data import arrays
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.kernels.gram import rows_that_fit
+from svm_cvx.solvers import ipm
+from svm_cvx.solvers.entry import Solver
+from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
+from svm_cvx.solvers.registry import SOLVERS, capable, find_solver, forms_for, require_able, who_can
+from svm_cvx.solvers.transforms import Plan
+from svm_cvx.solving.collapse import first_kept
+from svm_cvx.solving.columns import suits_working_set
+
+Reduce = bool | Literal["auto"]
+
+_RESCALED_RETRIES = 2  # general solvers that get a second try, with X at unit size
+
+_FEWEST_TO_COLLAPSE = 1_000  # rows; a solver takes fewer in a few milliseconds anyway
+_LEAST_REDUCTION = 3  # the rows must be this many times those kept, to repay the smoothed start
+
+MOST_MONOMIALS = 6_000  # which admits a cubic kernel on 30 columns
+MOST_ENTRIES = 50_000_000  # of their matrix, which is 400 MB
+
+_FEW = 200  # so few make a linear problem that is quick for any number of rows
+_ROWS_PER_MONOMIAL = 10  # with this many rows for each, the linear problem is the quicker anyway
+_STIFF = 1e6  # beyond this cost times k(x, x), scores summed from alpha lose too many digits
+
+_GENERAL = ("clarabel", "piqp", "ecos")  # the interior-point solvers, which reach small gaps
+DUAL_METHODS = ("cd", "smo")  # which move a few multipliers at a time
+_GENERAL_ENTRIES = 4_000_000  # beyond this a general solver could run for hours
+
+_MANY_ROWS = 5_000  # from here on, a few epochs of `cd` can beat a collapse
+_SMALL_STEP = 0.5  # the stiffness up to which they do
+
+# Where `smo` beats `ipm` on linear features, as benchmarks/auto_rules.py measures it.
+_SMO_ROWS = 1_000
+_SMO_ROWS_PER_COLUMN = 3
+_SMO_STIFFNESS = 1e5  # beyond this, dot products of rows lose the digits that a proof needs
+
+# What `cd` and `smo` may spend before `ipm` takes over, which is about what `ipm` would.
+_CD_PASSES = 2e3
+_SMO_STEPS = 100_000  # and a third of the squared rank, for the factorisations
+
+
+def make_plans(program: Program, form: str, solver: str | Solver, reduce: Reduce) -> Iterator[Plan]:
+    """Return the attempts in order, or refuse what cannot work.
+
+    The first is nearly always the last, so the others are worked out only when they are asked for.
+    """
+    if solver != "auto" and reduce == "auto" and find_solver(solver).is_peer:
+        # Whoever names another library wants to see it at work on the problem as it is.
+        return _plans_as_stated(program, form, solver, as_it_is(program))
+    if starts_on_monomials(program, reduce):
+        return _on_monomials(program, form, solver, reduce)
+    plans = _plans_as_stated(program, form, solver, reduce)
+    if solver != "auto" or not has_few_monomials(program):
+        return plans
+
+    def kernel_then_monomials() -> Iterator[Plan]:
+        yield next(plans)
+        yield from _on_monomials(program, form, solver, reduce)
+
+    return kernel_then_monomials()
+
+
+def _on_monomials(
+    program: Program, form: str, solver: str | Solver, reduce: Reduce
+) -> Iterator[Plan]:
+    plans = _plans_as_stated(program.on_monomials, form, solver, reduce)
+    return (replace(plan, monomials=True) for plan in plans)
+
+
+def _plans_as_stated(
+    program: Program, form: str, solver: str | Solver, reduce: Reduce
+) -> Iterator[Plan]:
+    forms = _forms_by_shape(program) if form == "auto" else [form]
+    for name in forms:
+        require_form(program, name)
+    if solver != "auto":
+        reduce = reduce_for(find_solver(solver), program, reduce)
+    collapse = should_collapse(program, reduce)
+    # A user's function may rely on getting every column, so other solvers get a set only in "auto".
+    may_narrow = solver == "auto" or find_solver(solver) is ipm.ENTRY
+    working_set = may_narrow and reduce is not False and suits_working_set(program)
+    judged = program
+    if working_set:  # which is not known yet, so a solver is judged by one column, and again later
+        judged = program.with_rows(program.X[:, :1], costs=program.costs)
+    if solver == "auto":
+        entries = solvers_by_shape(judged, forms, collapse, reduce)
+        first = next(entries)
+    else:
+        entries = iter(())
+        first = find_solver(solver)
+        require_able(first, judged, forms)
+    may_skip_collapse = collapse and solver == reduce == "auto" and program.rows.in_memory
+
+    def plan_for(entry: Solver) -> Plan:
+        first_form = forms_for(entry, forms)[0]
+        return Plan(form=first_form, solver=entry, working_set=working_set, collapse=collapse)
+
+    def plans() -> Iterator[Plan]:
+        yield replace(
+            plan_for(first),
+            # `cd` and `smo` are chosen where they are quick on all rows.
+            collapse=collapse and not (may_skip_collapse and first.name in DUAL_METHODS),
+            options=patience(program, first, forms) if solver == "auto" else {},
+        )
+        usual = [plan_for(entry) for entry in (first, *entries)]
+        yield from usual[1:]
+        if "auto" in (form, solver):
+            yield from _retries(usual, forms)
+        if may_skip_collapse:
+            # The collapsed attempts share one smoothed start, and so any fault in it.
+            whole = next((p for p in usual if p.solver.name not in DUAL_METHODS), usual[0])
+            yield replace(whole, working_set=False, collapse=False)
+
+    return plans()
+
+
+def reduce_for(solver: Solver, program: Program, reduce: Reduce) -> Reduce:
+    """Keep a regression whole for someone else's code, which could not take its collapsed terms."""
+    if not (solver.is_foreign and isinstance(program.task, Regression)):
+        return reduce
+    if reduce is True:
+        raise UnsupportedError(
+            "reduce=True cannot be honoured: a collapsed regression no longer has whole rows, so "
+            f'{solver.name} cannot take it. Use reduce="auto".'
+        )
+    return as_it_is(program)
+
+
+def as_it_is(program: Program) -> Reduce:
+    """Return the `reduce` that leaves a problem whole, unless its rows are not in memory."""
+    return False if program.rows.in_memory else "auto"
+
+
+def require_valid_reduce(reduce: Reduce) -> None:
+    """Check the `reduce` argument."""
+    if not isinstance(reduce, bool) and reduce != "auto":
+        raise InvalidProblemError(f'reduce must be True, False or "auto", not {reduce!r}.')
+
+
+def should_collapse(
+    program: Program, reduce: Reduce, fewest_rows: int = _FEWEST_TO_COLLAPSE
+) -> bool:
+    """Resolve the `reduce` argument."""
+    require_valid_reduce(reduce)
+    rows = program.rows
+    obstacle = _obstacle_to_collapse(program)
+    if reduce is True and obstacle:
+        raise UnsupportedError(f'reduce=True cannot be honoured: {obstacle}. Use reduce="auto".')
+    if not rows.in_memory and program.loss.piecewise_linear:
+        if reduce is False or obstacle:
+            raise UnsupportedError(
+                f"The hinge loss on Dask data needs the collapse, but {obstacle or 'reduce=False'}."
+            )
+        return True
+    if reduce != "auto":
+        return reduce
+    is_long = rows.n >= max(fewest_rows, _LEAST_REDUCTION * first_kept(program))
+    return not obstacle and is_long and rows.d <= MAX_HESSIAN_COLUMNS
+
+
+def _obstacle_to_collapse(program: Program) -> str | None:
+    if program.features.kernel or not program.loss.piecewise_linear:
+        return "merging rows is exact only for the hinge loss, with linear features or monomials"
+    if program.constraints and program.rows.d > MAX_HESSIAN_COLUMNS:
+        return f"with constraints or a penalty it takes at most {MAX_HESSIAN_COLUMNS:,} columns"
+    return None
+
+
+def _retries(plans: list[Plan], forms: list[str]) -> list[Plan]:
+    """Give the first general solvers other units, and then the very first the other forms."""
+    general = [plan for plan in plans if plan.solver.scaled]
+    retries = [replace(plan, unit_scale=True) for plan in general[:_RESCALED_RETRIES]]
+    if general:
+        other_forms = forms_for(general[0].solver, forms)[1:]
+        retries += [replace(general[0], form=form) for form in other_forms]
+    return retries
+
+
+def _forms_by_shape(program: Program) -> list[str]:
+    """Put the dual first where it is the smaller program."""
+    forms = forms_of(program)
+    if program.features.kernel or (program.ridge_only and program.rows.d > program.rows.once.n):
+        return sorted(forms, key=lambda form: form != "dual")
+    return forms
+
+
+def has_few_monomials(program: Program) -> bool:
+    """Say whether the problem has a polynomial kernel whose monomials can be written out."""
+    monomials = program.features.monomials
+    most = min(MOST_MONOMIALS, MOST_ENTRIES // program.rows.n)
+    return monomials is not None and monomials.count <= most
+
+
+def starts_on_monomials(program: Program, reduce: bool | str) -> bool:
+    """Say whether even the first attempt should be on them. Only they can be collapsed."""
+    monomials = program.features.monomials
+    if not monomials or not has_few_monomials(program):
+        return False
+    if reduce is True or monomials.count <= max(_FEW, program.rows.n // _ROWS_PER_MONOMIAL):
+        return True
+    sizes = program.features.gram(program.rows).sizes
+    cost = arrays.largest(program.costs) / program.task.unit
+    return bool(cost > _STIFF / max((sizes**2).mean(), arrays.TINY**0.5))
+
+
+def solvers_by_shape(
+    program: Program, forms: list[str], collapse: bool, reduce: bool | str
+) -> Iterator[Solver]:
+    """Yield the installed solvers to try. If there are none, raise."""
+    chosen = []
+    first = [*_hinge_solvers(program, reduce), *_before_newton(program), "newton", "scip"]
+    for entry in capable(first, program, forms):
+        chosen.append(entry)
+        if entry.installed:
+            yield entry
+    if not chosen or _entries(program, collapse) <= _GENERAL_ENTRIES:
+        general = [entry for entry in capable(_GENERAL, program, forms) if entry not in chosen]
+        chosen += general
+        yield from (entry for entry in general if entry.installed)
+    if not chosen:
+        raise UnsupportedError(
+            f"No general solver can take {SOLVERS['clarabel'].objection(program)}. "
+            + who_can(program, forms)
+        )
+    if not any(entry.installed for entry in chosen):
+        yield find_solver(chosen[0].name)  # which says how to install it
+
+
+def _hinge_solvers(program: Program, reduce: bool | str) -> list[str]:
+    rows = program.rows
+    if program.features.kernel:
+        return ["smo", "ipm"]
+    is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
+    if is_huge and program.alpha_total is not None:
+        return ["smo", "ipm"]
+    if is_huge and isinstance(program.features, MonomialFeatures):  # too correlated for `cd`
+        return ["ipm", "cd"]
+    if is_huge and (reduce is True or arrays.is_sparse(rows.once.X)):
+        return ["cd", "ipm"]
+    if reduce is True:  # a collapse merges rows into heavy ones, on which small steps are slow
+        return ["ipm"]
+    if _suits_pair_steps(program):
+        return ["smo", "ipm"]
+    return ["cd", "ipm"] if is_huge or _few_epochs_will_do(program) else ["ipm"]
+
+
+def _before_newton(program: Program) -> list[str]:
+    """Each of its steps is then a CVXPY problem with a Hessian that is larger than X."""
+    is_wide = program.rows.d > max(program.rows.once.n, SMALL_HESSIAN)
+    return ["clarabel"] if is_wide and program.beyond_rows else []
+
+
+def _entries(program: Program, collapse: bool) -> int:
+    """Count the entries of the matrix that a general solver would get, if it is not collapsed."""
+    if program.features.kernel:
+        return program.rows.once.n**2
+    return program.rows.entries if program.rows.in_memory and not collapse else 0
+
+
+def patience(program: Program, solver: Solver, forms: list[str]) -> dict[str, float]:
+    """Return options that stop a solver once it has spent about what `ipm` would, if that is next.
+
+    `ipm` is indifferent to conditioning, and `cd` and `smo` are not.
+    """
+    if solver.name not in DUAL_METHODS:
+        return {}
+    monomials = program.features.monomials if has_few_monomials(program) else None
+    if not (monomials or any(capable(["ipm"], program, forms))):
+        return {}
+    if solver.name == "cd":
+        return {"max_passes": _CD_PASSES}
+    width = monomials.count if monomials else program.features.width(program.rows)
+    rank = min(program.rows.n, width)
+    return {"max_steps": _SMO_STEPS + rank**2 / 3}
+
+
+def _suits_pair_steps(program: Program) -> bool:
+    """Say whether `smo`, whose cost grows with the rows, should beat `ipm` on linear features."""
+    rows = program.rows
+    most_rows = min(_SMO_ROWS + _SMO_ROWS_PER_COLUMN * rows.d, rows_that_fit({}))
+    return rows.in_memory and rows.n < most_rows and _stiffness(program) <= _SMO_STIFFNESS
+
+
+def _few_epochs_will_do(program: Program) -> bool:
+    """Coordinate descent needs only a few passes where no step can move a margin by much."""
+    if not arrays.is_sparse(program.rows.once.X) or program.rows.n < _MANY_ROWS:
+        return False
+    return _stiffness(program) <= _SMALL_STEP
+
+
+def _stiffness(program: Program) -> float:
+    """Return cost times squared row length, which is how far one alpha can move a margin."""
+    cost = float(arrays.largest(program.costs)) / program.task.unit
+    return cost * program.row_length * program.row_length

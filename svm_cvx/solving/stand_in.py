@@ -1,0 +1,205 @@
+"""Answers that no solver gave, which stand in where the solvers' own are worse."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from svm_cvx.certificate.constrained.proposals import best_auxiliary
+from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.given_answer import completed
+from svm_cvx.core.losses import ConvexLoss, HardMargin
+from svm_cvx.core.program import Program
+from svm_cvx.core.report import Certificate
+from svm_cvx.core.terms import CLASS_TARGET, Block
+from svm_cvx.data.arrays import TINY, Array
+from svm_cvx.data.rows import totals_by_sign
+from svm_cvx.solvers.entry import TIME_LIMIT, Ledger, Settings
+from svm_cvx.solvers.transforms import Plan
+from svm_cvx.solving.attempts import Outcome, attempt_of
+from svm_cvx.solving.intercept import best_intercept
+from svm_cvx.solving.routes import Route, route_of
+
+_STAND_IN = "stand-in"  # in place of a solver's name
+_CONSTANT = "constant"  # in place of its status
+
+_SIGNS = np.array([-1.0, 1.0])
+_ROUNDING = 1e-9  # an objective this near to the constant's may only hold a larger allowance
+_NEARLY_FEASIBLE = 1e-4  # solvers leave the root of their tolerance where a square must be zero
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Constant:
+    """The answer w = 0 with this b, and a lower bound on its objective."""
+
+    b: float
+    objective: float
+
+
+def better_estimate(outcomes: list[Outcome], settings: Settings, automatic: bool) -> list[Outcome]:
+    """Return the route's first estimate, if it beats every solver's answer."""
+    z = outcomes[-1].route.first_estimate
+    answered = [outcome for outcome in outcomes if outcome.evaluation]
+    if automatic and answered and not z.any():  # the best constant is no worse
+        return []
+    estimate = _stand_in(outcomes, z, TIME_LIMIT, settings.tol)
+    return [estimate] if all(estimate.error < outcome.error for outcome in answered) else []
+
+
+def best_outcome(outcomes: list[Outcome]) -> Outcome:
+    """Return the answer with the least certificate error, or else the one that serves best."""
+    least = min(outcome.error for outcome in outcomes)
+    tied = [outcome for outcome in outcomes if outcome.error == least]
+    return min(tied, key=_objective_in_use) if len(tied) > 1 else tied[0]
+
+
+def better_constant(outcomes: list[Outcome], settings: Settings) -> Outcome | None:
+    """Return the best constant, if it is feasible and beats the answer that would be chosen."""
+    program = outcomes[-1].route.program
+    to_beat = _objective_in_use(best_outcome(outcomes))
+    found = _best_constant(program)
+    if found is None or to_beat <= found.objective:
+        return None
+    z = np.append(np.zeros(program.rows.d), found.b)
+    constant = _stand_in(outcomes, z, TIME_LIMIT if settings.expired else _CONSTANT, settings.tol)
+    assert constant.evaluation
+    is_feasible = _meets_constraints(constant.evaluation.certificate)
+    return constant if is_feasible and constant.objective < to_beat else None
+
+
+def flat_outcome(program: Program, plan: Plan, flat: Answer, tol: float) -> Outcome:
+    """Certify a constant that holds every row of a regression in its tube."""
+    return _unsolved(route_of(program), plan, replace(flat, status=_CONSTANT), tol)
+
+
+def _stand_in(outcomes: list[Outcome], z: Array, status: str, tol: float) -> Outcome:
+    """Certify z = (w, b) on the route of the last attempt."""
+    route = outcomes[-1].route
+    rivals = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
+    answer = completed(route.program, _as_answer(route.program, z, status, rivals))
+    return _unsolved(route, outcomes[0].plan, answer, tol)
+
+
+def _unsolved(route: Route, plan: Plan, answer: Answer, tol: float) -> Outcome:
+    """Return the outcome of an answer that no solver gave."""
+    evaluation = route.evaluate(answer, tol)
+    attempt = attempt_of(plan, evaluation, Ledger(), rows=route.program.rows.once.n, seconds=0.0)
+    attempt = replace(attempt, solver=_STAND_IN, solver_gap=math.nan)
+    return Outcome(plan=plan, route=route, attempt=attempt, evaluation=evaluation, ledger=Ledger())
+
+
+def _as_answer(program: Program, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
+    """Return z = (w, b), for centred rows, with the multipliers of the best lower bound.
+
+    A kernel's w is its alpha, so there z must be a constant, and alpha is zero.
+    """
+    alpha = program.terms.zeros()
+    multipliers = program.zero_multipliers()
+    if rivals and not program.features.kernel and isinstance(program.loss, ConvexLoss):
+        best = max(rivals, key=lambda rival: rival.certificate.dual_objective)
+        if best.certificate.dual_objective > program.least_objective:
+            alpha = best.answer.alpha
+            multipliers = dict(best.answer.multipliers)
+    answer = Answer(w=z[:-1], b=z[-1], alpha=alpha, multipliers=multipliers, status=status)
+    return program.features.own_answer(answer.uncentred(program.rows.centre), program.terms.signs)
+
+
+def _best_constant(program: Program) -> _Constant | None:
+    """Return the best answer with w = 0, or None if no such answer can serve.
+
+    The search of the 0/1 loss starts from a constant by itself.
+    """
+    loss = program.loss
+    if not isinstance(loss, ConvexLoss) or isinstance(loss, HardMargin):
+        return None
+    if program.alpha_total is not None:
+        return None
+    if program.is_classifier:
+        program = _with_a_term_for_each_sign(program)
+    b = 0.0
+    if program.fit_intercept:
+        b = best_intercept(program, program.terms.zeros())
+        b = _nearest_feasible(program.constraints, b) if program.constraints else b
+
+    def paid_by(block: Block) -> float:
+        with np.errstate(all="ignore"):
+            return float(loss.paid(block, b * block.signs).sum())
+
+    paid = program.terms.total(paid_by, read_X=False)
+    return _Constant(b=b, objective=paid * (1 - _ROUNDING) + program.least_objective)
+
+
+def _with_a_term_for_each_sign(program: Program) -> Program:
+    """At w = 0 a classifier's terms of one sign all have the same margin, so one stands for all."""
+    costs = program.terms.total(lambda part: totals_by_sign(part.signs, part.costs), read_X=False)
+    block = Block(X=np.zeros((2, 1)), signs=_SIGNS, targets=CLASS_TARGET, costs=costs)
+    return program.with_terms(block)
+
+
+def _meets_constraints(certificate: Certificate) -> bool:
+    """Say whether the answer itself meets any constraints, to within `tol`."""
+    return certificate.kkt.get("constraint_feasibility", 0.0) <= certificate.tol
+
+
+@np.errstate(all="ignore")
+def _objective_in_use(outcome: Outcome) -> float:
+    """Return P or, for an answer that all but meets its constraints, its own objective.
+
+    Such an answer may have no exactly feasible point nearby, and still serve far better.
+    """
+    program = outcome.route.program
+    evaluation = outcome.evaluation
+    constraints = program.centred_constraints
+    if not evaluation or not constraints or isinstance(program.loss, HardMargin):
+        return outcome.objective
+    z = evaluation.answer.point(program.rows.centre)
+    if not np.isfinite(z).all():
+        return outcome.objective
+
+    def paid(block: Block, margins: Array) -> float:
+        return float(program.convex_loss.paid(block, margins).sum())
+
+    losses = float(program.terms.total(paid, evaluation.margins, read_X=False))
+    plain = evaluation.penalty + losses
+    found = best_auxiliary(program, z, plain)
+    if found is None:
+        return outcome.objective
+    u, u_units = found
+    point = np.concatenate([z[:-1], u, z[-1:]])
+    units = program.units_near(z[:-1])
+    breach = _breach(constraints, point, step=np.concatenate([units[:-1], u_units, units[-1:]]))
+    if breach > max(evaluation.certificate.tol, _NEARLY_FEASIBLE):
+        return outcome.objective
+    objective = plain + float(constraints.penalty_at(*constraints.split(point)).value)
+    # A breach can buy about its root, as under w^2 <= 0, and must not be what wins.
+    return float(np.fmin(outcome.objective, objective + math.sqrt(breach) * abs(objective)))
+
+
+def _breach(constraints: Constraints, point: Array, step: Array) -> float:
+    """Return the largest violation at (w, u, b), as a share of the constraint's terms nearby.
+
+    The terms are also taken a natural step away, since in ``norm(w) <= 0`` they are otherwise no
+    larger than the violation itself.
+    """
+    rows = constraints.all_rows
+    excess = rows.G @ point - rows.h
+    row_sizes = abs(rows.G) @ (np.abs(point) + step) + np.abs(rows.h)
+    shares = [np.where(rows.equality, np.abs(excess), excess) / np.maximum(row_sizes, TINY)]
+    here = constraints.measure_nonlinear(point)
+    nearby = constraints.measure_nonlinear(point + step)
+    for (violation, size), (_, size_nearby) in zip(here, nearby, strict=True):
+        size = np.maximum(size, np.where(np.isfinite(size_nearby), size_nearby, 0.0))
+        shares.append(np.ravel(violation / np.maximum(size, TINY)))
+    return float(np.nan_to_num(np.concatenate(shares), nan=np.inf).max(initial=0.0))
+
+
+def _nearest_feasible(constraints: Constraints, b: float) -> float:
+    """Move b to where the affine constraints allow it at w = 0."""
+    slopes = constraints.on_b
+    involved = slopes != 0
+    limits = constraints.h[involved] / slopes[involved]
+    is_ceiling = ((slopes > 0) | constraints.equality)[involved]
+    is_floor = ((slopes < 0) | constraints.equality)[involved]
+    return float(limits[is_ceiling].min(initial=limits[is_floor].max(initial=b)))

@@ -1,1 +1,0 @@
-"""`benchmark`: solvers timed over many problems, with the tables and the record of a paper."""
