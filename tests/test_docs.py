@@ -28,7 +28,6 @@ ALLOWANCES = [
     "certificate.rounding",
     "certificate.constrained.allowances",
     "kernels.rounding",
-    "solving.zero_one.rounding",
 ]
 
 

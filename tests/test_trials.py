@@ -91,7 +91,6 @@ def test_it_catches_a_false_bound(soak, family, error, bound, monkeypatch):
         return replace(proof, primal_objective=proof.primal_objective * (1 - error))
 
     monkeypatch.setattr("svm_cvx.certificate.evaluation.conclude", false)
-    monkeypatch.setattr("svm_cvx.solving.zero_one.search.conclude", false)
     assert f"{bound} bound" in soak.run_case(next(seeds_of(soak, family)))["fault"]
 
 

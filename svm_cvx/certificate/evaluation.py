@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 
+from svm_cvx.certificate import rounding
 from svm_cvx.certificate.bounds import kernel_bounds, linear_bounds
 from svm_cvx.certificate.constrained.bounds import constrained_bounds
 from svm_cvx.certificate.dual_point import feasible_dual_point
@@ -13,9 +14,13 @@ from svm_cvx.certificate.residuals import diagnose, observe_block
 from svm_cvx.certificate.verdict import certificate_error, conclude, w_distance_bound
 from svm_cvx.certificate.zero import attains_zero
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.program import Program
 from svm_cvx.core.report import Certificate
+from svm_cvx.core.terms import CLASS_TARGET
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import RowVector
+from svm_cvx.data.centring import shift_intercept
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,10 +68,12 @@ def evaluate_given(program: Program, answer: Answer, tol: float) -> Evaluation:
 
 @np.errstate(all="ignore")
 def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = False) -> Evaluation:
-    """Certify an answer for a convex loss, using nothing of the solver's but its point.
+    """Certify an answer, using nothing of the solver's but its point.
 
     With `precise`, a kernel is evaluated with the least rounding, at any cost in time.
     """
+    if not isinstance(program.loss, ConvexLoss):
+        return evaluate_count(program, answer, tol)
     program = program.as_answered(answer)
     answer = program.task.as_it_will_be_stated(answer)
     dual = feasible_dual_point(program, answer)
@@ -104,3 +111,29 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
         margin_error=diagnosis.margin_error,
         feasible_scale=bounds.feasible_scale,
     )
+
+
+@np.errstate(all="ignore")
+def evaluate_count(program: Program, answer: Answer, tol: float) -> Evaluation:
+    """Certify the 0/1 loss: an exact count from above, and the solver's bound from below."""
+    w = answer.weights
+    # y (x.w + b) - 1 is y (b + (w, -y).(x, 1)), and that sum is rounded once, which keeps its sign.
+    distances = np.array(
+        [
+            y * shift_intercept(answer.b, np.append(w, -y), np.append(x, 1.0))
+            for x, y in zip(arrays.dense(program.X), program.signs, strict=True)
+        ]
+    )
+    penalty = program.penalty.value(w)
+    objective = penalty + program.costs @ ~(distances >= 0)
+    certificate = conclude(
+        lower=answer.bound,
+        upper=float(objective * rounding.count_factor(program.rows.n, program.rows.d)),
+        independent=False,
+        w_distance_bound=math.inf,
+        kkt={},
+        worst_rows=(),
+        tol=tol,
+    )
+    margins = CLASS_TARGET + distances
+    return Evaluation(answer=answer, certificate=certificate, margins=margins, penalty=penalty)

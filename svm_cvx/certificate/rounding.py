@@ -15,6 +15,7 @@ from svm_cvx.kernels.functions import TILE_COLUMNS
 
 _SINGLE_OPERATIONS = 8  # roundings outside a sum: a loss's formula, a cost, the last few additions
 _EXTENDED_EPS = float(np.finfo(np.longdouble).eps)
+_SCIP_EPSILON = 1e-9  # SCIP takes numbers that agree to this share for equal
 
 
 def sum_error(longest_sum: int, constraints: int) -> float:
@@ -119,3 +120,13 @@ def largest_squared_norm(
     second_order = (error * absolute_weight) ** 2
     indefinite = 2 * eigenvalue_bound * weights.dot(weights)
     return float(computed + first_order + second_order + indefinite)
+
+
+def count_factor(n: int, d: int) -> float:
+    """Return the factor that raises a computed 0/1 objective above the true one."""
+    return 1 + (n + d) * EPS
+
+
+def trusted_bound(bound: float, tolerance: float) -> float:
+    """Lower SCIP's bound, on a problem whose objective is of order 1, by its tolerances."""
+    return max(bound * (1 - _SCIP_EPSILON) - tolerance, 0.0)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
 
 Multipliers = Mapping[str, Any]  # of the constraints, by name
@@ -34,6 +34,14 @@ class Answer:
         """w, for code that a kernel never reaches."""
         assert self.w is not None
         return self.w
+
+    @property
+    def is_finite(self) -> bool:
+        """Whether every number is, among those that are in memory."""
+        parts = [0.0 if self.w is None else self.w, self.b, self.level]
+        if not is_lazy(self.alpha):
+            parts.append(self.alpha)
+        return bool(np.isfinite(np.concatenate(parts, axis=None)).all())
 
     def point(self, centre: Array) -> Array:
         """Return z = (w, b), with the intercept that goes with rows centred there."""

@@ -54,14 +54,6 @@ class Features(ABC):
         """Say why the features cannot be written out, if they cannot."""
 
     @abstractmethod
-    def explicit_answer(self, answer: Answer, signs: Array) -> Answer:
-        """Return an answer with a w for the explicit features."""
-
-    @abstractmethod
-    def own_answer(self, answer: Answer, signs: Array) -> Answer:
-        """Return an answer as it is stated for these features."""
-
-    @abstractmethod
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
         """Complete an answer (alpha, b) that was found from `gram` alone."""
 
@@ -86,12 +78,6 @@ class LinearFeatures(Features):
 
     def explicit_objection(self) -> str | None:
         return None
-
-    def explicit_answer(self, answer: Answer, signs: Array) -> Answer:
-        return answer
-
-    def own_answer(self, answer: Answer, signs: Array) -> Answer:
-        return answer
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
         w = terms.total(Block.combine, answer.alpha)[:-1]
@@ -150,15 +136,6 @@ class KernelFeatures(Features):
             f"a kernel on {n:,} rows, since the limit for a dense Gram matrix is "
             f"{MAX_FACTORED_ROWS:,} rows"
         )
-
-    def explicit_answer(self, answer: Answer, signs: Array) -> Answer:
-        return replace(answer, w=(answer.alpha * signs) @ self.K.factor)
-
-    def own_answer(self, answer: Answer, signs: Array) -> Answer:
-        alpha = answer.alpha
-        if answer.borrowed_alpha:  # here alpha is the model too, so it must give the solver's w
-            alpha = alpha_that_gives(answer.weights, alpha, signs, self.K.factor)
-        return replace(answer, w=None, alpha=alpha)
 
     def from_dual(self, answer: Answer, terms: Terms) -> Answer:
         return answer

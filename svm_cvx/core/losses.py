@@ -1,5 +1,6 @@
 """The losses. Each is one class, which answers whatever the package asks of a loss."""
 
+import math
 from abc import ABC, abstractmethod
 from functools import cached_property
 
@@ -19,6 +20,7 @@ class TermLoss(ABC):
 
     name: str
     piecewise_linear = False  # whether it is straight on each side, so that terms can be merged
+    default_seconds = math.inf  # that a solve may take
 
     @property
     @abstractmethod
@@ -312,6 +314,7 @@ class ZeroOne(TermLoss):
     name = "zero_one"
     cones = frozenset({INTEGER})
     max_rows = 2_000  # its form holds the distance between every two rows
+    default_seconds = 60.0  # the search can take years, so it always has a limit
 
     def value(self, margins: Array) -> Array:
         return 1.0 * ~(margins >= CLASS_TARGET)

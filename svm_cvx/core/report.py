@@ -6,6 +6,8 @@ from typing import NoReturn
 
 from svm_cvx.pickling import Pickled
 
+PASSED = ("certified", "checked")  # the best status of a problem, and of a declaration
+
 
 class Residuals(dict[str, float]):
     """A dict that cannot be changed. On its own it pickles as a plain one."""

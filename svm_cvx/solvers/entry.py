@@ -34,6 +34,7 @@ class Ledger:
     """`iterations` is None unless the solver counts them."""
 
     iterations: int | None = None
+    rows: int = 0  # that the solver last saw
     build_seconds: float = 0.0  # on stating the problem as the solver takes it
     certificate_seconds: float = 0.0  # on the first proof, unless a collapse steers by it
     extras: dict[str, Any] = field(default_factory=dict)  # that a registered function returned
@@ -63,6 +64,7 @@ class Settings:
 
     tol: float
     deadline: float = math.inf  # on the clock of `clock.now`
+    polish: bool = True
     start: Answer | None = None
     options: Mapping[str, Any] = field(default_factory=dict)
     declare: Callable[[Program], Form] | None = None  # for a form that is not one of the three
@@ -93,7 +95,7 @@ class Settings:
 
     @property
     def expired(self) -> bool:
-        return self.seconds_left <= 0
+        return self.deadline < math.inf and self.deadline <= clock.now()
 
 
 def any_convex(loss: TermLoss) -> bool:

@@ -1,75 +1,140 @@
 """Transforms, each of which makes a program easier for a solver and brings its answer back.
 
-A classifier's margins are so already. Regression has the units of its targets, and the margin of a
-nu model is a variable. The solvers and the polish can then keep their constants in margins.
+A solve is a list of transforms, a solver, and the same list in reverse.
 """
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from svm_cvx.core.answer import Answer, Multipliers
+from svm_cvx.core.features import alpha_that_gives
 from svm_cvx.core.penalty import Penalty
 from svm_cvx.core.program import Program
-from svm_cvx.core.terms import Terms
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix, is_lazy
+from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import RowsChangedError, SVMError
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 
+# What counts as an exact zero under L1.
 _NEGLIGIBLE = 1e-8  # of the largest effect, which is about a general solver's accuracy
 _SMALL_EFFECT = 1e-3  # a weight that moves a margin by more is never taken for zero
 _DOMINANCE = 10.0  # of the two factors whose product should vanish, the weight is this much smaller
 
 
 @dataclass(frozen=True, kw_only=True)
-class InUnits:
-    """The problem in (w, b) / unit, whose objective is P / size."""
+class Plan:
+    """One thing to try."""
+
+    form: str
+    solver: Solver
+    monomials: bool = False  # solve a polynomial kernel as a linear problem on its monomials
+    working_set: bool = False  # solve on a growing set of columns
+    collapse: bool = False
+    unit_scale: bool = False  # scale X to unit size, instead of scaling C to 1
+    options: Mapping[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Transformed:
+    """An easier program, the way back from its answers, and the way there if a start can follow."""
 
     program: Program
-    unit: float
-    size: float
+    restore: Callable[[Answer], Answer]
+    enter: Callable[[Answer], Answer | None] = lambda start: None
 
-    def enter(self, answer: Answer) -> Answer:
-        """Return an answer to the original problem in these units."""
-        return _rescaled(answer, 1 / self.unit, 1 / self.size)
-
-    def restore(self, answer: Answer) -> Answer:
-        """Return an answer in these units as one to the original problem."""
-        return _rescaled(answer, self.unit, self.size)
+    def settings_from(self, settings: Settings) -> Settings:
+        """Return the settings for the easier program."""
+        start = settings.start and self.enter(settings.start)
+        return replace(settings, start=start).reporting_through(self.restore)
 
 
-def in_units(program: Program, unit: float) -> InUnits:
-    """Divide every margin by `unit`, and P by what keeps the penalty an elastic net."""
+def run_solver(program: Program, plan: Plan, settings: Settings) -> Answer:
+    """Return the solver's answer, or raise `NoPointError`."""
+    inner = replace(settings, options={**plan.options, **settings.options})
+    way_back = []
+    for transform in _transforms_for(program, plan):
+        with settings.ledger.building() if plan.solver.scaled else nullcontext():
+            transformed = transform(program)
+        program = transformed.program
+        inner = transformed.settings_from(inner)
+        way_back.append(transformed.restore)
+
+    with crashes_as_failures(settings):
+        answer = plan.solver.run(program, plan.form, inner)
+    if not answer.is_finite:
+        raise NoPointError(f"{answer.status}, but not finite")
+    if program.penalty.l1 and not plan.solver.scaled:
+        answer = zero_weights(program, answer)
+
+    for restore in reversed(way_back):
+        answer = restore(answer)
+    if settings.listener:
+        settings.listener(lambda: answer, True)
+    return answer
+
+
+def _transforms_for(program: Program, plan: Plan) -> list[Callable[[Program], Transformed]]:
+    solver = plan.solver
+    transforms: list[Callable[[Program], Transformed]] = []
+    if program.rows.in_memory and not program.costs.all():
+        transforms.append(on_counted_rows)
+    if program.task.unit != 1 and not solver.is_foreign:  # which gets the user's own problem
+        transforms.append(partial(in_units, unit=program.task.unit))
+    if program.features.kernel and solver.explicit_features:
+        transforms.append(on_explicit_features)
+    if solver.scaled:
+        transforms.append(partial(scaled, unit_rows=plan.unit_scale))
+    return transforms
+
+
+def on_counted_rows(program: Program) -> Transformed:
+    """Leave out the terms of cost zero."""
+    used = np.flatnonzero(program.costs)
+
+    def restore(answer: Answer) -> Answer:
+        slack = None if answer.slack is None else program.terms.scatter(used, answer.slack)
+        return replace(answer, alpha=program.terms.scatter(used, answer.alpha), slack=slack)
+
+    return Transformed(
+        program=program.subset(used),
+        restore=restore,
+        enter=lambda start: replace(start, alpha=start.alpha[used]),
+    )
+
+
+def in_units(program: Program, unit: float) -> Transformed:
+    """Divide every margin by `unit`, and P by what keeps the penalty an elastic net.
+
+    Regression has the units of its targets, and the margin of a nu model is a variable. After this
+    the solvers and the polish can keep their constants in margins.
+    """
     if unit == 1:
-        return InUnits(program=program, unit=1.0, size=1.0)
+        return Transformed(program=program, restore=lambda found: found, enter=lambda start: start)
     penalty = program.penalty
     size = penalty.l2 * unit**2 + penalty.l1 * unit
     cost_factor = (unit if program.loss.piecewise_linear else unit**2) / size
     terms = program.terms.with_costs(lambda block: cost_factor * block.costs)
-    scaled = replace(
+    restated = replace(
         program,
-        terms=with_targets_in(terms, unit),
+        terms=replace(terms, targets=terms.targets / unit),
         penalty=Penalty(l1=penalty.l1 * unit / size),
         constraints=program.constraints and program.constraints.in_units(unit, size),
         task=program.task.in_units(unit),
         alpha_total=program.alpha_total and cost_factor * program.alpha_total,
     )
-    return InUnits(program=scaled, unit=unit, size=size)
+    return Transformed(
+        program=restated,
+        restore=partial(_in_other_units, unit, size),
+        enter=partial(_in_other_units, 1 / unit, 1 / size),
+    )
 
 
-def with_targets_in(terms: Terms, unit: float) -> Terms:
-    """Return the terms with their targets divided by `unit`."""
-    return terms if unit == 1 else replace(terms, targets=terms.targets / unit)
-
-
-def _rescaled(answer: Answer, unit: float, size: float) -> Answer:
-    if unit == 1:
-        return answer
+def _in_other_units(unit: float, size: float, answer: Answer) -> Answer:
     return replace(
         answer,
         w=None if answer.w is None else unit * answer.w,
@@ -82,33 +147,27 @@ def _rescaled(answer: Answer, unit: float, size: float) -> Answer:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scaled:
-    """The problem with rows factor * (x - centre) and costs divided by factor squared."""
+def on_explicit_features(program: Program) -> Transformed:
+    """Write out a kernel's features, as the rows of a factor of K."""
+    explicit = program.with_explicit_features()
 
-    program: Program
-    centre: Array
-    factor: float
-    divisors: Multipliers  # of the constraints, by name
+    def enter(start: Answer) -> Answer:
+        return replace(start, w=(start.alpha * program.signs) @ explicit.X)
 
-    def restore(self, answer: Answer) -> Answer:
-        """Return an answer to the scaled problem in the original units."""
-        square = self.factor**2
-        multipliers = {
-            name: square * value / self.divisors[name] for name, value in answer.multipliers.items()
-        }
-        unscaled = replace(
-            answer,
-            w=self.factor * answer.weights,
-            alpha=square * answer.alpha,
-            multipliers=multipliers,
-            reported=square * answer.reported,
-        )
-        return unscaled.uncentred(self.centre)
+    def restore(answer: Answer) -> Answer:
+        alpha = answer.alpha
+        if answer.borrowed_alpha:  # here alpha is the model too, so it must give the solver's w
+            alpha = alpha_that_gives(answer.weights, alpha, program.signs, explicit.X)
+        return replace(answer, w=None, alpha=alpha)
+
+    return Transformed(program=explicit, restore=restore, enter=enter)
 
 
-def scale(program: Program, *, unit_rows: bool) -> Scaled:
-    """Centre X, and scale it so that a typical cost is 1 or, with `unit_rows`, a typical row is."""
+def scaled(program: Program, *, unit_rows: bool) -> Transformed:
+    """Centre X, and scale it so that a typical cost is 1 or, with `unit_rows`, a typical row is.
+
+    The rows become factor * (x - centre), and the costs are divided by the factor's square.
+    """
     X, centre = fully_centred(program, arrays.compact(program.X))
     typical_cost = float(np.median(program.costs))
     if program.penalty.l1:  # the two parts of the penalty would scale differently
@@ -117,17 +176,30 @@ def scale(program: Program, *, unit_rows: bool) -> Scaled:
         factor = 1 / math.sqrt(float(arrays.squared_norms(X).mean()) or 1.0)
     else:
         factor = math.sqrt(typical_cost)
-    scaled = program.with_rows(factor * X, costs=program.costs / factor**2)
+    square = factor**2
 
-    scaled = replace(scaled, alpha_total=program.alpha_total and program.alpha_total / factor**2)
+    easier = program.with_rows(factor * X, costs=program.costs / square)
+    easier = replace(easier, alpha_total=program.alpha_total and program.alpha_total / square)
     divisors: Multipliers = {}
     if program.constraints:
         # A weight is held back by the penalty, and by the margins once the rows are long.
-        weight = min(1.0, 1 / scaled.row_length)
-        size = float(program.convex_loss.finite_costs(scaled.costs).sum())
+        weight = min(1.0, 1 / easier.row_length)
+        size = float(program.convex_loss.finite_costs(easier.costs).sum())
         constraints, divisors = program.constraints.moved(centre, factor).rescaled(weight, size)
-        scaled = replace(scaled, constraints=constraints)
-    return Scaled(program=scaled, centre=centre, factor=factor, divisors=divisors)
+        easier = replace(easier, constraints=constraints)
+
+    def restore(answer: Answer) -> Answer:
+        multipliers = answer.multipliers.items()
+        unscaled = replace(
+            answer,
+            w=factor * answer.weights,
+            alpha=square * answer.alpha,
+            multipliers={name: square * value / divisors[name] for name, value in multipliers},
+            reported=square * answer.reported,
+        ).uncentred(centre)
+        return zero_weights(program, unscaled) if program.penalty.l1 else unscaled
+
+    return Transformed(program=easier, restore=restore)
 
 
 def fully_centred(program: Program, X: Matrix) -> tuple[Matrix, Array]:
@@ -155,73 +227,6 @@ def zero_weights(program: Program, answer: Answer) -> Answer:
     return replace(answer, w=sparse, b=answer.b + float((w - sparse) @ program.rows.centre))
 
 
-@dataclass(frozen=True, kw_only=True)
-class Plan:
-    """One thing to try."""
-
-    form: str
-    solver: Solver
-    monomials: bool = False  # solve a polynomial kernel as a linear problem on its monomials
-    working_set: bool = False  # solve on a growing set of columns
-    collapse: bool = False
-    unit_scale: bool = False  # scale X to unit size, instead of scaling C to 1
-    options: Mapping[str, float] = field(default_factory=dict)
-
-
-def run_solver(program: Program, plan: Plan, settings: Settings) -> Answer:
-    """Return the solver's answer, or raise `NoPointError`. It never sees a term of cost zero."""
-    answer = _on_counted_terms(program, plan, settings)
-    if settings.listener:
-        settings.listener(lambda: answer, True)
-    return answer
-
-
-def _on_counted_terms(program: Program, plan: Plan, settings: Settings) -> Answer:
-    if not program.rows.in_memory or program.costs.all():
-        return _in_margin_units(program, plan, settings)
-    used = np.flatnonzero(program.costs)
-
-    def on_all_terms(answer: Answer) -> Answer:
-        slack = None if answer.slack is None else program.terms.scatter(used, answer.slack)
-        return replace(answer, alpha=program.terms.scatter(used, answer.alpha), slack=slack)
-
-    start = settings.start and replace(settings.start, alpha=settings.start.alpha[used])
-    settings = replace(settings, start=start).reporting_through(on_all_terms)
-    return on_all_terms(_in_margin_units(program.subset(used), plan, settings))
-
-
-def _in_margin_units(program: Program, plan: Plan, settings: Settings) -> Answer:
-    """Make the usual margin 1, unless the solver is someone else's and gets the user's problem."""
-    if program.task.unit == 1 or plan.solver.is_foreign:
-        return _on_features(program, plan, settings)
-    units = in_units(program, program.task.unit)
-    settings = replace(settings, start=settings.start and units.enter(settings.start))
-    answer = _on_features(units.program, plan, settings.reporting_through(units.restore))
-    return units.restore(answer)
-
-
-def _on_features(program: Program, plan: Plan, settings: Settings) -> Answer:
-    """Write out a kernel's features, for a solver that needs them."""
-    features = program.features
-    as_stated = partial(features.own_answer, signs=program.terms.signs)
-    if plan.solver.explicit_features:
-        start = settings.start and features.explicit_answer(settings.start, program.terms.signs)
-        settings = replace(settings, start=start)
-        program = program.with_explicit_features()
-    return as_stated(_scaled(program, plan, settings.reporting_through(as_stated)))
-
-
-def _scaled(program: Program, plan: Plan, settings: Settings) -> Answer:
-    """Scale the problem, for a general solver."""
-    if plan.solver.scaled:
-        with settings.ledger.building():
-            scaled = scale(program, unit_rows=plan.unit_scale)
-        answer = scaled.restore(_call(scaled.program, plan, replace(settings, start=None)))
-    else:
-        answer = _call(program, plan, settings)
-    return zero_weights(program, answer) if program.penalty.l1 else answer
-
-
 @contextmanager
 def crashes_as_failures(settings: Settings) -> Iterator[None]:
     """Turn a solver's exception into `NoPointError`, with the exception as its cause."""
@@ -235,15 +240,3 @@ def crashes_as_failures(settings: Settings) -> Iterator[None]:
         raise NoPointError(str(error)) from error
     except Exception as error:  # a solver's crash is a failed attempt, not the end of the run
         raise NoPointError(f"{type(error).__name__}: {error}") from error
-
-
-def _call(program: Program, plan: Plan, settings: Settings) -> Answer:
-    options = {**plan.options, **settings.options}
-    with crashes_as_failures(settings):
-        answer = plan.solver.run(program, plan.form, replace(settings, options=options))
-    at_hand = [
-        part for part in (answer.w, answer.b, answer.level, answer.alpha) if not is_lazy(part)
-    ]
-    if not all(part is None or np.isfinite(part).all() for part in at_hand):
-        raise NoPointError(f"{answer.status}, but not finite")
-    return answer

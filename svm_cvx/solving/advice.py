@@ -58,8 +58,6 @@ def advice_on(
     program: "Program", certificate: Certificate, settings: "Settings", *, automatic: bool
 ) -> str:
     """Say what to try next, by what kept the certificate from holding."""
-    if certificate.holds:
-        return ""
     kkt = certificate.kkt
     nearly_holds = certificate.relative_gap > _UNEXPLAINED * max(kkt.values(), default=math.inf)
     has_no_point = (

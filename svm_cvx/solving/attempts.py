@@ -1,50 +1,60 @@
-"""The loop over attempts, and the `Solution` that is made of the best one."""
+"""The one loop over attempts, what an attempt on a program does, and the `Solution` it gives."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation, best_of
+from svm_cvx.certificate.evaluation import (
+    Evaluation,
+    best_of,
+    evaluate_given,
+    kernel_rounding_is_at_fault,
+)
+from svm_cvx.certificate.infeasibility.refusals import require_separable
+from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.problem import Problem, data_of, program_of
 from svm_cvx.core.program import OneClass, Program, row_margins, view_of
-from svm_cvx.core.report import status_of
+from svm_cvx.core.report import PASSED, status_of
 from svm_cvx.core.scoring import INLIER_LABELS, Predictor
 from svm_cvx.core.solution import Attempt, Known, Record, Solution
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.models.nu import OneClassProblem
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
-from svm_cvx.solvers.transforms import Plan
+from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.boundary import with_boundary_inside
-from svm_cvx.solving.effort import is_affordable
+from svm_cvx.solving.collapse import Reduction
+from svm_cvx.solving.columns import WorkingSet
 from svm_cvx.solving.history import History
-from svm_cvx.solving.plan import make_plans
-from svm_cvx.solving.routes import Route, route_of
+from svm_cvx.solving.plan import is_affordable, make_plans, should_collapse
+from svm_cvx.solving.polish import polish, rescale
+from svm_cvx.solving.projection import project_and_evaluate
+from svm_cvx.solving.zero_one import solve_zero_one
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
 _TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it
-_ROOM_FOR_BOUNDARY = 0.01  # of tol; placing the boundary widens a gap by a few times
 _LEAST_SECONDS = 10.0  # for that solve, however short the time limit of the solver is
+_ROOM_FOR_BOUNDARY = 0.01  # of tol; placing the boundary widens a gap by a few times
 
 
 @dataclass(frozen=True, kw_only=True)
 class Outcome:
-    """A plan, its record, and its answer as the route certified it."""
+    """What came of one attempt. With no point, `failure` says why and has any cause."""
 
     plan: Plan
-    route: Route
     attempt: Attempt
-    evaluation: Evaluation | None  # None if no point came back
     ledger: Ledger
-    failure: NoPointError | None = None  # which says why, and has any exception as its cause
+    evaluation: Evaluation | None = None
+    failure: NoPointError | None = None
 
     @property
     def error(self) -> float:
@@ -55,112 +65,189 @@ class Outcome:
         return self.evaluation.certificate.primal_objective if self.evaluation else math.inf
 
 
-def attempt_of(
-    plan: Plan, result: Evaluation | NoPointError, ledger: Ledger, *, rows: int, seconds: float
-) -> Attempt:
-    """Return the record that users see."""
-    facts: dict[str, Any]
-    if isinstance(result, NoPointError):
-        facts = {"status": "failed", "solver_status": str(result), "relative_gap": math.nan}
-    else:
-        own = (result.unpolished or result).certificate
-        facts = {
-            "status": status_of(result.certificate),
-            "solver_status": result.answer.status,
-            "relative_gap": result.certificate.relative_gap,
-            "solver_gap": own.relative_gap,
-            "polished": result.unpolished is not None and not own.holds,
-        }
-    return Attempt(
+def try_in_turn(
+    plans: Iterable[Plan], solve: Callable[[Plan, Settings], Evaluation], settings: Settings
+) -> Iterator[Outcome]:
+    """Yield what comes of each plan, until one passes or the time is up."""
+    for plan in plans:
+        began = clock.now()
+        own = replace(settings, ledger=Ledger())
+        result: Evaluation | NoPointError
+        try:
+            result = solve(plan, own)
+        except NoPointError as error:
+            result = error
+        outcome = outcome_of(plan, result, own.ledger, seconds=clock.now() - began)
+        yield outcome
+        if outcome.attempt.status in PASSED or settings.expired:
+            return
+
+
+def outcome_of(
+    plan: Plan, result: Evaluation | NoPointError, ledger: Ledger, *, seconds: float
+) -> Outcome:
+    """Return an outcome, with the record that users see."""
+    record = partial(
+        Attempt,
         form=plan.form,
         solver=plan.solver.name,
-        rows=rows,
+        rows=ledger.rows,
         seconds=seconds,
         unit_scale=plan.unit_scale,
         iterations=ledger.iterations,
         extras=ledger.extras,
-        **facts,
     )
+    if isinstance(result, NoPointError):
+        attempt = record(status="failed", solver_status=str(result), relative_gap=math.nan)
+        return Outcome(plan=plan, attempt=attempt, ledger=ledger, failure=result)
 
-
-def try_in_turn(
-    program: Program,
-    plans: Iterable[Plan],
-    settings: Settings,
-    polished: bool,
-    history: History | None = None,
-) -> list[Outcome]:
-    routes: dict[bool, Route] = {}
-    outcomes: list[Outcome] = []
-    find_multipliers = partial(
-        _optimal_multipliers, tol=settings.tol, seconds=settings.seconds_left
+    own = (result.unpolished or result).certificate
+    attempt = record(
+        status=status_of(result.certificate),
+        solver_status=result.answer.status,
+        relative_gap=result.certificate.relative_gap,
+        solver_gap=own.relative_gap,
+        polished=result.unpolished is not None and not own.holds,
     )
-    for plan in plans:
-        if plan.monomials not in routes:
-            routes[plan.monomials] = route_of(program.on_monomials if plan.monomials else program)
-        route = routes[plan.monomials]
-        if outcomes and not is_affordable(plan, route, settings):
-            continue
-        lacks_start = plan.monomials and settings.start and settings.start.w is None
-        start = None if lacks_start else settings.start
-        own = replace(settings, start=start, ledger=Ledger(), find_multipliers=find_multipliers)
-        if history:
-            evaluate = partial(route.mend_and_evaluate, tol=settings.tol)
-            own = replace(own, listener=history.listener(plan.solver.name, own.ledger, evaluate))
-        outcomes.append(_try(route, plan, own, polished))
-        if outcomes[-1].attempt.status == "certified" or settings.expired:
-            break
-    return outcomes
+    return Outcome(plan=plan, attempt=attempt, ledger=ledger, evaluation=result)
 
 
-def _try(route: Route, plan: Plan, settings: Settings, polished: bool) -> Outcome:
-    began = clock.now()
-    result: Evaluation | NoPointError
-    try:
-        result = route.solve(plan, settings, polished=polished)
-        if isinstance(route.program.task, OneClass):
-            result = _with_boundary_inside(route, plan, settings, polished, result)
-    except NoPointError as error:
-        result = error
-    ledger = settings.ledger
-    return Outcome(
-        plan=plan,
-        route=route,
-        attempt=attempt_of(plan, result, ledger, rows=route.rows_seen, seconds=clock.now() - began),
-        evaluation=result if isinstance(result, Evaluation) else None,
-        ledger=ledger,
-        failure=result if isinstance(result, NoPointError) else None,
-    )
+class Workbench:
+    """Carries out plans on one program. Work that does not depend on the solver is done once."""
 
+    def __init__(self, program: Program, history: History | None = None) -> None:
+        self.program = program  # which may gain a cache, or a more precise kernel
+        self._history = history
+        self._rows_seen = program.rows.once.n  # by the last solver
+        self._reduction: Reduction | None = None
+        self._working_set: WorkingSet | None = None
+        self._may_be_separable = not isinstance(program.loss, HardMargin)
 
-def _with_boundary_inside(
-    route: Route, plan: Plan, settings: Settings, polished: bool, found: Evaluation
-) -> Evaluation:
-    """Certify the one-class model that will predict. If the gap has no room for it, solve on."""
+    def try_plans(self, plans: Iterable[Plan], settings: Settings) -> list[Outcome]:
+        """Try the first plan, and then those that are worth starting."""
 
-    def placed(evaluation: Evaluation) -> Evaluation:
+        def affordable() -> Iterator[Plan]:
+            for number, plan in enumerate(plans):
+                if not number or self.for_plan(plan).can_afford(plan, settings):
+                    yield plan
+
+        lender = partial(_optimal_multipliers, tol=settings.tol, seconds=settings.seconds_left)
+        settings = replace(settings, find_multipliers=lender)
+        return list(try_in_turn(affordable(), self.solve, settings))
+
+    def for_plan(self, plan: Plan) -> "Workbench":
+        """Return the workbench of the program that a plan solves: this one, or its monomials."""
+        return self._on_monomials if plan.monomials else self
+
+    def can_afford(self, plan: Plan, settings: Settings) -> bool:
+        """Say whether a further attempt is worth starting, since some of its work cannot stop."""
+        return is_affordable(plan, self.program, self._rows_seen, settings)
+
+    def solve(self, plan: Plan, settings: Settings) -> Evaluation:
+        """Return the plan's best answer, or raise `NoPointError`."""
+        if plan.monomials:
+            start = settings.start if settings.start and settings.start.w is not None else None
+            on_rows = replace(plan, monomials=False)
+            return self._on_monomials.solve(on_rows, replace(settings, start=start))
+
+        ledger = settings.ledger
+        if self._history:
+            listener = self._history.listener(plan.solver.name, ledger, self._judge(settings.tol))
+            settings = replace(settings, listener=listener)
+        try:
+            found = self._solve(plan, settings)
+            if isinstance(self.program.task, OneClass):
+                return self._with_boundary_inside(plan, settings, found)
+            return found
+        finally:
+            self._rows_seen = ledger.rows
+
+    @property
+    def first_estimate(self) -> Array:
+        """The best (w, b), for centred rows, that is known without any solver."""
+        reduction = self._reduction or self._working_set
+        return reduction.start.z if reduction else np.zeros(self.program.rows.d + 1)
+
+    @cached_property
+    def _on_monomials(self) -> "Workbench":
+        return Workbench(self.program.on_monomials, self._history)
+
+    def _judge(self, tol: float) -> Callable[[Answer], Evaluation]:
+        return lambda answer: project_and_evaluate(self.program, answer, tol)
+
+    def _solve(self, plan: Plan, settings: Settings) -> Evaluation:
+        program = self.program
+        settings.ledger.rows = program.rows.once.n
+        if not isinstance(program.loss, ConvexLoss):
+            return solve_zero_one(program, plan, settings)
+        if plan.working_set:
+            self._working_set = self._working_set or WorkingSet(program, settings)
+            return self._working_set.solve(partial(self._solve_part, plan), settings)
+        if plan.collapse:
+            self._reduction = self._reduction or Reduction(program, settings)
+            return self._reduction.solve(plan, settings)
+
+        if not self._may_be_separable:
+            require_separable(program, settings.deadline)
+            self._may_be_separable = True
+        if plan.solver.prepare:
+            self.program = plan.solver.prepare(program, settings)
+        return self._certified(run_solver(self.program, plan, settings), settings)
+
+    def _solve_part(self, plan: Plan, part: Program, settings: Settings) -> Evaluation:
+        """Solve on a working set of columns, which may be few enough for a collapse."""
+        if reason := plan.solver.objection(part):
+            raise NoPointError(f"it cannot solve {reason}")
+        collapse = plan.collapse or should_collapse(part, "auto")
+        return Workbench(part).solve(replace(plan, working_set=False, collapse=collapse), settings)
+
+    def _certified(self, answer: Answer, settings: Settings) -> Evaluation:
+        """Certify a solver's answer, and polish it if that could help."""
         began = clock.now()
-        inside = route.evaluate(with_boundary_inside(route.program, evaluation), settings.tol)
+        own = evaluation = project_and_evaluate(self.program, answer, settings.tol)
+        require_nonzero_w(self.program, own.answer, own.certificate)
+        if kernel_rounding_is_at_fault(own) and not settings.expired:
+            evaluation = self._overcome_rounding(own, settings)
         settings.ledger.certificate_seconds += clock.now() - began
-        return replace(inside, unpolished=evaluation.unpolished)
+        if not settings.polish:
+            return evaluation
+        own = evaluation if evaluation.answer is own.answer else own
+        return polish(self.program, evaluation, settings).polished_from(own)
 
-    first = placed(found)
-    if first.certificate.holds or not found.certificate.holds or settings.expired:
-        return first
-    closer = replace(settings, tol=_ROOM_FOR_BOUNDARY * settings.tol, start=found.answer)
-    return best_of(first, placed(route.solve(plan, closer, polished=polished)))
+    def _overcome_rounding(self, evaluation: Evaluation, settings: Settings) -> Evaluation:
+        """Lengthen the answer or, failing that, go on with the kernel's slow and precise form."""
+        if settings.polish:
+            lengthened = rescale(self.program, evaluation, settings.tol)
+            if lengthened.certificate.holds:
+                return lengthened
+        features = self.program.features.precise(self.program.rows)
+        self.program = replace(self.program, features=features)
+        return project_and_evaluate(self.program, evaluation.answer, settings.tol)
 
+    def _with_boundary_inside(
+        self, plan: Plan, settings: Settings, found: Evaluation
+    ) -> Evaluation:
+        """Certify the one-class model that will predict. If the gap has no room for it, go on."""
 
-def tighter(tol: float) -> float:
-    """Return the tolerance of a solve whose multipliers will judge another's answer."""
-    return max(_TIGHTER * tol, min(tol, _TIGHTEST))
+        def placed(evaluation: Evaluation) -> Evaluation:
+            began = clock.now()
+            answer = with_boundary_inside(self.program, evaluation)
+            inside = evaluate_given(self.program, answer, settings.tol)
+            settings.ledger.certificate_seconds += clock.now() - began
+            return replace(inside, unpolished=evaluation.unpolished)
+
+        first = placed(found)
+        if first.certificate.holds or not found.certificate.holds or settings.expired:
+            return first
+        closer = replace(settings, tol=_ROOM_FOR_BOUNDARY * settings.tol, start=found.answer)
+        return best_of(first, placed(self._solve(plan, closer)))
 
 
 def _optimal_multipliers(program: Program, *, tol: float, seconds: float) -> Answer:
     """Solve the problem ourselves, off the clock, for the alpha that gives the best lower bound."""
     began = clock.now()
     settings = Settings(tol=tighter(tol), deadline=began + max(seconds, _LEAST_SECONDS))
-    outcomes = try_in_turn(program, make_plans(program, "auto", "auto", "auto"), settings, True)
+    outcomes = Workbench(program).try_plans(make_plans(program, "auto", "auto", "auto"), settings)
     found = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
     alpha = program.terms.zeros()
     multipliers = program.zero_multipliers()
@@ -170,6 +257,11 @@ def _optimal_multipliers(program: Program, *, tol: float, seconds: float) -> Ans
         multipliers = dict(best.answer.multipliers)
     clock.forget_since(began)
     return Answer(w=None, b=0.0, alpha=alpha, multipliers=multipliers, borrowed_alpha=True)
+
+
+def tighter(tol: float) -> float:
+    """Return the tolerance of a solve whose multipliers will judge another's answer."""
+    return max(_TIGHTER * tol, min(tol, _TIGHTEST))
 
 
 def make_solution(

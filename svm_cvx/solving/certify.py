@@ -1,20 +1,23 @@
 """`certify`: the certificate for anyone's answer."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
+from svm_cvx.certificate.evaluation import evaluate_given
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.given_answer import checked_parts, completed
+from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.program import Program
 from svm_cvx.core.report import Certificate
 from svm_cvx.core.solution import answer_of
 from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import inputs
-from svm_cvx.errors import InfeasibleError
+from svm_cvx.errors import InfeasibleError, InvalidProblemError
 from svm_cvx.solving.attempts import tighter
 from svm_cvx.solving.exact_check import exact_certificate, require_provable
 from svm_cvx.solving.intercept import best_intercept
-from svm_cvx.solving.routes import route_of
 from svm_cvx.solving.solve import solve_quietly
 
 
@@ -64,12 +67,14 @@ def certify(
     given = checked_parts(program, w=w, b=b, alpha=alpha, slack=slack, multipliers=multipliers)
     if inputs.as_flag("exact", exact):
         require_provable(program)
-    route = route_of(program)
-    route.require_certifiable(given)
+    _require_enough(program, given)
+    # The best b for a w follows from the margins, unless something else holds b.
+    constraints = program.constraints
+    derives_b = isinstance(program.loss, ConvexLoss) and not (constraints and constraints.involve_b)
 
     lacks_multipliers = alpha is None or (program.zero_multipliers() and multipliers is None)
     task = program.task
-    if lacks_multipliers or (b is None and not route.derives_intercept):
+    if lacks_multipliers or (b is None and not derives_b):
         stated = replace(_optimum(problem, tol), **given)
     else:
         stated = replace(Answer(w=None, b=0.0, alpha=None), **given)
@@ -80,15 +85,29 @@ def certify(
         answer = replace(answer, w=stationary)
     if b is None and program.alpha_total is not None:
         answer = best_offsets(program, answer, program.margins_at(answer)).answer
-    elif b is None and route.derives_intercept and program.fit_intercept:
-        margins = route.evaluate(replace(answer, b=0.0), tol).margins
+    elif b is None and derives_b and program.fit_intercept:
+        margins = evaluate_given(program, replace(answer, b=0.0), tol).margins
         answer = replace(answer, b=best_intercept(program, margins), b_was_rounded=False)
-    evaluation = route.evaluate(completed(program, answer), tol)
+    evaluation = evaluate_given(program, completed(program, answer), tol)
     if not exact:
         return evaluation.certificate
     stated = task.stated(evaluation.answer)
     stated = replace(stated, b=given.get("b", stated.b))
     return exact_certificate(program, stated, evaluation.certificate)
+
+
+def _require_enough(program: Program, given: Collection[str]) -> None:
+    """Refuse the parts of an answer, by name, unless the rest can be derived from them."""
+    is_convex = isinstance(program.loss, ConvexLoss)
+    follows_from_alpha = is_convex and program.penalty.l2 and not program.beyond_rows
+    if "w" not in given and not follows_from_alpha:
+        raise InvalidProblemError("Pass w: for this problem it does not follow from alpha.")
+    if "w" not in given and "alpha" not in given:
+        raise InvalidProblemError(
+            "Pass alpha." if program.features.kernel else "Pass w or alpha, or both."
+        )
+    if not is_convex and ("alpha" in given or "slack" in given):
+        raise InvalidProblemError("The 0/1 loss has no alpha or slack to certify. Pass w and b.")
 
 
 def _optimum(problem: Problem, tol: float) -> Answer:

@@ -271,13 +271,11 @@ class _Round:
 class Reduction:
     """Runs plans on one problem through its collapse. They all share one smoothed start."""
 
-    def __init__(self, program: Program, settings: Settings, *, polished: bool) -> None:
+    def __init__(self, program: Program, settings: Settings) -> None:
         self.program = program
         self.settings = settings
-        self.polished = polished
         estimate = smoothed_start if program.alpha_total is None else sampled_start
         self.start = estimate(program, settings)
-        self.terms_seen = 0  # by the solver, in the last round
 
     def solve(self, plan: Plan, settings: Settings) -> Evaluation:
         """Return the plan's best answer, or raise `NoPointError`."""
@@ -319,7 +317,7 @@ class Reduction:
             if wider.radius == reduced.split.radius:  # all are kept, as the largest nu needs
                 break
             reduced = collapse(self.program, wider)
-        self.terms_seen = reduced.small.terms.n
+        self.settings.ledger.rows = reduced.small.terms.n
         require_separable(self.program, self.settings.deadline, among=reduced.kept)
         return reduced
 
@@ -335,7 +333,7 @@ class Reduction:
         whole = self.program
         small = reduced.small
         tol = self.settings.tol
-        if self.polished and _has_free_intercept(small, answer):
+        if self.settings.polish and _has_free_intercept(small, answer):
             # The objective hardly tells such answers apart, though their predictions differ.
             answer = polish(small, project_and_evaluate(small, answer, tol), self.settings).answer
             on_whole = project_and_evaluate(whole, reduced.lift(answer), tol)
@@ -343,7 +341,7 @@ class Reduction:
             return _Round(evaluation=on_whole)
 
         on_small = project_and_evaluate(small, answer, tol)
-        if self.polished and not on_small.certificate.holds:
+        if self.settings.polish and not on_small.certificate.holds:
             on_small = polish(small, on_small, self.settings)
             refined = project_and_evaluate(whole, reduced.lift(on_small.answer), tol)
             on_whole = best_of(on_whole, refined)
@@ -356,7 +354,7 @@ class Reduction:
             margins = whole.terms.margins(lifted.weights, lifted.b)
             objective = 1.0
         misplaced, hidden_loss = reduced.misplaced(margins)
-        if self.polished and hidden_loss < _NEARLY_RIGHT * objective:
+        if self.settings.polish and hidden_loss < _NEARLY_RIGHT * objective:
             on_whole = leave_room(whole, rescale(whole, on_whole, tol), self.settings)
 
         terms_are_at_fault = misplaced and not hidden_loss <= _NEGLIGIBLE * tol * objective

@@ -28,7 +28,7 @@ from svm_cvx.core.terms import Block, Terms
 from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
-from svm_cvx.solvers.transforms import with_targets_in
+from svm_cvx.solving.projection import project_and_evaluate
 
 Interval = tuple[float, float]
 
@@ -49,7 +49,9 @@ def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> 
     if not program.fit_intercept:
         return b, b
     unit = program.task.unit
-    terms = with_targets_in(program.terms, unit)
+    terms = (
+        program.terms if unit == 1 else replace(program.terms, targets=program.terms.targets / unit)
+    )
     low, high = _optimal_shifts(program.loss, terms, margins if unit == 1 else margins / unit)
     low *= unit
     high *= unit
@@ -241,9 +243,7 @@ def _bisect(holds: Callable[[float], bool], inside: float, outside: float) -> tu
     return float(inside), float(outside)
 
 
-def centred(
-    program: Program, evaluation: Evaluation, evaluate: Callable[[Answer], Evaluation]
-) -> tuple[Evaluation, Interval]:
+def centred(program: Program, evaluation: Evaluation) -> tuple[Evaluation, Interval]:
     """Where a range of intercepts is optimal, take its middle, as LIBSVM does.
 
     Returns that range too, as users see it.
@@ -255,7 +255,9 @@ def centred(
     else:
         middle, (low, high) = _middle_offsets(program, evaluation)
     if middle and evaluation.certificate.holds:
-        moved = evaluate(replace(middle, slack=None))
+        moved = project_and_evaluate(
+            program, replace(middle, slack=None), evaluation.certificate.tol
+        )
         evaluation = moved if moved.certificate.holds else evaluation
     inner = evaluation.answer.b
     b = float(program.task.stated(evaluation.answer).b)

@@ -9,8 +9,9 @@ from svm_cvx.core.program import Program, Regression, forms_of, require_form
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.gram import rows_that_fit
+from svm_cvx.runtime import clock
 from svm_cvx.solvers import ipm
-from svm_cvx.solvers.entry import Solver
+from svm_cvx.solvers.entry import Settings, Solver
 from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
 from svm_cvx.solvers.registry import SOLVERS, capable, find_solver, forms_for, require_able, who_can
 from svm_cvx.solvers.transforms import Plan
@@ -46,6 +47,9 @@ _SMO_STIFFNESS = 1e5  # beyond this, dot products of rows lose the digits that a
 # What `cd` and `smo` may spend before `ipm` takes over, which is about what `ipm` would.
 _CD_PASSES = 2e3
 _SMO_STEPS = 100_000  # and a third of the squared rank, for the factorisations
+_MOST_WORK = 6e11  # multiplications, some minutes' worth, however much time there is
+_ITERATIONS = 30  # of a general solver, each with a factorisation
+_WORK_PER_ENTRY = 5_000  # multiplications that take as long as CVXPY does to compile one entry
 
 
 def make_plans(program: Program, form: str, solver: str | Solver, reduce: Reduce) -> Iterator[Plan]:
@@ -301,3 +305,19 @@ def _stiffness(program: Program) -> float:
     """Return cost times squared row length, which is how far one alpha can move a margin."""
     cost = float(arrays.largest(program.costs)) / program.task.unit
     return cost * program.row_length * program.row_length
+
+
+def is_affordable(plan: Plan, program: Program, rows_kept: int, settings: Settings) -> bool:
+    """Estimate the work that the plan would do without a look at the clock, and judge it."""
+    n = rows_kept if plan.collapse else program.rows.n
+    side = min(n, program.features.width(program.rows))
+    factoring = side**3 / 6
+    if plan.solver.scaled:  # a general solver
+        row_entries = side
+        if program.rows.in_memory and not program.features.kernel:
+            row_entries = program.rows.entries // program.rows.n
+        forming = n * row_entries * min(row_entries, side) / 2
+        work = _ITERATIONS * (forming + factoring) + _WORK_PER_ENTRY * n * row_entries
+    else:  # a native solver stops between steps, but may first need a factor of K
+        work = factoring if program.features.kernel and plan.solver.explicit_features else 0.0
+    return work <= min(clock.work_until(settings.deadline), _MOST_WORK)

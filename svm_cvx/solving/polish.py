@@ -159,11 +159,12 @@ def refinements(program: Program, evaluation: Evaluation, settings: Settings) ->
         return
     budget = min(budget, clock.work_until(settings.deadline))
     if program.loss.piecewise_linear:
-        units = in_units(program, power_of_two_near(program.task.unit_at(evaluation.answer)))
-        if units.unit != 1:
-            answer = units.enter(evaluation.answer)
-            evaluation = replace(evaluation, answer=answer, margins=evaluation.margins / units.unit)
-        yield from map(units.restore, solve_hinge(units.program, evaluation, budget))
+        unit = power_of_two_near(program.task.unit_at(evaluation.answer))
+        restated = in_units(program, unit)
+        answer = restated.enter(evaluation.answer)
+        assert answer
+        evaluation = replace(evaluation, answer=answer, margins=evaluation.margins / unit)
+        yield from map(restated.restore, solve_hinge(restated.program, evaluation, budget))
     else:
         yield from _more_newton(program, evaluation, budget, settings)
 

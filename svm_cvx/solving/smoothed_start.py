@@ -6,7 +6,7 @@ Widths are in units of the margin. None of these numbers can change the optimum,
 """
 
 import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -105,10 +105,10 @@ def smoothed_start(
     program: Program, settings: Settings, *, widest: float = _WIDEST
 ) -> SmoothedStart:
     """Narrow the band to `widest`, and until it holds few terms or narrowing no longer helps."""
-    units = in_units(program, program.task.unit)
-    settings = replace(settings, start=settings.start and units.enter(settings.start))
-    found = _in_margin_units(units.program, settings, widest)
-    return SmoothedStart(z=units.unit * found.z, width=units.unit * found.width)
+    unit = program.task.unit
+    restated = in_units(program, unit)
+    found = _in_margin_units(restated.program, restated.settings_from(settings), widest)
+    return SmoothedStart(z=unit * found.z, width=unit * found.width)
 
 
 def _in_margin_units(program: Program, settings: Settings, widest: float) -> SmoothedStart:

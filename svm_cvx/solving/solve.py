@@ -4,16 +4,16 @@ import math
 from collections.abc import Iterable, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from svm_cvx.certificate.infeasibility.refusals import require_consistent
-from svm_cvx.certificate.zero import flat_fit, require_nonzero_w
+from svm_cvx.certificate.zero import flat_fit
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program, answer_in_terms
+from svm_cvx.core.report import PASSED
 from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import inputs
 from svm_cvx.data.arrays import is_lazy
@@ -32,14 +32,16 @@ from svm_cvx.solving.advice import (
     no_point_error,
     warn_if_uncertified,
 )
-from svm_cvx.solving.attempts import Outcome, make_solution, try_in_turn
+from svm_cvx.solving.attempts import Outcome, Workbench, make_solution
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.solve import DeclaredSolvers, require_solvable, solve_declared
 from svm_cvx.solving.history import History
 from svm_cvx.solving.intercept import centred
 from svm_cvx.solving.plan import Reduce, make_plans
-from svm_cvx.solving.routes import route_of
-from svm_cvx.solving.stand_in import best_outcome, better_constant, better_estimate, flat_outcome
+from svm_cvx.solving.stand_in import (
+    choose,
+    flat_outcome,
+)
 
 _AT_BOUND = 1 - 1e-6  # an alpha above this share of its cost is at it, but for inaccuracy
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
@@ -140,7 +142,7 @@ def solve_quietly(
     settings = make_settings(program, tol, time_limit)
     if start is not None or options:
         settings = replace(settings, start=_hint(program, start), options=options)
-    polish = inputs.as_flag("polish", polish)
+    settings = replace(settings, polish=inputs.as_flag("polish", polish))
     trace = inputs.as_flag("trace", trace)
     if isinstance(problem, Declaration):
         require_solvable(problem, [] if form == "auto" else [form], reduce)
@@ -149,11 +151,10 @@ def solve_quietly(
         return solve_declared(problem, solvers, settings, trace=trace)
 
     plans = make_plans(program, form, solver, reduce)
-    solution, outcomes = try_plans(
+    solution, outcomes = solve_by_plans(
         problem,
         plans,
         settings,
-        polished=polish,
         began=began,
         automatic=solver == "auto",
         trace=trace,
@@ -182,7 +183,7 @@ def make_settings(program: Program, tol: float, time_limit: float | None) -> Set
 def checked_time_limit(program: Program, time_limit: float | None) -> float:
     """Return the seconds that a solve may take."""
     if time_limit is None:
-        return route_of(program).default_seconds
+        return program.loss.default_seconds
     return math.inf if time_limit == math.inf else inputs.as_number("time_limit", time_limit, 0)
 
 
@@ -235,51 +236,40 @@ def _hint(program: Program, start: Solution | None) -> Answer | None:
     return replace(hint, alpha=np.where(stays, at_bound, known))
 
 
-def try_plans(
+def solve_by_plans(
     problem: Problem,
     plans: Iterable[Plan],
     settings: Settings,
     *,
-    polished: bool,
     began: float,
-    stand_in: bool = True,
+    estimate: bool = True,
     automatic: bool = False,
     trace: bool = False,
 ) -> tuple[Solution | None, list[Outcome]]:
-    """Return the best solution, if any, and what came of each attempt.
-
-    With `stand_in`, the smoothed start competes with the solvers' answers when time runs out. If
-    the choice of solver is `automatic`, so does the best constant, whenever no answer is certified.
-    """
+    """Return the best solution, if any, and what came of each attempt."""
     program = program_of(problem)
     history = History(began) if trace else None
+    bench = Workbench(program, history)
     entries = program.rows.n * program.features.width(program.rows)
     with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
-        require_consistent(program, settings.deadline)
-        flat = flat_fit(program) if polished else None
+        if program.constraints:
+            require_consistent(program, settings.deadline)
+        flat = flat_fit(program) if settings.polish else None
         if flat and automatic:  # which leaves nothing to solve
             outcomes = [flat_outcome(program, next(iter(plans)), flat, settings.tol)]
         else:
-            outcomes = try_in_turn(program, plans, settings, polished, history)
-        if flat and outcomes[-1].attempt.status != "certified":
+            outcomes = bench.try_plans(plans, settings)
+        if flat and outcomes[-1].attempt.status not in PASSED:
             outcomes.append(flat_outcome(program, outcomes[0].plan, flat, settings.tol))
 
-    is_certified = outcomes[-1].attempt.status == "certified"
-    if min(outcome.objective for outcome in outcomes) >= 0 and not is_certified:
-        _require_a_model(outcomes)
-    if stand_in and settings.expired and not is_certified:
-        outcomes += better_estimate(outcomes, settings, automatic)
-    candidates = [outcome for outcome in outcomes if outcome.evaluation]
-    if automatic and not is_certified and (constant := better_constant(outcomes, settings)):
-        outcomes.append(constant)
-        candidates = [outcome for outcome in outcomes if outcome.objective <= constant.objective]
-    if not candidates:
+    chosen: Outcome | None = outcomes[-1]
+    if outcomes[-1].attempt.status not in PASSED:
+        chosen = choose(bench, outcomes, settings, automatic=automatic, estimate=estimate)
+    if not (chosen and chosen.evaluation):
         return None, outcomes
 
-    chosen = best_outcome(candidates)
-    assert chosen.evaluation
-    evaluate = partial(chosen.route.mend_and_evaluate, tol=settings.tol)
-    best, b_interval = centred(chosen.route.program, chosen.evaluation, evaluate)
+    best, b_interval = centred(bench.for_plan(chosen.plan).program, chosen.evaluation)
+    holds = best.certificate.holds
     solution = make_solution(
         problem,
         best,
@@ -288,15 +278,6 @@ def try_plans(
         attempts=[outcome.attempt for outcome in outcomes],
         history=history.table(best.certificate) if history else None,
         seconds=clock.now() - began,
-        advice=advice_on(program, best.certificate, settings, automatic=automatic),
+        advice="" if holds else advice_on(program, best.certificate, settings, automatic=automatic),
     )
     return solution, outcomes
-
-
-def _require_a_model(outcomes: list[Outcome]) -> None:
-    """Raise if an answer, before or after its polish, shows that a nu model's w is about zero."""
-    for outcome in outcomes:
-        found = outcome.evaluation
-        for evaluation in filter(None, (found and found.unpolished, found)):
-            program = outcome.route.program
-            require_nonzero_w(program, evaluation.answer, evaluation.certificate, tried_all=True)

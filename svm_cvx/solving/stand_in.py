@@ -2,11 +2,13 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from svm_cvx.certificate.constrained.proposals import best_auxiliary
-from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.certificate.evaluation import Evaluation, evaluate_given
+from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.given_answer import completed
@@ -18,9 +20,8 @@ from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.data.rows import totals_by_sign
 from svm_cvx.solvers.entry import TIME_LIMIT, Ledger, Settings
 from svm_cvx.solvers.transforms import Plan
-from svm_cvx.solving.attempts import Outcome, attempt_of
+from svm_cvx.solving.attempts import Outcome, Workbench, outcome_of
 from svm_cvx.solving.intercept import best_intercept
-from svm_cvx.solving.routes import Route, route_of
 
 _STAND_IN = "stand-in"  # in place of a solver's name
 _CONSTANT = "constant"  # in place of its status
@@ -38,56 +39,95 @@ class _Constant:
     objective: float
 
 
-def better_estimate(outcomes: list[Outcome], settings: Settings, automatic: bool) -> list[Outcome]:
-    """Return the route's first estimate, if it beats every solver's answer."""
-    z = outcomes[-1].route.first_estimate
-    answered = [outcome for outcome in outcomes if outcome.evaluation]
-    if automatic and answered and not z.any():  # the best constant is no worse
-        return []
-    estimate = _stand_in(outcomes, z, TIME_LIMIT, settings.tol)
-    return [estimate] if all(estimate.error < outcome.error for outcome in answered) else []
+def choose(
+    bench: Workbench,
+    outcomes: list[Outcome],
+    settings: Settings,
+    *,
+    automatic: bool,
+    estimate: bool,
+) -> Outcome | None:
+    """Return the best of some outcomes, none of which is certified, and add any stand-in to them.
+
+    With `estimate`, the first estimate competes when time has run out.
+    If the choice of solver is `automatic`, so does the best constant.
+    """
+    last = bench.for_plan(outcomes[-1].plan)
+    if min(outcome.objective for outcome in outcomes) >= 0:
+        _require_a_model(bench, outcomes)
+    if estimate and settings.expired:
+        outcomes += _better_estimate(last, outcomes, settings, automatic)
+    candidates = [outcome for outcome in outcomes if outcome.evaluation]
+    if automatic and (constant := _better_constant(last.program, outcomes, settings)):
+        outcomes.append(constant)
+        candidates = [outcome for outcome in outcomes if outcome.objective <= constant.objective]
+    return _best(last.program, candidates) if candidates else None
 
 
-def best_outcome(outcomes: list[Outcome]) -> Outcome:
+def flat_outcome(program: Program, plan: Plan, flat: Answer, tol: float) -> Outcome:
+    """Certify a constant that holds every row of a regression in its tube."""
+    return _unsolved(program, replace(plan, monomials=False), replace(flat, status=_CONSTANT), tol)
+
+
+def _require_a_model(bench: Workbench, outcomes: list[Outcome]) -> None:
+    """Raise if an answer, before or after its polish, shows that a nu model's w is about zero."""
+    for outcome in outcomes:
+        found = outcome.evaluation
+        program = bench.for_plan(outcome.plan).program
+        for evaluation in filter(None, (found and found.unpolished, found)):
+            require_nonzero_w(program, evaluation.answer, evaluation.certificate, tried_all=True)
+
+
+def _best(program: Program, outcomes: list[Outcome]) -> Outcome:
     """Return the answer with the least certificate error, or else the one that serves best."""
     least = min(outcome.error for outcome in outcomes)
     tied = [outcome for outcome in outcomes if outcome.error == least]
-    return min(tied, key=_objective_in_use) if len(tied) > 1 else tied[0]
+    return min(tied, key=partial(_objective_in_use, program)) if len(tied) > 1 else tied[0]
 
 
-def better_constant(outcomes: list[Outcome], settings: Settings) -> Outcome | None:
+def _better_estimate(
+    bench: Workbench, outcomes: list[Outcome], settings: Settings, automatic: bool
+) -> list[Outcome]:
+    """Return the first estimate, if it beats every solver's answer."""
+    z = bench.first_estimate
+    answered = [outcome for outcome in outcomes if outcome.evaluation]
+    if automatic and answered and not z.any():  # the best constant is no worse
+        return []
+    estimate = _stand_in(bench.program, outcomes, z, TIME_LIMIT, settings.tol)
+    return [estimate] if all(estimate.error < outcome.error for outcome in answered) else []
+
+
+def _better_constant(
+    program: Program, outcomes: list[Outcome], settings: Settings
+) -> Outcome | None:
     """Return the best constant, if it is feasible and beats the answer that would be chosen."""
-    program = outcomes[-1].route.program
-    to_beat = _objective_in_use(best_outcome(outcomes))
+    to_beat = _objective_in_use(program, _best(program, outcomes))
     found = _best_constant(program)
     if found is None or to_beat <= found.objective:
         return None
     z = np.append(np.zeros(program.rows.d), found.b)
-    constant = _stand_in(outcomes, z, TIME_LIMIT if settings.expired else _CONSTANT, settings.tol)
+    status = TIME_LIMIT if settings.expired else _CONSTANT
+    constant = _stand_in(program, outcomes, z, status, settings.tol)
     assert constant.evaluation
     is_feasible = _meets_constraints(constant.evaluation.certificate)
     return constant if is_feasible and constant.objective < to_beat else None
 
 
-def flat_outcome(program: Program, plan: Plan, flat: Answer, tol: float) -> Outcome:
-    """Certify a constant that holds every row of a regression in its tube."""
-    return _unsolved(route_of(program), plan, replace(flat, status=_CONSTANT), tol)
-
-
-def _stand_in(outcomes: list[Outcome], z: Array, status: str, tol: float) -> Outcome:
-    """Certify z = (w, b) on the route of the last attempt."""
-    route = outcomes[-1].route
+def _stand_in(
+    program: Program, outcomes: list[Outcome], z: Array, status: str, tol: float
+) -> Outcome:
+    """Certify z = (w, b) on the program of the last attempt."""
     rivals = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
-    answer = completed(route.program, _as_answer(route.program, z, status, rivals))
-    return _unsolved(route, outcomes[0].plan, answer, tol)
+    answer = completed(program, _as_answer(program, z, status, rivals))
+    plan = replace(outcomes[0].plan, monomials=outcomes[-1].plan.monomials)
+    return _unsolved(program, plan, answer, tol)
 
 
-def _unsolved(route: Route, plan: Plan, answer: Answer, tol: float) -> Outcome:
+def _unsolved(program: Program, plan: Plan, answer: Answer, tol: float) -> Outcome:
     """Return the outcome of an answer that no solver gave."""
-    evaluation = route.evaluate(answer, tol)
-    attempt = attempt_of(plan, evaluation, Ledger(), rows=route.program.rows.once.n, seconds=0.0)
-    attempt = replace(attempt, solver=_STAND_IN, solver_gap=math.nan)
-    return Outcome(plan=plan, route=route, attempt=attempt, evaluation=evaluation, ledger=Ledger())
+    evaluation = evaluate_given(program, answer, tol)
+    outcome = outcome_of(plan, evaluation, Ledger(rows=program.rows.once.n), seconds=0.0)
+    return replace(outcome, attempt=replace(outcome.attempt, solver=_STAND_IN, solver_gap=math.nan))
 
 
 def _as_answer(program: Program, z: Array, status: str, rivals: list[Evaluation]) -> Answer:
@@ -103,7 +143,8 @@ def _as_answer(program: Program, z: Array, status: str, rivals: list[Evaluation]
             alpha = best.answer.alpha
             multipliers = dict(best.answer.multipliers)
     answer = Answer(w=z[:-1], b=z[-1], alpha=alpha, multipliers=multipliers, status=status)
-    return program.features.own_answer(answer.uncentred(program.rows.centre), program.terms.signs)
+    answer = answer.uncentred(program.rows.centre)
+    return replace(answer, w=None) if program.features.kernel else answer
 
 
 def _best_constant(program: Program) -> _Constant | None:
@@ -144,12 +185,11 @@ def _meets_constraints(certificate: Certificate) -> bool:
 
 
 @np.errstate(all="ignore")
-def _objective_in_use(outcome: Outcome) -> float:
+def _objective_in_use(program: Program, outcome: Outcome) -> float:
     """Return P or, for an answer that all but meets its constraints, its own objective.
 
     Such an answer may have no exactly feasible point nearby, and still serve far better.
     """
-    program = outcome.route.program
     evaluation = outcome.evaluation
     constraints = program.centred_constraints
     if not evaluation or not constraints or isinstance(program.loss, HardMargin):

@@ -18,6 +18,7 @@ import scipy.sparse as sp
 
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import FORMS, Regression
+from svm_cvx.core.report import PASSED
 from svm_cvx.core.solution import Attempt
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError
@@ -29,7 +30,7 @@ from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.plan import Reduce
 from svm_cvx.solving.solve import checked_time_limit, make_settings, program_behind
 from svm_cvx.studies import cells
-from svm_cvx.studies.cells import PASSED, Result, Solvable
+from svm_cvx.studies.cells import Result, Solvable
 from svm_cvx.studies.tables import Study, as_shown, deliver, latex_text
 from svm_cvx.studies.watchdog import watched
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program, forms_of, require_form
+from svm_cvx.core.report import PASSED
 from svm_cvx.core.solution import Attempt, Solution, answer_of, record_of
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
@@ -17,13 +19,13 @@ from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, Solver
 from svm_cvx.solvers.registry import able_solvers, find_solver, require_able
 from svm_cvx.solvers.transforms import Plan
-from svm_cvx.solving.attempts import row_signs
+from svm_cvx.solving.attempts import row_signs, try_in_turn
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.solve import (
     DeclaredSolvers,
+    attempt_declared,
     package,
     require_solvable,
-    try_declared,
 )
 from svm_cvx.solving.plan import (
     Reduce,
@@ -33,11 +35,10 @@ from svm_cvx.solving.plan import (
     should_collapse,
     starts_on_monomials,
 )
-from svm_cvx.solving.solve import make_settings, program_behind, try_plans
+from svm_cvx.solving.solve import make_settings, program_behind, solve_by_plans
 
 Solvable = Problem | Declaration
 
-PASSED = ("certified", "checked")  # the best status of a problem, and of a declaration
 
 _FEWEST_ROWS_TO_COLLAPSE = 2_000  # with fewer, every solver is quick enough on all of them
 _FIGURES = (
@@ -97,15 +98,13 @@ def run_cell(
 ) -> Result:
     """Run one plan, with these options for its solver."""
     settings = make_settings(program_behind(problem), tol, time_limit)
-    settings = replace(settings, options=options or {})
+    settings = replace(settings, options=options or {}, polish=polish)
     began = clock.now()
     if isinstance(problem, Declaration):
-        tried = try_declared(problem, plan.solver, settings)
+        [tried] = try_in_turn([plan], partial(attempt_declared, problem), settings)
         solution = package(problem, tried, [tried], began=began) if tried.evaluation else None
         return Result(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
-    solution, outcomes = try_plans(
-        problem, [plan], settings, polished=polish, began=began, stand_in=False
-    )
+    solution, outcomes = solve_by_plans(problem, [plan], settings, began=began, estimate=False)
     return Result(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
 
 

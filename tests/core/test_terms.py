@@ -20,14 +20,14 @@ from svm_cvx.core.problem import program_of
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.registry import SOLVERS
 from svm_cvx.solvers.transforms import Plan, run_solver
+from svm_cvx.solving.attempts import Workbench
 from svm_cvx.solving.collapse import collapse, distances_at, nearest
 from svm_cvx.solving.intercept import best_intercept, optimal_intercepts
 from svm_cvx.solving.polish import polish
-from svm_cvx.solving.routes import route_of
 
 EPSILON = 0.3
 C = 0.5
-SETTINGS = Settings(tol=1e-6)
+SETTINGS = Settings(tol=1e-6, polish=False)
 
 
 @cache
@@ -87,17 +87,16 @@ def assert_certifies(evaluation, expected):
     ],
 )
 def test_each_native_solver_is_certified_without_polish(solver, model, reference):
-    evaluation = route_of(tube(60, **model)).solve(plan(solver), SETTINGS, polished=False)
+    evaluation = Workbench(tube(60, **model)).solve(plan(solver), SETTINGS)
     assert evaluation.answer.status == "optimal"
     assert_certifies(evaluation, optimum(60, **reference))
 
 
 @pytest.mark.parametrize("container", [np.asarray, lambda X: da.from_array(X, (2_500, 3))])
 def test_the_collapse_keeps_few_terms_and_the_optimum(container):
-    route = route_of(tube(4_000, container))
-    evaluation = route.solve(plan("ipm", collapse=True), SETTINGS, polished=False)
-    assert_certifies(evaluation, optimum(4_000))
-    assert route.rows_seen < 400
+    [outcome] = Workbench(tube(4_000, container)).try_plans([plan("ipm", collapse=True)], SETTINGS)
+    assert_certifies(outcome.evaluation, optimum(4_000))
+    assert outcome.attempt.rows < 400
 
 
 def test_equal_rows_with_different_targets_stay_apart():

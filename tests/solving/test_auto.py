@@ -11,7 +11,7 @@ import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.solvers.registry import SOLVERS
 from svm_cvx.solving import collapse, plan
-from svm_cvx.solving.solve import make_settings, try_plans
+from svm_cvx.solving.solve import make_settings, solve_by_plans
 from tests.support import LINE, SIGNS, blobs, fails, replace_solvers
 
 GENERAL = [name for name in ("clarabel", "piqp", "ecos") if SOLVERS[name].installed]
@@ -31,7 +31,7 @@ def tried(problem, **options):
         program, options.get("form", "auto"), "auto", options.get("reduce", "auto")
     )
     settings = make_settings(program, 1e-6, None)
-    _, outcomes = try_plans(problem, plans, settings, polished=True, began=0)
+    _, outcomes = solve_by_plans(problem, plans, settings, began=0)
     return [outcome.attempt for outcome in outcomes]
 
 

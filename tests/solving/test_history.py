@@ -7,7 +7,7 @@ import scipy.sparse as sp
 import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.runtime import clock
-from svm_cvx.solving.routes import ConvexRoute
+from svm_cvx.solving import attempts
 from tests.support import LINE, SIGNS, attempt, blobs
 
 X, Y = blobs(80, 4)
@@ -91,13 +91,13 @@ def test_the_certificates_time_is_left_out(monkeypatch):
     """The clock is a counter that only the certificates move."""
     seconds = [0.0]
     monkeypatch.setattr(clock.time, "perf_counter", lambda: seconds[0])
-    evaluate = ConvexRoute.mend_and_evaluate
+    evaluate = attempts.project_and_evaluate
 
-    def slowly(self, answer, tol):
+    def slowly(program, answer, tol):
         seconds[0] += 1
-        return evaluate(self, answer, tol)
+        return evaluate(program, answer, tol)
 
-    monkeypatch.setattr(ConvexRoute, "mend_and_evaluate", slowly)
+    monkeypatch.setattr(attempts, "project_and_evaluate", slowly)
     solution = solve(SVCProblem(X, Y), solver="ipm", polish=False, trace=True, time_limit=3)
     assert seconds[0] > 5
     np.testing.assert_allclose(solution.history["seconds"], 0, atol=1e-6)

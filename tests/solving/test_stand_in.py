@@ -18,6 +18,7 @@ Y = np.arange(40) < 30
 def silly(program, form, settings):
     w = np.full(program.rows.d, 50.0)
     alpha = np.minimum(program.costs, 1.0) * (program.signs > 0)
+    w = None if program.features.kernel else w
     return Answer(w=w, b=0.0, alpha=alpha, multipliers=program.zero_multipliers())
 
 

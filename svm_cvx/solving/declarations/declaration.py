@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -11,15 +12,17 @@ import scipy.sparse as sp
 from svm_cvx.core.constraints.auxiliary import unused_name
 from svm_cvx.core.constraints.tracing import is_finite, require_convex_constraint
 from svm_cvx.core.constraints.translation import as_stated, is_approximated
+from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program, Regression, require_form
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.forms.display import describe_change
+from svm_cvx.forms.display import describe_change, describe_form
+from svm_cvx.forms.extensions import build_form
 from svm_cvx.forms.form import Form
 from svm_cvx.forms.formula import Formula
+from svm_cvx.forms.zero_one import describe_zero_one, tightened_form
 from svm_cvx.pickling import Pickled
-from svm_cvx.solving.routes import route_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -227,7 +230,9 @@ def declare(problem: Problem, form: str) -> Declaration:
         program = program.subset(np.flatnonzero(program.costs))
     if isinstance(program.task, Regression):  # a form in the user's units has the user's own y
         program = replace(program, task=replace(program.task, offset=0.0))
-    declared, describe = route_of(program).declare(form)
+    is_convex = isinstance(program.loss, ConvexLoss)
+    declared = build_form(program, form) if is_convex else tightened_form(program)
+    describe = partial(describe_form if is_convex else describe_zero_one, declared, program)
     users = {declared.public_name(name): c for name, c in declared.user_constraints.items()}
     constraints = declared.constraints | users
     has_w = "w" in declared.variables

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
@@ -13,15 +14,16 @@ from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.infeasibility.dual_ray import is_infeasible
 from svm_cvx.core.conic import cones_of
 from svm_cvx.core.problem import program_of
-from svm_cvx.core.solution import Attempt, Solution
+from svm_cvx.core.report import PASSED
+from svm_cvx.core.solution import Solution
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, SVMError, UnsupportedError
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.cvxpy_solvers import CvxpyRun
-from svm_cvx.solvers.entry import Ledger, NoPointError, Settings, Solver
+from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.transforms import Plan, crashes_as_failures
 from svm_cvx.solving.advice import no_point_error
-from svm_cvx.solving.attempts import attempt_of, make_solution
+from svm_cvx.solving.attempts import Outcome, make_solution, try_in_turn
 from svm_cvx.solving.declarations.check import Check, ConeProgram, check, conclude_check
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.reading import Reading, read_declared
@@ -104,16 +106,16 @@ class DeclaredSolvers:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DeclaredOutcome:
-    """One solver's try. With no point, `failure` says why and the last four are missing."""
+class _Checked(Evaluation):
+    """A solver's point of a declaration, and the model that was read off it."""
 
-    attempt: Attempt
-    ledger: Ledger
-    failure: NoPointError | None = None
-    evaluation: Evaluation | None = None
-    reading: Reading | None = None
-    values: Any = None  # CVXPY's `Solution` of the declaration's program
-    error: float = math.inf  # the least tolerance at which the check passes
+    reading: Reading
+    values: Any  # CVXPY's `Solution` of the declaration's program
+    check: Check
+
+    @property
+    def error(self) -> float:
+        return self.check.error
 
 
 def solve_declared(
@@ -121,63 +123,65 @@ def solve_declared(
 ) -> Solution:
     """Try the solvers until one's point passes, and give the variables the best point's values."""
     began = clock.now()
-    outcomes: list[DeclaredOutcome] = []
-    for solver in solvers:
-        outcomes.append(try_declared(declaration, solver, settings))
-        attempt = outcomes[-1].attempt
-        if attempt.status == "checked" or settings.expired:
-            break
-        if "infeasible" in attempt.solver_status:
+    plans = (Plan(form=source_of(declaration).form, solver=solver) for solver in solvers)
+    outcomes = []
+    for outcome in try_in_turn(plans, partial(attempt_declared, declaration), settings):
+        outcomes.append(outcome)
+        if "infeasible" in outcome.attempt.solver_status and not settings.expired:
             _raise_if_infeasible(declaration)
 
     # Once a solver has found no optimum, another's rough point is not worth returning.
     best = min(outcomes, key=lambda outcome: (outcome.evaluation is None, outcome.error))
-    claim = _claim_of_no_optimum(outcomes)
-    if best.evaluation is None or (claim and best.attempt.status != "checked"):
+    claims = (outcome.attempt.solver_status for outcome in outcomes)
+    claim = next((claim for claim in claims if claim in cp.settings.INF_OR_UNB), None)
+    if not isinstance(best.evaluation, _Checked) or (claim and best.attempt.status not in PASSED):
         raise _without_point(outcomes, claim) from getattr(best.failure, "__cause__", None)
-    declaration.program.unpack(best.values)
+    declaration.program.unpack(best.evaluation.values)
     return package(declaration, best, outcomes, began=began, trace=trace)
 
 
-def try_declared(declaration: Declaration, solver: Solver, settings: Settings) -> DeclaredOutcome:
+def attempt_declared(declaration: Declaration, plan: Plan, settings: Settings) -> Evaluation:
     """Run one solver, and check its point. The declaration's variables are left as they are."""
-    began = clock.now()
-    source = source_of(declaration)
-    ledger = Ledger()
-    found: dict[str, Any] = {}
-    result: Evaluation | NoPointError
-    try:
-        with crashes_as_failures(settings):
-            status, checked, values = _run(declaration, solver, replace(settings, ledger=ledger))
-    except NoPointError as error:
-        result = found["failure"] = error
-    else:
-        reading, margins = read_declared(declaration, values)
-        result = Evaluation(
-            answer=replace(reading.answer, status=status, reported=float(values.opt_val)),
-            certificate=conclude_check(checked, settings.tol),
-            margins=margins,
-            penalty=math.nan,
-        )
-        found = {"evaluation": result, "reading": reading, "values": values, "error": checked.error}
-    plan = Plan(form=source.form, solver=solver)
-    rows = program_of(source.problem).rows.once.n
-    attempt = attempt_of(plan, result, ledger, rows=rows, seconds=clock.now() - began)
-    return DeclaredOutcome(attempt=attempt, ledger=ledger, **found)
+    run = plan.solver.run
+    assert isinstance(run, CvxpyRun)
+    ledger = settings.ledger
+    ledger.rows = program_of(source_of(declaration).problem).rows.once.n
+    with crashes_as_failures(settings):
+        with ledger.building():
+            conic = ConeProgram(declaration.program, quadratic=_takes_squares(run.solver))
+        status = run.run(conic.for_solver, settings)
+
+        began = clock.now()
+        point = conic.solved_point()
+        if not (np.isfinite(point.x).all() and np.isfinite(point.y).all()):
+            raise NoPointError(f"{status}, but not finite")
+        checked = check(conic, point)
+        values = conic.in_users_terms(point, conic.for_solver.solution.opt_val)
+        ledger.certificate_seconds += clock.now() - began
+
+    reading, margins = read_declared(declaration, values)
+    return _Checked(
+        answer=replace(reading.answer, status=status, reported=float(values.opt_val)),
+        certificate=conclude_check(checked, settings.tol),
+        margins=margins,
+        penalty=math.nan,
+        reading=reading,
+        values=values,
+        check=checked,
+    )
 
 
 def package(
     declaration: Declaration,
-    chosen: DeclaredOutcome,
-    outcomes: list[DeclaredOutcome],
+    chosen: Outcome,
+    outcomes: list[Outcome],
     *,
     began: float,
     trace: bool = False,
 ) -> Solution:
     """Return the `Solution` of a try that has a point."""
     evaluation = chosen.evaluation
-    assert evaluation
-    assert chosen.reading
+    assert isinstance(evaluation, _Checked)
     history = History(began, [outcome.ledger for outcome in outcomes]) if trace else None
     return make_solution(
         source_of(declaration).problem,
@@ -188,27 +192,9 @@ def package(
         seconds=clock.now() - began,
         advice=_ADVICE,
         history=history.table(evaluation.certificate) if history else None,
-        known=chosen.reading.known,
-        slack=chosen.reading.slack,
+        known=evaluation.reading.known,
+        slack=evaluation.reading.slack,
     )
-
-
-def _run(declaration: Declaration, solver: Solver, settings: Settings) -> tuple[str, Check, Any]:
-    run = solver.run
-    assert isinstance(run, CvxpyRun)
-    ledger = settings.ledger
-    with ledger.building():
-        program = ConeProgram(declaration.program, quadratic=_takes_squares(run.solver))
-    status = run.run(program.for_solver, settings)
-
-    began = clock.now()
-    point = program.solved_point()
-    if not (np.isfinite(point.x).all() and np.isfinite(point.y).all()):
-        raise NoPointError(f"{status}, but not finite")
-    checked = check(program, point)
-    values = program.in_users_terms(point, program.for_solver.solution.opt_val)
-    ledger.certificate_seconds += clock.now() - began
-    return status, checked, values
 
 
 def _takes_squares(solver: Any) -> bool:
@@ -226,13 +212,7 @@ def _raise_if_infeasible(declaration: Declaration) -> None:
         )
 
 
-def _claim_of_no_optimum(outcomes: list[DeclaredOutcome]) -> str | None:
-    """Return "infeasible" or "unbounded" if the first solver that said either was sure of it."""
-    claims = (outcome.attempt.solver_status for outcome in outcomes)
-    return next((claim for claim in claims if claim in cp.settings.INF_OR_UNB), None)
-
-
-def _without_point(outcomes: list[DeclaredOutcome], claim: str | None) -> SVMError:
+def _without_point(outcomes: list[Outcome], claim: str | None) -> SVMError:
     advice = _ADVICE
     if claim:
         advice = (

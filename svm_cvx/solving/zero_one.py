@@ -3,28 +3,23 @@
 Each answer here carries its own 0/1 objective as `reported`.
 """
 
-import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation
-from svm_cvx.certificate.verdict import conclude
+from svm_cvx.certificate.evaluation import Evaluation, evaluate_count
+from svm_cvx.certificate.rounding import trusted_bound
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin, Hinge
 from svm_cvx.core.program import Program
-from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.data.centring import shift_intercept
+from svm_cvx.forms.zero_one import tightened_form
 from svm_cvx.solvers import ipm
-from svm_cvx.solvers.entry import Settings
+from svm_cvx.solvers.entry import Ledger, Settings
+from svm_cvx.solvers.scip import FEASIBILITY_TOLERANCE
 from svm_cvx.solvers.transforms import Plan, run_solver
-from svm_cvx.solving.zero_one.form import tightened_form
-from svm_cvx.solving.zero_one.rounding import count_factor, trusted_bound
-
-DEFAULT_SECONDS = 60.0  # the search can take years, so it always has a limit
 
 _SEARCH_SHARE = 0.8  # of the time; the heuristic has the rest
 _OBJECTIVE = 16.0  # large enough that SCIP's absolute 1e-8 is a small part of a gap of 1e-6
@@ -43,6 +38,8 @@ _CLEARANCE = 1 + 1e-12  # keeps a refit's rows above the margin, in spite of rou
 @np.errstate(all="ignore")
 def solve_zero_one(program: Program, plan: Plan, settings: Settings) -> Evaluation:
     """Return the best hyperplane found, with the solver's lower bound."""
+    # The heuristic's own solves are of other problems, and are neither traced nor counted.
+    settings = replace(settings, listener=None, ledger=Ledger())
     X = arrays.dense(program.X)
     centre = X.mean(axis=0) * program.fit_intercept
     centred = program.with_rows(X - centre, costs=program.costs)
@@ -81,7 +78,7 @@ def _search(
     declare = partial(tightened_form, known=start.reported)
 
     found = run_solver(scaled, plan, replace(settings, start=start, declare=declare))
-    bound = square * trusted_bound(found.bound)
+    bound = square * trusted_bound(found.bound, FEASIBILITY_TOLERANCE)
     claims = replace(found, bound=bound, reported=square * found.reported)
     return claims, None if found.slack is None else refit(program, found.slack == 0)
 
@@ -162,29 +159,3 @@ def _best_band(program: Program, w: Array) -> Array:
 def _cost_below(margins: Array, costs: Array) -> Array:
     """Return, for each row, the total cost of the rows with a smaller margin."""
     return np.asarray((margins < margins[:, None]) @ costs)
-
-
-@np.errstate(all="ignore")
-def evaluate_count(program: Program, answer: Answer, tol: float) -> Evaluation:
-    """Recount the rows below the margin exactly, since the loss jumps there."""
-    w = answer.weights
-    # y (x.w + b) - 1 is y (b + (w, -y).(x, 1)), and that sum is rounded once, which keeps its sign.
-    distances = np.array(
-        [
-            y * shift_intercept(answer.b, np.append(w, -y), np.append(x, 1.0))
-            for x, y in zip(arrays.dense(program.X), program.signs, strict=True)
-        ]
-    )
-    penalty = program.penalty.value(w)
-    objective = penalty + program.costs @ ~(distances >= 0)
-    certificate = conclude(
-        lower=answer.bound,
-        upper=float(objective * count_factor(program.rows.n, program.rows.d)),
-        independent=False,
-        w_distance_bound=math.inf,
-        kkt={},
-        worst_rows=(),
-        tol=tol,
-    )
-    margins = CLASS_TARGET + distances
-    return Evaluation(answer=answer, certificate=certificate, margins=margins, penalty=penalty)

@@ -1,1 +1,0 @@
-"""The 0/1 loss: its mixed-integer form, a heuristic, the search, and the bounds."""
