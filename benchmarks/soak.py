@@ -181,11 +181,13 @@ def _holds_at_its_own_point(
     program = program_of(problem)
     if not program.constraints:
         return False
-    point = feasible_point(program, program.task.in_terms(Answer(**answer)), proof.primal_objective)
+    point = feasible_point(
+        program, program.model.internal(Answer(**answer)), proof.primal_objective
+    )
     if point is None:
         return False
     w = point.z[:-1]
-    b = shift_intercept(point.z[-1], w, -program.rows.centre) + getattr(program.task, "offset", 0)
+    b = shift_intercept(point.z[-1], w, -program.rows.centre) + program.model.offset
     return svm_cvx.certify(problem, **answer | {"w": w, "b": b}, exact=True).holds
 
 

@@ -19,9 +19,11 @@ from .files.exchange.export import export_model as export_model
 from .files.models.model_file import load_model as load_model, save_model as save_model
 from .files.tables.dataset import Dataset as Dataset
 from .files.tables.read import read_data as read_data
-from .models.nu import NuSVCProblem as NuSVCProblem, OneClassProblem as OneClassProblem
+from .models.nu_svc import NuSVCProblem as NuSVCProblem
+from .models.nu_svr import NuSVRProblem as NuSVRProblem
+from .models.one_class import OneClassProblem as OneClassProblem
 from .models.svc import SVCProblem as SVCProblem
-from .models.svr import NuSVRProblem as NuSVRProblem, SVRProblem as SVRProblem
+from .models.svr import SVRProblem as SVRProblem
 from .solvers.registry import list_solvers as list_solvers, register_solver as register_solver
 from .solving.certify import certify as certify
 from .solving.declarations.declaration import Declaration as Declaration, declare as declare

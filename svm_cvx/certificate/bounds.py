@@ -1,13 +1,11 @@
 """The two bounds on the optimum, for linear features and for a kernel.
 
-    P = R(w) + sum of cost * loss(margin)     at any (w, b)
-    D = sum of dual terms - R*(v)             at any feasible alpha
+    P = R(w) + g.beta + sum of cost * loss(margin)     at any (w, b, beta)
+    D = sum of dual terms - R*(v)                      at any feasible alpha
 
-In a nu model each margin is taken less the level, and P loses the level times alpha's total.
-
-D <= optimum <= P, so each is moved outwards by all the rounding that it may hold.
-
-w takes alpha as it was given, and v takes the feasible alpha. Both need only K (alpha s).
+D <= optimum <= P, so each is moved outwards by all the rounding that it may hold. Linear features
+take one pass over the centred rows. With a kernel, w and v are sums of alpha s times the rows'
+features: w takes alpha as it was given, and v takes the feasible alpha. Both need only K (alpha s).
 """
 
 import math
@@ -24,7 +22,7 @@ from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.program import Program, Regression
+from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Matrix, RowVector
@@ -90,15 +88,19 @@ class TermSums:
 
 @dataclass(frozen=True, kw_only=True)
 class Shifts:
-    """What stands between a margin and its target in the models other than the classifier."""
+    """What stands between s (x.w + b) and its target, unless that target is simply 1."""
 
-    level: float
+    beta: Array
+    is_exact: bool  # whether E beta is, as where its one column holds only 1 or -1
     b: float  # if the targets' offset was subtracted from it, and else 0
     epsilon: float | None  # of a regression, whose targets are rounded
 
     def net(self, block: Block, margins: Array, errors: Array) -> tuple[Array, Array]:
-        """Return the margins less the level, and their errors with those of the targets."""
-        margins = margins - self.level
+        """Return the margins with E beta, and their errors with those of the targets."""
+        if block.E is not None:
+            margins = margins + block.E @ self.beta
+            if not self.is_exact:
+                errors = errors + rounding.margin_errors(np.abs(block.E), self.beta, 0.0)
         errors = errors + rounding.offset_errors(margins, self.b)
         return margins, errors + self.target_errors(block)
 
@@ -110,10 +112,15 @@ class Shifts:
 
 def shifts_of(program: Program, answer: Answer) -> Shifts | None:
     """Return the shifts at this answer, or None for a classifier."""
-    task = program.task
-    if isinstance(task, Regression):
-        return Shifts(level=answer.level, b=answer.b if task.offset else 0.0, epsilon=task.epsilon)
-    return None if program.is_classifier else Shifts(level=answer.level, b=0.0, epsilon=None)
+    model = program.model
+    if model.targets_are_one:
+        return None
+    return Shifts(
+        beta=answer.beta,
+        is_exact=program.totals is not None,
+        b=answer.b if model.offset else 0.0,
+        epsilon=None if model.y is None else model.epsilon,
+    )
 
 
 def evaluate_terms(
@@ -147,18 +154,11 @@ def evaluate_terms(
     return values, sums
 
 
-def upper_bound(penalty: float, sums: TermSums, sum_error: float, gain: float) -> float:
-    """Return P at (w, b) times the feasible scale s >= 1, for which R(s w) <= s^2 R(w).
-
-    `gain` is what a nu model's level takes off P.
-    """
+def upper_bound(penalty: float, sums: TermSums, sum_error: float, linear_terms: Array) -> float:
+    """Return P at (w, b) times the feasible scale s >= 1, for which R(s w) <= s^2 R(w)."""
     objective = np.square(sums.feasible_scale) * penalty + sums.paid
-    return float(objective * (1 + sum_error) - gain + sum_error * abs(gain))
-
-
-def level_gain(program: Program, answer: Answer) -> float:
-    """Return the level times alpha's total, which is 0 in a model that has neither."""
-    return 0.0 if program.alpha_total is None else program.alpha_total * answer.level
+    linear = linear_terms.sum() + sum_error * np.abs(linear_terms).sum()
+    return float(objective * (1 + sum_error) + linear)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -200,7 +200,7 @@ def linear_bounds(
 
     return Bounds(
         lower=lower,
-        upper=upper_bound(penalty, found.sums, dual.sum_error, level_gain(program, answer)),
+        upper=upper_bound(penalty, found.sums, dual.sum_error, program.g * answer.beta),
         moved=float((found.sums.feasible_scale - 1) * np.linalg.norm(w)),
         penalty=penalty,
         feasible_scale=found.sums.feasible_scale,
@@ -239,7 +239,7 @@ def linear_pass(program: Program, answer: Answer, dual: DualPoint, observe: Obse
 
 def _size(program: Program, dual_terms: float, lower: float) -> float:
     """Return about the size of the optimum. Only a classifier's dual terms are sure to show it."""
-    return abs(dual_terms if program.is_classifier else lower)
+    return abs(dual_terms if program.model.targets_are_one else lower)
 
 
 def _margin_errors(
@@ -286,12 +286,11 @@ def _largest_extended_v(
     sums = program.terms.total(v_and_imbalance, answer.alpha)
     v = sums[:-2].astype(float)
     alpha_sum, imbalance = sums[-2:]
-    longest_sum = program.rows.longest_sum
+    longest_sum = program.terms.rows.longest_sum
     missed = abs(float(imbalance))
-    if program.total_is_prescribed:  # then `mass_to_move` covers it
-        missed = 0.0
-    elif program.alpha_total is not None:
-        missed += max(float(alpha_sum - program.alpha_total), 0.0) + EPS * found.alpha_sum
+    if totals := program.totals:  # prescribed ones are left to `mass_to_move`
+        excess = max(float(alpha_sum - totals.total), 0.0) + EPS * found.alpha_sum
+        missed = missed + excess if totals.is_limit else 0.0
     balance = 0.0
     if program.fit_intercept:
         balance = rounding.balance_error(missed, found.alpha_sum, longest_sum)
@@ -308,7 +307,7 @@ def kernel_bounds(
     precise: bool,
 ) -> Bounds:
     """Bound the optimum. The scores are summed anew, from values that no solver can change."""
-    gram = program.features.gram(program.rows)
+    gram = program.gram
     block = program.terms.as_block()
     alpha = dual.alpha(block, answer.alpha)
     weights = np.array([answer.alpha, alpha]) * block.signs  # those of w, then those of v
@@ -317,9 +316,9 @@ def kernel_bounds(
 
     precision: Any = np.float64
     score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
-    allowed_error = _SCORE_SHARE * tol * program.task.unit_at(answer)
+    allowed_error = _SCORE_SHARE * tol * program.model.unit_at(answer)
     if precise or score_errors[0].sum() > allowed_error * len(alpha):
-        gram = gram.precise(program.X)
+        gram = program.with_precise_kernel().gram
         precision = np.longdouble
         score_errors = rounding.kernel_score_errors(
             weight_sizes, gram.errors, gram.sizes, precision
@@ -348,7 +347,7 @@ def kernel_bounds(
     values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
     return Bounds(
         lower=sums.dual - dual.sum_error * sums.dual_size - v_squared / 2,
-        upper=upper_bound(w_squared / 2, sums, dual.sum_error, level_gain(program, answer)),
+        upper=upper_bound(w_squared / 2, sums, dual.sum_error, program.g * answer.beta),
         moved=(sums.feasible_scale - 1) * math.sqrt(abs(w_squared)),
         penalty=w_squared / 2,
         feasible_scale=sums.feasible_scale,

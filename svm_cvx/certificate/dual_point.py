@@ -9,7 +9,7 @@ import numpy as np
 from svm_cvx.certificate import rounding
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss
-from svm_cvx.core.program import Program
+from svm_cvx.core.program import Program, Totals
 from svm_cvx.core.terms import Block
 from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.data.rows import scale_by_sign
@@ -52,8 +52,9 @@ class _WithTotals(DualPoint):
 
 def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
     """Clip alpha to its range, then shrink the heavier sign until the sum of alpha s is zero."""
-    if program.total_is_prescribed:
-        return _with_prescribed_totals(program, answer)
+    prescribed = program.totals
+    if prescribed and not prescribed.is_limit:
+        return _with_prescribed_totals(program, prescribed, answer)
     loss = program.convex_loss.for_proof
     constraints = program.constraints
     block_totals = program.terms.scan(partial(_totals_by_sign, loss), answer.alpha, read_X=False)
@@ -73,12 +74,12 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
         difference = float(totals[1] - totals[0])
         heavier = int(difference > 0)
         noise = 0.0 if constraints and constraints.b_in_penalty else _BALANCED * sum(totals)
-        if constraints and constraints.b_beyond_rows and abs(difference) > noise:
+        if constraints and constraints.b_in_nonaffine and abs(difference) > noise:
             imbalance = difference
         elif totals[heavier] > 0:
             shrink[heavier] = totals[1 - heavier] / totals[heavier]
-    if program.alpha_total is not None and totals.min() > program.total_by_sign:
-        shrink *= program.total_by_sign / totals.min()
+    if prescribed and totals.min() > prescribed.by_sign:
+        shrink *= prescribed.by_sign / totals.min()
     if not shrink.min() >= TINY:  # it has lost its digits, and only zero surely balances
         shrink[:] = 0.0
     if constraints:
@@ -88,14 +89,13 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
         shrink=shrink,
         multipliers=multipliers,
         imbalance=imbalance,
-        sum_error=rounding.sum_error(program.rows.longest_sum, len(multipliers)),
+        sum_error=rounding.sum_error(program.terms.rows.longest_sum, len(multipliers)),
     )
 
 
-def _with_prescribed_totals(program: Program, answer: Answer) -> DualPoint:
+def _with_prescribed_totals(program: Program, totals: Totals, answer: Answer) -> DualPoint:
     """Bring each sign's clipped alpha to its total, which shrinking alone cannot do."""
-    assert program.alpha_total
-    total = program.total_by_sign
+    total = totals.by_sign
     alpha = program.convex_loss.clip(program.terms.as_block(), answer.alpha)
     missed = 0.0
     for group in program.sign_groups:
@@ -104,11 +104,11 @@ def _with_prescribed_totals(program: Program, answer: Answer) -> DualPoint:
     return _WithTotals(
         loss=program.convex_loss,
         repaired=alpha,
-        mass_to_move=rounding.mass_to_move(missed, program.alpha_total, len(alpha)),
+        mass_to_move=rounding.mass_to_move(missed, totals.total, len(alpha)),
         shrink=np.ones(2),
         multipliers=np.zeros(0),
         imbalance=0.0,
-        sum_error=rounding.sum_error(program.rows.longest_sum, 0),
+        sum_error=rounding.sum_error(program.terms.rows.longest_sum, 0),
     )
 
 

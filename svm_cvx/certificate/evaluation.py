@@ -33,11 +33,14 @@ class Evaluation:
     penalty: float
     margin_error: float = 0.0
     feasible_scale: float = 1.0
+    has_proof: bool = True  # or else only the residuals tell a good answer from a bad one
     unpolished: "Evaluation | None" = None  # the solver's own answer, if this is another
 
     @property
     def error(self) -> float:
         """The least tolerance at which the certificate would hold."""
+        if not self.has_proof:
+            return max(self.certificate.kkt.values())
         return certificate_error(self.certificate.relative_gap, self.certificate.kkt)
 
     def polished_from(self, own: "Evaluation") -> "Evaluation":
@@ -53,7 +56,7 @@ def best_of(*evaluations: Evaluation) -> Evaluation:
 def kernel_rounding_is_at_fault(evaluation: Evaluation) -> bool:
     """The residuals hold no allowance, so where they are small, rounding is what widens the gap."""
     certificate = evaluation.certificate
-    if certificate.holds or evaluation.answer.w is not None:
+    if certificate.holds or evaluation.answer.w is not None or not evaluation.has_proof:
         return False
     return max(certificate.kkt.values()) <= certificate.tol
 
@@ -75,7 +78,7 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
     if not isinstance(program.loss, ConvexLoss):
         return evaluate_count(program, answer, tol)
     program = program.as_answered(answer)
-    answer = program.task.as_it_will_be_stated(answer)
+    answer = program.as_stored(answer)
     dual = feasible_dual_point(program, answer)
     bounds_of = linear_bounds
     if program.features.kernel:
@@ -88,7 +91,9 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
     if is_zero := attains_zero(program, answer):
         upper = 0.0
     least_objective = program.least_objective
-    lower = float(bounds.lower) if bounds.lower > least_objective else least_objective
+    # Only a standard program's dual point was made feasible.
+    is_bound = program.is_standard and bounds.lower > least_objective
+    lower = float(bounds.lower) if is_bound else least_objective
     distance = w_distance_bound(lower, upper, program.penalty.l2)
 
     diagnosis = diagnose(program, answer, dual, bounds, tol)
@@ -110,6 +115,7 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
         penalty=bounds.penalty,
         margin_error=diagnosis.margin_error,
         feasible_scale=bounds.feasible_scale,
+        has_proof=program.is_standard,
     )
 
 
@@ -121,14 +127,14 @@ def evaluate_count(program: Program, answer: Answer, tol: float) -> Evaluation:
     distances = np.array(
         [
             y * shift_intercept(answer.b, np.append(w, -y), np.append(x, 1.0))
-            for x, y in zip(arrays.dense(program.X), program.signs, strict=True)
+            for x, y in zip(arrays.dense(program.rows.X), program.signs, strict=True)
         ]
     )
     penalty = program.penalty.value(w)
     objective = penalty + program.costs @ ~(distances >= 0)
     certificate = conclude(
         lower=answer.bound,
-        upper=float(objective * rounding.count_factor(program.rows.n, program.rows.d)),
+        upper=float(objective * rounding.count_factor(program.terms.n, program.rows.d)),
         independent=False,
         w_distance_bound=math.inf,
         kkt={},

@@ -71,9 +71,11 @@ def diagnose(
     constraints = program.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
     usual_size = bounds.upper if bounds.upper < math.inf else bounds.penalty
-    if program.total_is_prescribed:  # the objective then passes through zero on its way down
+    if program.least_objective < 0 and len(
+        program.g
+    ):  # the objective then passes through zero on its way down
         usual_size = max(abs(usual_size), bounds.penalty)
-    unit = program.task.unit_at(answer)
+    unit = program.model.unit_at(answer)
     objective = np.float64(bounds.size or usual_size)
 
     w_error = _stationarity_w(program, answer, bounds, on_alpha, multipliers)
@@ -88,8 +90,8 @@ def diagnose(
         "complementarity_margin": _ratio(off_margin, objective),
         "complementarity_slack": _ratio(off_slack, objective),
     }
-    if program.alpha_total is not None:
-        kkt[f"stationarity_{program.task.level_name}"] = _missed_total(program, on_alpha)
+    if len(program.g):
+        kkt[f"stationarity_{program.model.beta_name}"] = _stationarity_beta(program, answer.alpha)
     if centred := program.centred_constraints:
         z = answer.point(program.rows.centre)
         kkt["constraint_feasibility"] = max(centred.worst_violation(z), bounds.displacement)
@@ -98,7 +100,7 @@ def diagnose(
 
     faults = sorted((fault for part in on_margins for fault in part.faults), reverse=True)
     fair_share = tol * objective / program.terms.n
-    rows = program.rows.once.n  # a regression's second terms repeat them
+    rows = program.rows.n  # a regression's second terms repeat them
     worst = [term % rows for share, term in faults[:_NAMED_ROWS] if share > fair_share]
     return Diagnosis(
         kkt={name: math.inf if math.isnan(r) else abs(float(r)) for name, r in kkt.items()},
@@ -112,10 +114,11 @@ def _alpha_residuals(loss: ConvexLoss, block: Block, alpha: Array) -> _AlphaResi
     largest = arrays.largest(sizes)
     ceilings = loss.ceilings(block.costs)
     excess = 0.0
-    if len(over := (alpha > ceilings).nonzero()[0]):
+    held = alpha if block.slacks is None else block.sharing.spread(block.sharing.sum(alpha))
+    if len(over := (held > ceilings).nonzero()[0]):
         # A term of cost zero has no range to measure its excess by.
         ranges = np.where(ceilings[over] > 0, ceilings[over], largest)
-        excess = arrays.largest((alpha[over] - ceilings[over]) / ranges)
+        excess = arrays.largest((held[over] - ceilings[over]) / ranges)
     return _AlphaResiduals(
         v=None if block.X is None else arrays.weighted_sum(block.X, alpha * block.signs),
         signed_sum=alpha.dot(block.signs),
@@ -140,6 +143,10 @@ def _margin_residuals(
     if loss.piecewise_linear:
         slack = np.maximum(shortfalls, 0.0) if slack is None else slack
         mu = loss.finite_costs(block.costs) - alpha
+        if block.slacks is not None:  # each run has one slack, and one mu
+            runs = block.sharing
+            slack = runs.spread(runs.largest(slack))
+            mu = (block.costs - runs.spread(runs.sum(alpha))) * runs.leaders(shortfalls)
         off_margin = np.abs(alpha * (slack - shortfalls))[counted]
         off_slack = np.abs(mu * slack)[counted]
     else:
@@ -192,11 +199,12 @@ def _imbalance(
     return _ratio(abs(imbalance), size)
 
 
-def _missed_total(program: Program, on_alpha: Sequence[_AlphaResiduals]) -> float:
-    """Return the share by which alpha misses its total or, if that is only a limit, exceeds it."""
-    assert program.alpha_total
-    excess = sum(part.absolute_sum for part in on_alpha) / program.alpha_total - 1
-    return abs(excess) if program.total_is_prescribed else float(np.maximum(excess, 0.0))
+def _stationarity_beta(program: Program, alpha: Array) -> float:
+    """Return the share by which E' alpha misses g or, if that is only a limit, exceeds it."""
+    assert program.terms.E is not None
+    excess = alpha @ program.terms.E - program.g
+    missed = np.maximum(excess, 0.0) if program.beta_is_nonnegative else np.abs(excess)
+    return _ratio(missed.sum(), np.abs(program.g).sum() or np.abs(alpha).sum())
 
 
 def _dual_infeasibility(

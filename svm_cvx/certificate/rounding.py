@@ -51,16 +51,16 @@ def target_errors(targets: Array, epsilon: float) -> Array:
 
 
 def offset_errors(net_margins: Array, shifted_b: float) -> Array:
-    """Bound what subtracting the level from a margin, and the targets' offset from b, can add."""
+    """Bound what adding beta to a margin, and taking the targets' offset from b, can change."""
     return np.asarray(2 * EPS * (np.abs(net_margins) + abs(shifted_b)))
 
 
-def mass_to_move(missed: float, alpha_total: float, n: int) -> float:
+def mass_to_move(missed: float, total: float, n: int) -> float:
     """Bound how much alpha must still move, in all, to meet its prescribed totals exactly.
 
     `missed` is by how much it misses the computed totals, summed in extended precision.
     """
-    return 2 * (missed + (n * _EXTENDED_EPS + _SINGLE_OPERATIONS * EPS) * alpha_total)
+    return 2 * (missed + (n * _EXTENDED_EPS + _SINGLE_OPERATIONS * EPS) * total)
 
 
 def moved_mass_effect(mass: float, largest_score: float, largest_size: float) -> float:

@@ -10,6 +10,7 @@ _FEASIBILITY = (
     "stationarity_b",
     "stationarity_rho",
     "stationarity_epsilon",
+    "stationarity_beta",
     "primal_feasibility",
     "dual_feasibility",
     "constraint_feasibility",

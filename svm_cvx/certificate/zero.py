@@ -12,7 +12,7 @@ import numpy as np
 
 from svm_cvx.certificate.dual_point import feasible_dual_point
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.program import NuClassification, OneClass, Program, Regression
+from svm_cvx.core.program import Program
 from svm_cvx.core.report import Certificate
 from svm_cvx.core.terms import Block
 from svm_cvx.errors import InvalidProblemError
@@ -24,29 +24,32 @@ _FADED = 1e-6
 
 def attains_zero(program: Program, answer: Answer) -> bool:
     """Say whether P is exactly 0 at this answer, and so optimal."""
-    task = program.task
-    if not isinstance(task, Regression) or answer.level or answer.b_was_rounded:
+    model = program.model
+    if not model.y_range or answer.beta.any() or answer.b_was_rounded:
         return False
-    b = answer.b + task.offset
+    b = answer.b + model.offset
     if np.any(answer.alpha if answer.w is None else answer.w) or not math.isfinite(b):
         return False
-    reach = Fraction(task.epsilon)
-    holds_all = Fraction(task.highest) - reach <= Fraction(b) <= Fraction(task.lowest) + reach
+    lowest, highest = map(Fraction, model.y_range)
+    reach = Fraction(model.epsilon)
+    holds_all = highest - reach <= Fraction(b) <= lowest + reach
     return holds_all and (not program.constraints or _is_free(program, b))
 
 
 def flat_fit(program: Program) -> Answer | None:
     """Return an answer with w = 0 at which P is exactly 0, if one is found."""
-    task = program.task
-    if not isinstance(task, Regression):
+    model = program.model
+    if not model.y_range:
         return None
-    tube_width = 2 * task.epsilon
-    if task.highest - task.lowest > 2 * tube_width:  # far beyond what rounding could explain
+    lowest, highest = model.y_range
+    tube_width = 2 * model.epsilon
+    if highest - lowest > 2 * tube_width:  # far beyond what rounding could explain
         return None
-    middle = task.lowest + (task.highest - task.lowest) / 2
+
+    middle = lowest + (highest - lowest) / 2
     for b in (middle, 0.0) if program.fit_intercept else (0.0,):
         w = None if program.features.kernel else np.zeros(program.rows.d)
-        flat = task.in_terms(Answer(w=w, b=b, alpha=None))
+        flat = model.internal(Answer(w=w, b=b, alpha=None, beta=np.zeros(len(program.g))))
         flat = replace(flat, alpha=program.terms.zeros(), multipliers=program.zero_multipliers())
         if attains_zero(program, flat):
             return flat
@@ -61,37 +64,27 @@ def require_nonzero_w(
     The optimum is minus half the squared length of that w, so D bounds the length, and a negative P
     shows that it is not zero. Once a solve has `tried_all` its attempts, a looser bound will do.
     """
-    if not isinstance(program.task, NuClassification) or certificate.primal_objective < 0:
+    if not program.may_vanish or certificate.primal_objective < 0:
         return
     length = math.sqrt(max(-2 * certificate.dual_objective, 0.0))
     if not _has_vanished(program.as_answered(answer), answer, length, tried_all):
         return
-    if isinstance(program.task, OneClass):
-        cause = (
-            "The origin lies among the rows, as it does whenever they are centred, so no "
-            'hyperplane parts them from it. Use kernel="rbf", or rows that are not centred.'
-        )
-    else:
-        cause = (
-            "At this nu the two classes' reduced hulls meet, so there is no margin between them. "
-            "Raise nu, or use a kernel that parts them better."
-        )
     raise InvalidProblemError(
         f"The optimal w is zero, or too short to tell from zero: its length is at most "
-        f"{_rounded_up(length):.2g}. {cause}"
+        f"{_rounded_up(length):.2g}. {program.model.without_margin}"
     )
 
 
 def _has_vanished(program: Program, answer: Answer, length: float, tried_all: bool) -> bool:
-    assert program.alpha_total
+    assert program.totals
     if program.features.kernel:  # which gives only the square of the length
-        sizes = program.features.gram(program.rows).sizes[program.costs > 0]
-        return bool(length <= _FADED * program.alpha_total * np.median(sizes))
+        sizes = program.gram.sizes[program.costs > 0]
+        return bool(length <= _FADED * program.totals.total * np.median(sizes))
     # Columns can differ in their units, so each entry of v is judged by its own.
     alpha = feasible_dual_point(program, answer).alpha(program.terms.as_block(), answer.alpha)
     v = program.terms.total(Block.combine, alpha)[:-1]
     share = _FADED if tried_all else _VANISHED
-    return bool((np.abs(v) <= share * program.alpha_total * program.terms.column_scale).all())
+    return bool((np.abs(v) <= share * program.totals.total * program.terms.column_scale).all())
 
 
 def _rounded_up(length: float) -> float:

@@ -1,67 +1,34 @@
 """From --task and the model's options to an estimator or a problem. None may be idle."""
 
+import inspect
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import svm_cvx
 from svm_cvx.cli.options import ModelOptions, class_weights, number
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.models.table import MODELS, Listing
 
 if TYPE_CHECKING:
     from svm_cvx.files.tables.dataset import Dataset, ReadOptions
 
-_LINEAR_MODEL = ("loss", "l1_ratio", "intercept")
-_MULTICLASS = ("class_weight", "multiclass")
 # A label with more values than this, and fewer rows than that for each, is hardly a class.
 _MANY_VALUES = 500
 _ROWS_PER_VALUE = 10
+# The options that only some models take, by the name of the estimator's parameter.
+_OPTIONS = {"fit_intercept": "intercept"} | {
+    name: name
+    for name in ("C", "nu", "epsilon", "quantile", "loss", "l1_ratio", "class_weight", "multiclass")
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Model:
-    """One of the five models, and the options that it takes besides the kernel's."""
+    """A model as the command speaks of it, and the options that it takes besides the kernel's."""
 
     title: str
-    problem: str
-    estimator: str
-    options: tuple[str, ...]
-
-
-_ONE_CLASS = _Model(
-    title="--task outliers",
-    problem="OneClassProblem",
-    estimator="CertifiedOneClassSVM",
-    options=("nu",),
-)
-# By task, and by whether --nu is given.
-_MODELS = {
-    ("classify", False): _Model(
-        title="--task classify",
-        problem="SVCProblem",
-        estimator="CertifiedSVC",
-        options=("C", *_LINEAR_MODEL, *_MULTICLASS),
-    ),
-    ("classify", True): _Model(
-        title="--task classify with --nu",
-        problem="NuSVCProblem",
-        estimator="CertifiedNuSVC",
-        options=("nu", *_MULTICLASS),
-    ),
-    ("regress", False): _Model(
-        title="--task regress",
-        problem="SVRProblem",
-        estimator="CertifiedSVR",
-        options=("C", "epsilon", "quantile", *_LINEAR_MODEL),
-    ),
-    ("regress", True): _Model(
-        title="--task regress with --nu",
-        problem="NuSVRProblem",
-        estimator="CertifiedNuSVR",
-        options=("nu", "C"),
-    ),
-    ("outliers", False): _ONE_CLASS,
-    ("outliers", True): _ONE_CLASS,
-}
+    listing: Listing
+    options: frozenset[str]
 
 
 def estimator_of(model: ModelOptions, **more: Any) -> Any:
@@ -69,17 +36,17 @@ def estimator_of(model: ModelOptions, **more: Any) -> Any:
     chosen = _chosen(model)
     if "multiclass" not in chosen.options:  # then there is one problem, and nothing to share out
         more = {name: value for name, value in more.items() if name not in ("multiclass", "n_jobs")}
-    return getattr(svm_cvx, chosen.estimator)(**_arguments(model, more))
+    return getattr(svm_cvx, chosen.listing.estimator)(**_arguments(model, more))
 
 
 def problem_of(model: ModelOptions, data: "Dataset", X: Any, C: float) -> Any:
     """Return the problem that the options state on the data, whose prepared rows are X."""
+    from svm_cvx.core.problem import state_problem
     from svm_cvx.files.tables.dataset import weights_of
 
-    chosen = _chosen(model)
-    rows = (X,) if chosen is _ONE_CLASS else (X, data.y)
+    kind = getattr(svm_cvx, _chosen(model).listing.problem)
     arguments = _arguments(model, {"C": C}) | weight_arguments(model, data.y)
-    return getattr(svm_cvx, chosen.problem)(*rows, sample_weight=weights_of(data), **arguments)
+    return state_problem(kind, X, data.y, sample_weight=weights_of(data), **arguments)
 
 
 def weight_arguments(model: ModelOptions, y: Any) -> dict[str, Any]:
@@ -103,7 +70,7 @@ def require_cost(model: ModelOptions, command: str) -> None:
 
 def for_task(model: ModelOptions, options: "ReadOptions") -> "ReadOptions":
     """Return how to read the training file. Outliers need no label, so by default it has none."""
-    lacks_label = _chosen(model) is _ONE_CLASS and options.label is None
+    lacks_label = _chosen(model).listing.task == "outliers" and options.label is None
     return replace(options, label=False) if lacks_label else options
 
 
@@ -129,16 +96,25 @@ def require_classes(model: ModelOptions, data: "Dataset") -> None:
 
 
 def _chosen(model: ModelOptions) -> _Model:
-    chosen = _MODELS.get((model.task or "classify", model.nu is not None))
-    if chosen is None:
+    task = model.task or "classify"
+    listings = [listing for listing in MODELS if listing.task == task]
+    if not listings:
         raise InvalidProblemError(
             f"--task must be classify, regress or outliers, not {model.task!r}."
         )
-    optional = {name for other in _MODELS.values() for name in other.options}
-    if idle := (model.typed & optional) - set(chosen.options):
+    by_nu = {"nu" in _options_of(listing): listing for listing in listings}
+    listing = by_nu.get(model.nu is not None, listings[0])
+    title = f"--task {task}" if listing is listings[0] else f"--task {task} with --nu"
+    options = _options_of(listing)
+    if idle := model.typed.intersection(_OPTIONS.values()) - options:
         flag = min(idle).replace("_", "-")
-        raise InvalidProblemError(f"--{flag} does not apply to {chosen.title}.")
-    return chosen
+        raise InvalidProblemError(f"--{flag} does not apply to {title}.")
+    return _Model(title=title, listing=listing, options=options)
+
+
+def _options_of(listing: Listing) -> frozenset[str]:
+    parameters = inspect.signature(getattr(svm_cvx, listing.estimator)).parameters
+    return frozenset(option for name, option in _OPTIONS.items() if name in parameters)
 
 
 def _arguments(model: ModelOptions, more: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ class Answer:
     w: Array | None
     b: float
     alpha: RowVector
-    level: float = 0.0  # rho, or minus epsilon, in a nu model
+    beta: Array = field(default_factory=partial(np.zeros, 0))  # empty also while it is not known
     slack: RowVector | None = None
     multipliers: Multipliers = field(default_factory=dict)
     status: str = "optimal"  # as the solver put it
@@ -38,7 +39,7 @@ class Answer:
     @property
     def is_finite(self) -> bool:
         """Whether every number is, among those that are in memory."""
-        parts = [0.0 if self.w is None else self.w, self.b, self.level]
+        parts = [0.0 if self.w is None else self.w, self.b, self.beta]
         if not is_lazy(self.alpha):
             parts.append(self.alpha)
         return bool(np.isfinite(np.concatenate(parts, axis=None)).all())

@@ -9,8 +9,8 @@ import numpy as np
 
 from svm_cvx.core.answer import Answer, Multipliers
 from svm_cvx.core.constraints.system import Constraints
-from svm_cvx.core.program import OneClass, Program, Regression
-from svm_cvx.core.totals import with_best_level
+from svm_cvx.core.program import Program
+from svm_cvx.core.totals import with_best_beta
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
@@ -32,29 +32,25 @@ def checked_parts(
     if b is not None:
         single = np.ravel(b)[0] if np.size(b) == 1 else b
         parts["b"] = inputs.as_number("b", single, -math.inf)
-        if parts["b"] and not (program.fit_intercept or isinstance(program.task, OneClass)):
+        if parts["b"] and not (program.fit_intercept or program.model.predicts_by_beta):
             raise InvalidProblemError(f"b is {single}, but with fit_intercept=False it must be 0.")
     for name, values in (("alpha", alpha), ("slack", slack)):
         if values is not None:
-            parts[name] = program.rows.once.align(name, values)
+            parts[name] = program.rows.align(name, values)
     if multipliers is not None:
         parts["multipliers"] = _multipliers(program.constraints, multipliers)
     return parts
 
 
 def completed(program: Program, answer: Answer) -> Answer:
-    """Derive what a stated answer leaves open in terms: the best level, and each slack's term."""
-    lacks_level = program.alpha_total is not None and program.fit_intercept
-    if lacks_level:
-        answer = with_best_level(program, answer, program.margins_at(answer))
-    if answer.slack is None or not isinstance(program.task, Regression):
+    """Derive what a stated answer leaves open: the best beta, and the term of each row's slack."""
+    if len(answer.beta) < len(program.g):
+        answer = with_best_beta(program, answer, program.margins_at(answer))
+    if answer.slack is None or program.terms.n == program.rows.n:
         return answer
-    n = program.rows.once.n
-    shortfalls = program.terms.targets - program.margins_at(answer)
-    is_above = shortfalls[:n] >= shortfalls[n:]
-    return replace(
-        answer, slack=np.concatenate([answer.slack * is_above, answer.slack * ~is_above])
-    )
+    shortfalls = program.terms.by_row(program.terms.targets - program.margins_at(answer))
+    is_shortest = shortfalls.argmax(axis=0) == np.arange(len(shortfalls))[:, None]
+    return replace(answer, slack=np.ravel(answer.slack * is_shortest))
 
 
 def _weights(program: Program, w: Array) -> Array:

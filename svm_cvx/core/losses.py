@@ -80,7 +80,8 @@ class ConvexLoss(TermLoss, Loss):
 
     def paid(self, block: Block, margins: Array) -> Array:
         """Return what each term adds to P."""
-        return block.weigh(self.values(margins, block.targets))
+        paid = block.weigh(self.values(margins, block.targets))
+        return paid if block.slacks is None else paid * block.sharing.leaders(paid)
 
     def dual_terms(self, block: Block, alpha: Array) -> Array:
         """Return what each term adds to D, for an alpha within its range."""

@@ -1,15 +1,25 @@
-"""What every problem class shares: it is checked once, frozen, and copied with changes."""
+"""What every problem class shares: it is checked once, made a program, and copied with changes."""
 
 import copy
+import math
+import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, replace
 from typing import Any, Self, TypeVar
 
+import numpy as np
+
+from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.constraints.tracing import trace
 from svm_cvx.core.program import Program
-from svm_cvx.data.arrays import Matrix, RowVector
+from svm_cvx.core.terms import Block, Terms
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.rows import TrainingRows
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.kernels.functions import resolve_kernel
+from svm_cvx.kernels.gram import Gram, make_gram
 from svm_cvx.pickling import Pickled
 
 
@@ -22,12 +32,11 @@ class Problem(Pickled, ABC):
     gamma: str | float
     degree: int
     coef0: float
-    _data: TrainingRows
     _program: Program
 
     @property
     def costs(self) -> RowVector:
-        return self._program.terms.costs
+        return self._program.model.row_costs(self._program)
 
     def replace(self, **changes: Any) -> Self:
         """Return a copy with some arguments changed."""
@@ -38,16 +47,19 @@ class Problem(Pickled, ABC):
                 f"{', '.join(arguments)}."
             )
         # A path over C need not check the data or the kernel again.
-        if changes.keys() == {"C"} and (quick := self._at_cost(changes["C"])):
-            return quick
+        if changes.keys() == {"C"}:
+            program = self._program.model.at_cost(self._program, changes["C"])
+            changed = copy.copy(self)
+            vars(changed).update(C=program.C, _program=program)
+            return changed
         changed = type(self)(**(arguments | changes))
         if "X" not in changes:
-            name_features(changed, self._data.feature_names)
+            name_features(changed, self._program.model.feature_names)
         return changed
 
     def __repr__(self) -> str:
         program = self._program
-        rows = program.rows.once
+        rows = program.rows
         kernel = self.kernel if isinstance(self.kernel, str) else "callable"
         parts = [f"{rows.n:,} x {rows.d:,}", *self._main_arguments(), f"kernel={kernel!r}"]
         if not getattr(self, "fit_intercept", True):
@@ -64,10 +76,6 @@ class Problem(Pickled, ABC):
     def _main_arguments(self) -> list[str]:
         """Write the arguments that `repr` always shows."""
 
-    def _at_cost(self, C: Any) -> Self | None:
-        """Return the same problem at another C, if that needs no other check."""
-        return None
-
 
 _P = TypeVar("_P", bound=Problem)
 
@@ -82,9 +90,15 @@ def program_of(problem: Problem) -> Program:
     return problem._program  # noqa: SLF001 (this module's own class)
 
 
-def data_of(problem: Problem) -> Any:
-    """Return a problem's checked data, which for two classes is a `TrainingData`."""
-    return problem._data  # noqa: SLF001 (this module's own class)
+def program_in(stated: Problem | Program) -> Program:
+    """Do the same for a part of a checked problem, which may be a program already."""
+    return stated if isinstance(stated, Program) else program_of(stated)
+
+
+def state_problem(kind: type[Problem], X: Any, y: Any, **arguments: Any) -> Problem:
+    """Return a problem of this class, which gets y only if it has one."""
+    data = {"X": X, "y": y} if "y" in argument_names(kind) else {"X": X}
+    return kind(**data, **arguments)
 
 
 def argument_names(kind: type[Any]) -> list[str]:
@@ -98,13 +112,72 @@ def arguments_of(kind: type[Problem], attributes: dict[str, Any]) -> dict[str, A
     return arguments | dict.fromkeys(attributes.get("_chosen", ()), "auto")
 
 
-def with_attributes(problem: _P, **attributes: Any) -> _P:
-    """Return a copy with other attributes, which nothing checks."""
-    changed = copy.copy(problem)
-    vars(changed).update(attributes)
-    return changed
-
-
 def name_features(problem: Problem, names: tuple[Any, ...] | None) -> None:
     """Restore the column names, which `problem.X` no longer has."""
-    vars(problem)["_data"] = replace(data_of(problem), feature_names=names)
+    program = program_of(problem)
+    vars(problem)["_program"] = replace(program, model=replace(program.model, feature_names=names))
+
+
+def is_linear(kernel: Any) -> bool:
+    """Say whether this argument names the linear kernel."""
+    return isinstance(kernel, str) and kernel == "linear"
+
+
+def gram_of(data: TrainingRows, kernel: Any, gamma: Any, degree: Any, coef0: Any) -> Gram | None:
+    """Check the kernel's arguments, and prepare its Gram matrix unless it is the linear one."""
+    X = data.rows.X
+    function = resolve_kernel(kernel, gamma, degree, coef0, X, data.sample_weight)
+    return make_gram(function, X, np.flatnonzero(data.weights)) if function else None
+
+
+def own_parts(constraints: Any, penalty: Any, d: int, fit_intercept: bool) -> Constraints | None:
+    """Trace the user's constraints and penalty, if there are any."""
+    if constraints is None and penalty is None:
+        return None
+    return trace(constraints, penalty, d, fit_intercept)
+
+
+def priced(terms: Terms, C: float) -> Terms:
+    """Return terms whose costs are weights, with each multiplied by C."""
+
+    def costs_at_C(block: Block) -> tuple[Array, bool]:
+        weights = block.costs
+        if math.isinf(C):
+            return np.where(weights > 0, C, 0.0), True
+        with np.errstate(over="ignore"):
+            costs = C * weights
+        none_vanished = np.count_nonzero(costs) == np.count_nonzero(weights)
+        return costs, bool(none_vanished and costs.max(initial=0.0) < math.inf)
+
+    costs, representable = terms.map_blocks(costs_at_C, read_X=False)
+    if not all(representable):
+        raise InvalidProblemError("C times a weight is outside float64's range. Rescale them.")
+    return replace(terms, costs=arrays.read_only(costs))
+
+
+def refuse_meaningless(*, convex: bool, linear: bool, ridge_only: bool, lazy: bool) -> None:
+    """Refuse the combinations of arguments that state no problem, or none that can be solved."""
+    if not linear and not ridge_only:
+        raise UnsupportedError(
+            "l1_ratio, penalty and constraints apply to the weights w, and a kernel model has "
+            'none. Use kernel="linear", on explicit features if you need a curved boundary.'
+        )
+    if not convex and not (linear and ridge_only):
+        raise UnsupportedError(
+            "The 0/1 loss takes only the linear kernel, with no l1_ratio, penalty or constraints. "
+            'A convex loss such as "hinge" takes them all.'
+        )
+    if lazy and not (linear and convex):
+        raise UnsupportedError(
+            "Dask data takes the linear kernel and a convex loss. For anything else, bring the "
+            "rows into memory with .compute()."
+        )
+
+
+def checked_nu(nu: Any, X: Any) -> float:
+    """Check what the three nu models ask of their arguments, and return nu."""
+    if is_lazy(X):
+        raise UnsupportedError("A nu model needs its rows in memory. Use X.compute().")
+    if isinstance(nu, bool) or not isinstance(nu, numbers.Real) or not 0 < float(nu) <= 1:
+        raise InvalidProblemError(f"nu must be a number above 0 and at most 1, not {nu!r}.")
+    return float(nu)

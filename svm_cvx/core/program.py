@@ -1,51 +1,107 @@
-"""The program: what forms, solvers and the certificate work on.
+"""The program, which is what forms, solvers and the certificate work on, and the model behind it.
 
-An answer is *stated* as users see it: with one alpha for each row, and the b that predicts. The
-core sees it *in terms*. For a classifier the two are the same.
+With the shortfalls r = t - A w - s b - E beta of its terms, a program has the two objectives
+
+    P = R(w) + g.beta + sum of c loss(r)
+    D = t.alpha - sum of c loss*(alpha / c) - R*(A' alpha),   where s.alpha = 0 and E' alpha = g
+
+Neither b nor beta has a penalty. The rho of a nu model is a beta, and so is an epsilon that is
+found. b has a place of its own since centring moves it, and since users' constraints name it.
 """
 
-import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any, ClassVar, cast
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self, cast
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
-from svm_cvx.core.features import Features, LinearFeatures, MonomialFeatures
+from svm_cvx.core.features import Features
+from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import ConvexLoss, TermLoss
 from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.solution import BoundaryView, RowView, Solution, TubeView, answer_of
-from svm_cvx.core.terms import Block, Terms
+from svm_cvx.core.solution import RowView, Solution, answer_of
+from svm_cvx.core.terms import Block, Terms, terms_of
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector
-from svm_cvx.data.rows import Rows, end_to_end, in_memory
+from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-
-CLASSIFICATION = "SVCProblem"
-
-_SMALLEST_WEIGHT = 1e-150  # the square of its inverse is still finite
+from svm_cvx.kernels.gram import Gram, linear_gram
 
 FORMS = ("primal", "hinge", "dual")
+_SMALLEST_WEIGHT = 1e-150  # the square of its inverse is still finite
 
 
 @dataclass(frozen=True, kw_only=True)
-class Task:
-    """Two classes, with a margin of 1. The other models are subclasses."""
+class Model(ABC):
+    """What a program's terms stand for. Each file in models/ says where its own model differs.
 
-    problem_name: ClassVar[str] = CLASSIFICATION
-    level_name: ClassVar[str] = ""
-    total_is_limit: ClassVar[bool] = False  # whether alpha may add up to less than its total
+    An answer is *stated* as users see it: with one alpha for each row, and the b that predicts.
+    The core sees the *internal* one. For a classifier the two are the same.
+    """
+
+    name: ClassVar[str]  # of its problem class
+    beta_name: ClassVar[str] = "beta"
+    targets_are_one: ClassVar[bool] = (
+        False  # then a longer (w, b) can only help a term near its kink
+    )
+    predicts_by_beta: ClassVar[bool] = False  # whether beta is the threshold of its predictions
+    without_margin: ClassVar[str] = ""  # why its optimal w may be zero, and what to do then
 
     unit: float = 1.0  # a power of two near the size of a shortfall that matters
     nu: float | None = None  # as the user gave it
+    weights: RowVector = None  # of the rows
+    classes: Array | None = None
+    class_factors: Array | None = None  # by which each class's weights were multiplied
+    feature_names: tuple[Any, ...] | None = None
+
+    # If the targets are s (y - offset) - epsilon, and so rounded, a proof needs these.
+    y: RowVector = None
+    epsilon: float = 0.0
+    offset: float = 0.0
+    y_range: tuple[float, float] | None = None  # among the rows that have a cost
+
+    @abstractmethod
+    def form(self, program: "Program", name: str) -> Form:
+        """Declare a textbook form, with the program's loss, the ridge and an intercept."""
+
+    def symbols(self, program: "Program", form: Form, score: str) -> Symbols:
+        """Say how a form prints, given how the score of a row does."""
+        return Symbols()
+
+    def margins(self, program: "Program", X: Matrix, w: cp.Expression, b: Any) -> cp.Expression:
+        """Return each row's margin, as users see it, for a declaration."""
+        return sp.diags_array(program.signs) @ X @ w + program.signs * b
+
+    def arguments(self, program: "Program") -> dict[str, Any]:
+        """Return the y and the parameters that state this very program in a public problem."""
+        if not program.totals:
+            return {"y": program.signs}
+        # This is not the user's nu if a collapse has dropped some rows.
+        nu = min(program.totals.total / float(program.row_costs.sum()), 1.0)
+        return {"y": program.signs, "nu": nu}
+
+    def view(self, answer: Answer) -> RowView:
+        """Return the words in which a solution speaks of its rows."""
+        return RowView()
+
+    def row_margins(self, program: "Program", answer: Answer, margins: RowVector) -> RowVector:
+        """Return the rows' margins as users see them, given those of the terms."""
+        return margins
+
+    def row_costs(self, program: "Program") -> RowVector:
+        """Return the rows' costs as users see them."""
+        return program.terms.costs
 
     def unit_at(self, answer: Answer) -> float:
-        """Return that size, as well as this answer shows it."""
+        """Return the size of a shortfall that matters, as well as this answer shows it."""
         return self.unit
 
-    def in_terms(self, stated: Answer) -> Answer:
+    def internal(self, stated: Answer) -> Answer:
         """Return a stated answer as the core takes it."""
         return stated
 
@@ -53,143 +109,55 @@ class Task:
         """Return an answer as users see it."""
         return answer
 
-    def as_it_will_be_stated(self, answer: Answer) -> Answer:
-        """Return the answer in terms, with whatever stating it would change, changed already."""
-        return answer
+    def at_cost(self, program: "Program", C: float) -> "Program":
+        """Return the same program at another C."""
+        raise UnsupportedError(f"A {self.name} has no C.")
 
-    def subset(self, index: Array) -> "Task":
-        """Return the task of some terms, among which every row has all of its own or none."""
+    def subset(self, rows: Array) -> Self:
+        """Return the model of some of the rows."""
+        return replace(self, weights=arrays.pick(self.weights, rows), y=arrays.pick(self.y, rows))
+
+    def merged(self) -> "Model":
+        """Return the model of terms that a collapse has chosen and merged."""
         return self
 
-    def merged(self) -> "Task":
-        """Return the task of terms that a collapse has chosen and merged."""
-        return self
-
-    def in_units(self, unit: float) -> "Task":
-        """Return the task whose margins are these divided by `unit`."""
+    def in_units(self, unit: float) -> Self:
+        """Return the model whose margins are these divided by `unit`."""
         return replace(self, unit=1.0)
 
 
 @dataclass(frozen=True, kw_only=True)
-class NuClassification(Task):
-    """Two classes with targets of 0. The level is the margin rho."""
+class Totals:
+    """What E' alpha = g says if one beta moves all margins alike: alpha has a total.
 
-    problem_name = "NuSVCProblem"
-    level_name = "rho"
-
-    def unit_at(self, answer: Answer) -> float:
-        return abs(answer.level) if 0 < abs(answer.level) < math.inf else self.unit
-
-
-@dataclass(frozen=True, kw_only=True)
-class OneClass(NuClassification):
-    """The same with positive signs alone and no intercept. Users see b = -rho."""
-
-    problem_name = "OneClassProblem"
-
-    def in_terms(self, stated: Answer) -> Answer:
-        return replace(stated, b=0.0, level=-stated.b)
-
-    def stated(self, answer: Answer) -> Answer:
-        return replace(answer, b=-answer.level)
-
-
-@dataclass(frozen=True, kw_only=True)
-class LooseTerms(Task):
-    """What a collapse leaves of regression: terms that no longer come in pairs."""
-
-    problem_name = "collapsed regression"
-    level_name = "epsilon"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Regression(Task):
-    """For n rows, n terms that pay above the tube and then n that pay below it.
-
-    The terms see y - offset, and so b - offset too. A stated alpha is that of a row's first term
-    less that of its second.
+    With an intercept, the balance then gives each sign half of it.
     """
 
-    problem_name = "SVRProblem"
-
-    y: RowVector
-    epsilon: float
-    quantile: float
-    offset: float
-    lowest: float  # of y, among the rows that have a cost
-    highest: float
-
-    def in_terms(self, stated: Answer) -> Answer:
-        alpha = stated.alpha if stated.alpha is None else by_side(stated.alpha)
-        b = stated.b - self.offset
-        was_rounded = stated.b_was_rounded or b + self.offset != stated.b
-        return replace(stated, b=b, alpha=alpha, b_was_rounded=bool(was_rounded))
-
-    def stated(self, answer: Answer) -> Answer:
-        n = len(self.y)
-        alpha = answer.alpha[:n] - answer.alpha[n:]
-        return replace(answer, b=answer.b + self.offset, alpha=alpha)
-
-    def as_it_will_be_stated(self, answer: Answer) -> Answer:
-        return self.in_terms(self.stated(answer))
-
-    def subset(self, index: Array) -> Task:
-        return replace(self, y=self.y[index[: len(index) // 2]])
-
-    def merged(self) -> Task:
-        return LooseTerms(unit=self.unit)
-
-    def in_units(self, unit: float) -> Task:
-        lengths = ("y", "epsilon", "offset", "lowest", "highest")
-        return replace(self, unit=1.0, **{name: getattr(self, name) / unit for name in lengths})
-
-    def half_width(self, answer: Answer) -> float:
-        """Return the epsilon of this answer's tube."""
-        return self.epsilon - answer.level
-
-
-@dataclass(frozen=True, kw_only=True)
-class NuRegression(Regression):
-    """The same with `epsilon` at 0. The level is minus the tube's own epsilon, and not positive."""
-
-    problem_name = "NuSVRProblem"
-    level_name = "epsilon"
-    total_is_limit = True
-
-    def as_it_will_be_stated(self, answer: Answer) -> Answer:
-        return replace(super().as_it_will_be_stated(answer), level=min(answer.level, 0.0))
-
-
-def by_side(signed: RowVector) -> RowVector:
-    """Return the positive part of each entry, and then the negative part of each."""
-    return end_to_end(np.maximum(signed, 0.0), np.maximum(-signed, 0.0))
+    direction: float  # E's one value, which is 1 or -1
+    total: float
+    by_sign: float
+    is_limit: bool  # whether alpha may add up to less, since beta may not be negative
 
 
 @dataclass(frozen=True, kw_only=True)
 class Program:
-    """Minimise the penalty plus the loss of every term, under the constraints.
-
-    This is a public problem with every argument resolved. Collapsed and scaled problems are
-    programs too, so every solver runs on them unchanged.
-    """
+    """A public problem with every argument resolved, or anything that a transform makes of one."""
 
     terms: Terms
     loss: TermLoss
     fit_intercept: bool
+    model: Model
+    g: Array = field(default_factory=partial(np.zeros, 0))  # an entry for each column of E
+    beta_is_nonnegative: bool = False  # a solver may ignore this only where it does not bind
     penalty: Penalty = field(default_factory=Penalty)
-    features: Features = field(default_factory=LinearFeatures)
+    features: Features = field(default_factory=Features)
     constraints: Constraints | None = None  # which hold a penalty of the user's own, too
-    task: Task = field(default_factory=Task)
-    alpha_total: float | None = None  # nu times the rows' total cost, in a nu model
     C: float = 1.0  # the factor of every cost that the user stated apart from the weights
 
-    @property
-    def rows(self) -> Rows:
-        return self.terms.rows
+    rows: Rows = field(init=False)  # of the data, however many terms each one has
 
-    @property
-    def X(self) -> Matrix:
-        return self.rows.X
+    def __post_init__(self) -> None:
+        vars(self).update(rows=self.terms.rows.source)
 
     @property
     def signs(self) -> Array:
@@ -214,32 +182,67 @@ class Program:
         return self.constraints.penalty if self.constraints else None
 
     @property
-    def beyond_rows(self) -> str | None:
+    def nonaffine_part(self) -> str | None:
         """Name a part of the user's own that is not an affine row on (w, b), if there is one."""
-        return self.constraints.beyond_rows if self.constraints else None
+        return self.constraints.nonaffine_part if self.constraints else None
 
     @property
+    def row_costs(self) -> Array:
+        """The mean cost of each row's terms."""
+        return np.asarray(self.terms.by_row(self.costs).mean(axis=0))
+
+    @property
+    def row_signs(self) -> RowVector:
+        """What each row's stated alpha is multiplied by in w: the sign of its first term."""
+        signs = self.terms.signs
+        return signs if self.terms.n == self.rows.n else signs[: self.rows.n]
+
+    @property
+    def width(self) -> int:
+        """How many columns the features can need."""
+        return self.rows.n if self.features.kernel else self.rows.d
+
+    @property
+    def gram(self) -> Gram:
+        """The dot products of the terms' centred features."""
+        K = self.features.K or linear_gram(arrays.centred(self.rows.X, self.rows.centre))
+        return K.repeated(self.terms.rows.copies)
+
+    @cached_property
+    def totals(self) -> Totals | None:
+        E = self.terms.E
+        if E is None or E.shape[1] > 1 or abs(E[0, 0]) != 1 or (E[0, 0] != E).any():
+            return None
+        total = float(self.g[0] * E[0, 0])
+        if not total > 0:
+            return None
+        return Totals(
+            direction=float(E[0, 0]),
+            total=total,
+            by_sign=total / 2 if self.fit_intercept else total,
+            is_limit=self.beta_is_nonnegative,
+        )
+
+    @cached_property
+    def is_standard(self) -> bool:
+        """Whether each term has its own slack, and E is absent or only sets totals.
+
+        The certificate proves such a program, and every built-in model is one.
+        """
+        return self.terms.slacks is None and (self.terms.E is None or self.totals is not None)
+
+    @cached_property
+    def may_vanish(self) -> bool:
+        """Whether every target is 0. The optimum is then minus R(w), and w itself may be zero."""
+        return self.least_objective < 0 and bool(self.totals) and not np.any(self.terms.targets)
+
+    @cached_property
     def least_objective(self) -> float:
-        """The lower bound that needs no proof: 0, unless rho or a penalty can make P negative."""
-        if self.total_is_prescribed:
-            return -np.inf
-        return 0.0 if self.own_penalty is None or self.own_penalty.is_nonneg() else -np.inf
-
-    @property
-    def is_classifier(self) -> bool:
-        """Whether this is an `SVCProblem`, every target of which is 1."""
-        return self.task.problem_name == CLASSIFICATION
-
-    @property
-    def total_is_prescribed(self) -> bool:
-        """Whether alpha must add up to just `alpha_total`, so that shrinking it is no repair."""
-        return self.alpha_total is not None and not self.task.total_is_limit
-
-    @property
-    def total_by_sign(self) -> float:
-        """What the alpha of each sign adds up to, in a nu model. One class has only one sign."""
-        assert self.alpha_total is not None
-        return self.alpha_total / 2 if self.fit_intercept else self.alpha_total
+        """The lower bound that needs no proof: 0, unless beta or a penalty can make P negative."""
+        falls_with_beta = (self.g < 0).any() if self.beta_is_nonnegative else self.g.any()
+        penalty = self.constraints.penalty if self.constraints else None
+        falls_with_w = penalty is not None and not penalty.is_nonneg()
+        return -np.inf if falls_with_beta or falls_with_w else 0.0
 
     @cached_property
     def sign_groups(self) -> list[Array]:
@@ -266,8 +269,8 @@ class Program:
         """The same problem as a linear one, for a polynomial kernel that has monomials."""
         monomials = self.features.monomials
         assert monomials
-        written_out = self.with_rows(monomials.of(self.X), costs=self.costs)
-        return replace(written_out, features=MonomialFeatures(monomials, self.X))
+        written_out = self.with_rows(monomials.of(self.rows.X))
+        return replace(written_out, features=Features(written_out=monomials, X=self.rows.X))
 
     def as_answered(self, answer: Answer) -> "Program":
         """Return the problem that an answer is stated for. A kernel's w is on its monomials."""
@@ -281,16 +284,36 @@ class Program:
         """
         largest = float(np.abs(w).max()) or 1.0
         through_penalty = 1 / max(largest, _SMALLEST_WEIGHT)
-        sensitivity = np.hypot(self.terms.column_scale / self.task.unit, through_penalty)
+        sensitivity = np.hypot(self.terms.column_scale / self.model.unit, through_penalty)
         w_units = 2.0 ** -np.round(np.log2(sensitivity))
-        return np.append(w_units, self.fit_intercept * self.task.unit)
+        return np.append(w_units, self.fit_intercept * self.model.unit)
+
+    def as_stored(self, answer: Answer) -> Answer:
+        """Return an answer with whatever stating it to the user would change, changed already."""
+        if self.beta_is_nonnegative:
+            answer = replace(answer, beta=np.maximum(answer.beta, 0.0))
+        if self.terms.n == self.rows.n:
+            return answer
+        return self.model.internal(self.model.stated(answer))
+
+    def from_beta(self, answer: Answer) -> Any:
+        """Return E beta, which is what beta adds to each margin."""
+        return self.terms.E @ answer.beta if len(answer.beta) else 0.0
 
     def margins_at(self, answer: Answer) -> RowVector:
-        """Return each term's margin, less any level. This is no proof, and has no allowance."""
+        """Return each term's margin. This is no proof, and has no allowance."""
         if answer.w is not None:
-            return self.as_answered(answer).terms.margins(answer.w, answer.b) - answer.level
-        scores = self.features.gram(self.rows).product(answer.alpha * self.signs) + answer.b
-        return self.signs * scores - answer.level
+            margins = self.as_answered(answer).terms.margins(answer.w, answer.b)
+        else:
+            margins = self.signs * (self.gram.product(answer.alpha * self.signs) + answer.b)
+        return margins + self.from_beta(answer)
+
+    def with_w(self, answer: Answer) -> Answer:
+        """Complete an answer (alpha, b) that was found from `gram` alone."""
+        if self.features.kernel:
+            return answer
+        w = self.terms.total(Block.combine, answer.alpha)[:-1]
+        return replace(answer, w=w).uncentred(self.rows.centre)
 
     def v_of(self, answer: Answer) -> Array:
         """Return v: the sum of alpha s x over the centred rows, less G' times the multipliers."""
@@ -303,33 +326,54 @@ class Program:
         """Return multipliers of zero for every constraint."""
         return self.constraints.zero_multipliers() if self.constraints else {}
 
-    def with_terms(self, block: Block, *, repeated: bool = False) -> "Program":
-        """Return the same model, with linear features, on other terms.
+    def with_terms(self, block: Block) -> "Program":
+        """Return the same model, with linear features, on terms that each have their own row."""
+        rows = MemoryRows(block.X, weights=block.costs, may_centre=self.fit_intercept)
+        return replace(self, terms=terms_of(block, rows), features=Features())
 
-        If their rows are `repeated`, the second half of them is the first again.
-        """
-        rows = in_memory(block.X, block.costs, may_centre=self.fit_intercept, repeated=repeated)
-        terms = Terms(rows=rows, signs=block.signs, targets=block.targets, costs=block.costs)
-        return replace(self, terms=terms, features=LinearFeatures())
+    def with_rows(self, X: Matrix, *, costs: Array | None = None) -> "Program":
+        """Return the same terms on other rows of data, with linear features and any other costs."""
+        block = replace(self.terms.as_block(), costs=self.costs if costs is None else costs)
+        return replace(self, terms=self._over(X, block, self.fit_intercept), features=Features())
 
-    def with_rows(self, X: Matrix, *, costs: Array) -> "Program":
-        """Return the same signs and targets with other rows and costs."""
-        return self.with_terms(
-            replace(self.terms.as_block(X), costs=costs), repeated=bool(self.rows.repeats)
+    def subset(self, rows: Array) -> "Program":
+        """Return the same program on some of the data's rows."""
+        block = self.terms.as_block().take(self.terms.of_rows(rows))
+        may_centre = self.fit_intercept and not self.features.kernel
+        return replace(
+            self,
+            terms=self._over(arrays.take(self.rows.X, rows), block, may_centre),
+            features=self.features.subset(rows),
+            model=self.model.subset(rows),
         )
 
-    def subset(self, index: Array) -> "Program":
-        """Return the same model on some of the terms, which are all those of their rows."""
-        block = self.terms.as_block(self.X).take(index)
-        part = self.with_terms(block, repeated=bool(self.rows.repeats))
-        return replace(part, features=self.features.subset(index), task=self.task.subset(index))
+    def with_gram(self, K: Gram) -> "Program":
+        """Return the same program, with another way to the values of its kernel."""
+        return replace(self, features=replace(self.features, K=K))
+
+    def with_precise_kernel(self) -> "Program":
+        """Return the same program, with its kernel in the form that rounds least."""
+        assert self.features.K
+        return self.with_gram(self.features.K.precise(self.rows.X))
 
     def with_explicit_features(self) -> "Program":
         """Return the problem as a linear one. For a kernel, its rows are a factor of K."""
-        terms = self.features.explicit(self.terms, self.fit_intercept)
-        return (
-            self if terms is self.terms else replace(self, terms=terms, features=LinearFeatures())
-        )
+        return self.with_rows(self.features.K.factor) if self.features.K else self
+
+    def _over(self, X: Matrix, block: Block, may_centre: bool) -> Terms:
+        rows = MemoryRows(X, weights=block.costs[: X.shape[0]], may_centre=may_centre)
+        return terms_of(block, rows.repeated(self.terms.rows.copies))
+
+
+def internal_answer(program: Program, solution: Solution) -> Answer:
+    """Return the point of a solution as the core takes it."""
+    return program.model.internal(stated_answer(program, solution))
+
+
+def stated_answer(program: Program, solution: Solution) -> Answer:
+    """Return the point of a solution, with its rho or its epsilon if the program has a beta."""
+    beta = [getattr(solution, program.model.beta_name) or 0.0 for _ in program.g]
+    return replace(answer_of(solution), beta=np.array(beta))
 
 
 def forms_of(program: Program) -> list[str]:
@@ -345,44 +389,13 @@ def require_form(program: Program, form: str) -> None:
         raise UnsupportedError(
             f"There is no {form} form here: {reason}. Use {' or '.join(forms_of(program))}."
         )
-    if refusal := program.loss.size_objection(program.rows.n):
+    if refusal := program.loss.size_objection(program.terms.n):
         raise UnsupportedError(refusal)
 
 
 def _objection(program: Program, form: str) -> str | None:
     if form == "dual" and program.constraints and program.constraints.nonlinear:
         return f"constraint {program.constraints.nonlinear[0]!r} is not affine"
-    if form == "dual" and program.beyond_rows:
-        return f"no formula gives the dual of {program.beyond_rows}"
+    if form == "dual" and program.nonaffine_part:
+        return f"no formula gives the dual of {program.nonaffine_part}"
     return program.loss.form_objection(form)
-
-
-def view_of(task: Task, answer: Answer) -> RowView:
-    """Return the view of an answer to this task."""
-    if isinstance(task, Regression):
-        epsilon = float(task.half_width(answer))
-        return TubeView(y=task.y, epsilon=epsilon, quantile=task.quantile, spread=task.unit)
-    if isinstance(task, OneClass):
-        return BoundaryView(rho=float(answer.level))
-    return RowView(rho=float(answer.level) if isinstance(task, NuClassification) else None)
-
-
-def row_margins(task: Task, targets: Any, answer: Answer, margins: RowVector) -> RowVector:
-    """Return the rows' margins as users see them, given the terms' margins less the level."""
-    if not isinstance(task, Regression):
-        return margins + answer.level if answer.level else margins
-    n = len(task.y)
-    return targets[:n] - margins[:n] + task.half_width(answer)
-
-
-def level_for(program: "Program", solution: Solution) -> float:
-    """Return a solution's rho, or minus its epsilon, if this program has a level."""
-    if program.alpha_total is None:
-        return 0.0
-    return (solution.rho or 0.0) - (solution.epsilon or 0.0)
-
-
-def answer_in_terms(program: "Program", solution: Solution) -> Answer:
-    """Return the point of a solution as the core takes it."""
-    stated = replace(answer_of(solution), level=level_for(program, solution))
-    return program.task.in_terms(stated)

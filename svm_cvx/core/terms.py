@@ -1,29 +1,29 @@
 """Terms: the one shape in which the certificate, the collapse and the solvers see the data.
 
-A term has a row x, a sign s, a target t and a cost c:
+A term has a row x, a sign s, a target t, a cost c and perhaps a row e of the matrix E:
 
-    margin     m = s (x.w + b)
+    margin     m = s (x.w + b) + e.beta
     shortfall  r = t - m
-    P = R(w) + sum of c loss(r)
 
-A classifier has one term for each row, with the label as its sign and a target of 1. Regression has
-two, with the signs +1 and -1 and the targets s y - epsilon.
+So the operator A, which takes w to the margins, is the data's rows with a sign each. A classifier
+has one term for each row, with the label as its sign and a target of 1. Regression runs through the
+rows twice, with the signs +1 and -1 and the targets s y - epsilon.
 
-The nu models have one more variable without a penalty, the *level*. It is subtracted from every
-margin, and P gains -level * alpha_total. Its condition in the dual is that alpha adds up to that.
+A term pays c times the loss of its shortfall. Consecutive terms may instead share one slack. They
+then have the same cost, and only the one with the largest shortfall pays it.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.centring import shift_intercept
-from svm_cvx.data.rows import Rows
+from svm_cvx.data.rows import MemoryRows, Rows
 
 T = TypeVar("T")
 
@@ -34,6 +34,33 @@ CLASS_TARGET = 1.0  # the margin that a classifier asks of every row
 MEDIAN = 0.5  # the quantile at which both sides cost C
 
 
+class Segments:
+    """Runs of consecutive terms. A sum over them has an entry for each run, on its last axis."""
+
+    def __init__(self, sizes: Array) -> None:
+        self.sizes = sizes
+        self.starts = np.cumsum(sizes) - sizes
+        self.owners = np.repeat(np.arange(len(sizes)), sizes)  # each term's run
+
+    def sum(self, values: Array) -> Any:
+        """Add up each run."""
+        return np.add.reduceat(values, self.starts, axis=-1)
+
+    def largest(self, values: Array) -> Any:
+        """Return the largest of each run's values and 0."""
+        return np.maximum(np.maximum.reduceat(values, self.starts, axis=-1), 0.0)
+
+    def spread(self, by_run: Any) -> Any:
+        """Give each term the value of its run."""
+        return by_run[..., self.owners]
+
+    def leaders(self, values: Array) -> Array:
+        """Mark the first of each run's terms with the largest value."""
+        marked = np.zeros(len(values), bool)
+        marked[np.lexsort((-values, self.owners))[self.starts]] = True
+        return marked
+
+
 @dataclass(kw_only=True, slots=True)  # every pass builds some, and freezing would slow that
 class Block:
     """Consecutive terms, with their rows centred. `start` is the number of the first."""
@@ -42,7 +69,15 @@ class Block:
     signs: Array
     targets: Targets
     costs: Array
+    E: Array | None = None
+    slacks: Array | None = None  # the number of each term's slack, if some share one
     start: int = 0
+
+    @property
+    def sharing(self) -> Segments:
+        """The runs of terms that share a slack."""
+        assert self.slacks is not None
+        return Segments(np.unique(self.slacks, return_counts=True)[1])
 
     @property
     def all_count(self) -> bool:
@@ -50,7 +85,7 @@ class Block:
         return not len(self.costs) or bool(self.costs[self.costs.argmin()] > 0)
 
     def margins(self, w: Array, b: float) -> Array:
-        """Return s (x.w + b), for an intercept that goes with centred rows."""
+        """Return s (x.w + b), for an intercept that goes with centred rows. It lacks E beta."""
         margins: Array = self.X @ w
         margins += b
         margins *= self.signs
@@ -61,8 +96,18 @@ class Block:
         return np.asarray(self.targets - margins)
 
     def distances(self, margins: Array) -> Array:
-        """Return each term's distance from the margin, which is negative inside it."""
-        return np.asarray(margins - self.targets)
+        """Return each term's distance from the margin, which is negative inside it.
+
+        Terms that share a slack compete with each other and with zero to set it. Their distance is
+        the winner's lead, and is negative for the winner alone.
+        """
+        if self.slacks is None:
+            return np.asarray(margins - self.targets)
+        runs = self.sharing
+        shortfalls = self.shortfalls(margins)
+        is_leader = runs.leaders(shortfalls)
+        lead = shortfalls[is_leader] - runs.largest(np.where(is_leader, -np.inf, shortfalls))
+        return np.asarray(np.where(is_leader, -runs.spread(lead), np.abs(runs.spread(lead))))
 
     def combine(self, alpha: Array) -> Array:
         """Return the sum of alpha s (x, 1): the vector v, and then the imbalance of the signs."""
@@ -96,6 +141,8 @@ class Block:
             signs=self.signs[index],
             targets=arrays.pick(self.targets, index),
             costs=self.costs[index],
+            E=arrays.pick(self.E, index),
+            slacks=arrays.pick(self.slacks, index),
             start=self.start,
         )
 
@@ -108,35 +155,51 @@ class Block:
 
 def join_blocks(blocks: Sequence[Block]) -> Block:
     """Return the terms of several blocks as one, with a target for each term."""
-    matrices = [block.X for block in blocks]
+
+    def joined(parts: list[Any], join: Callable[[Any], Any] = np.concatenate) -> Any:
+        return None if parts[0] is None else join(parts)
+
     return Block(
-        X=None if matrices[0] is None else arrays.stack(matrices),
-        signs=np.concatenate([block.signs for block in blocks]),
-        targets=np.concatenate([np.full(len(block.signs), block.targets) for block in blocks]),
-        costs=np.concatenate([block.costs for block in blocks]),
+        X=joined([block.X for block in blocks], arrays.stack),
+        signs=joined([block.signs for block in blocks]),
+        targets=joined([np.full(len(block.signs), block.targets) for block in blocks]),
+        costs=joined([block.costs for block in blocks]),
+        E=joined([block.E for block in blocks]),
+        slacks=joined([block.slacks for block in blocks]),
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Terms:
-    """All the terms of a problem, held wherever its rows are. A cost of zero drops a term.
+    """All the terms of a problem, held wherever its rows are.
+
+    A cost of zero drops a row, and so holds for all of its terms or for none.
 
     `work(block, *parts)` gets each `Block`, and the matching part of each vector. With
     `read_X=False` the rows are not read, and `block.X` is None.
     """
 
-    rows: Rows
+    rows: Rows  # one for each term
     signs: RowVector
     targets: Targets
     costs: RowVector
+    E: Array | None = None  # these two need the rows in memory
+    slacks: Array | None = None
+
+    n: int = field(init=False)
+    d: int = field(init=False)
+    _own: tuple[Any, ...] = field(init=False)  # the vectors that a block gets its part of
+
+    def __post_init__(self) -> None:
+        own = (self.signs, self.targets, self.costs, self.E, self.slacks)
+        vars(self).update(n=self.rows.n, d=self.rows.d, _own=own)
+        if self.slacks is not None:
+            vars(self).update(rows=cast(MemoryRows, self.rows).in_one_block())
 
     @property
-    def n(self) -> int:
-        return self.rows.n
-
-    @property
-    def d(self) -> int:
-        return self.rows.d
+    def X(self) -> Matrix:
+        """A row for each term, for a solver that needs them written out."""
+        return self.rows.X
 
     @property
     def centre(self) -> Array:
@@ -205,8 +268,16 @@ class Terms:
 
     def select(self, mask: RowVector) -> "Terms":
         """Copy the terms where `mask` is true, with their rows centred."""
-        rows, (signs, targets, costs) = self.rows.select(mask, *self._own)
-        return Terms(rows=rows, signs=signs, targets=targets, costs=costs)
+        rows, (signs, targets, costs, E, slacks) = self.rows.select(mask, *self._own)
+        return Terms(rows=rows, signs=signs, targets=targets, costs=costs, E=E, slacks=slacks)
+
+    def by_row(self, vector: RowVector) -> Array:
+        """Arrange the entries of terms in memory with a column for each row of the data."""
+        return np.reshape(vector, (self.rows.copies, -1))
+
+    def of_rows(self, rows: Array) -> Array:
+        """Return the numbers of the terms of these rows of the data."""
+        return np.ravel(np.arange(0, self.n, self.rows.source.n)[:, None] + rows)
 
     def originals(self, mask: RowVector) -> tuple[Block, Array]:
         """Fetch the terms where `mask` is true, with their rows not centred, and their numbers."""
@@ -216,11 +287,14 @@ class Terms:
 
     def as_block(self, X: Matrix = None) -> Block:
         """Return terms that are in memory as one block, with the rows X."""
-        return Block(X=X, signs=self.signs, targets=self.targets, costs=self.costs)
-
-    @property
-    def _own(self) -> tuple[RowVector, Targets, RowVector]:
-        return self.signs, self.targets, self.costs
+        return Block(
+            X=X,
+            signs=self.signs,
+            targets=self.targets,
+            costs=self.costs,
+            E=self.E,
+            slacks=self.slacks,
+        )
 
 
 def _on_block(
@@ -230,6 +304,21 @@ def _on_block(
     signs: Array,
     targets: Targets,
     costs: Array,
+    E: Array | None,
+    slacks: Array | None,
     *parts: Array,
 ) -> T:
-    return work(Block(X=X, signs=signs, targets=targets, costs=costs, start=start), *parts)
+    block = Block(X=X, signs=signs, targets=targets, costs=costs, E=E, slacks=slacks, start=start)
+    return work(block, *parts)
+
+
+def terms_of(block: Block, rows: Rows) -> Terms:
+    """Return a block's terms on these rows, which have one for each of them."""
+    return Terms(
+        rows=rows,
+        signs=block.signs,
+        targets=block.targets,
+        costs=block.costs,
+        E=block.E,
+        slacks=block.slacks,
+    )

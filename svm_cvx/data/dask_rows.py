@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from typing import Any, TypeVar
 
 import numpy as np
@@ -108,11 +108,13 @@ class DaskRows(Rows):
 
         return self.map(check, chunked_like(name, values, self._lengths), read_X=False)
 
-    def twice(self) -> Rows:
-        array = joined(self._chunks.array, self._chunks.array)
-        checksums = self._chunks.checksums and self._chunks.checksums * 2
+    def repeated(self, copies: int) -> Rows:
+        if copies == 1:
+            return self
+        array = reduce(joined, [self._chunks.array] * copies)
+        checksums = self._chunks.checksums and self._chunks.checksums * copies
         repeated = DaskRows(array, replace(self._chunks, array=array, checksums=checksums))
-        repeated.repeats = self
+        vars(repeated).update(_source=self, copies=copies)
         return repeated
 
     def _lazily(self, work: Callable[..., Any], vectors: tuple[Any, ...], read_X: bool) -> Any:

@@ -4,11 +4,12 @@ Everything that touches all rows is a function of one block. Dense, sparse and D
 share one smoothed start, one collapse and one certificate.
 """
 
+import copy
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -42,21 +43,22 @@ class Rows(ABC):
     longest_sum: int  # the most additions that a sum over the rows puts one number through
     working_rows: int  # the most rows that a working copy may hold
     most_fetched: float  # the most rows that the collapse may gather in one place
-    repeats: "Rows | None" = None  # the rows that these run through twice, if they do
+    _source: "Rows | None" = None
+    copies = 1  # of the data's rows, end to end
 
     @property
-    def once(self) -> "Rows":
-        """The user's rows, each of them once."""
-        return self.repeats or self
+    def source(self) -> "Rows":
+        """The data's own rows, each of them once."""
+        return self._source or self
 
     @property
     def entries(self) -> int:
         """How many entries a pass over rows in memory reads."""
-        return arrays.stored(self.once.X) * (self.n // self.once.n)
+        return arrays.stored(self.source.X) * self.copies
 
     @abstractmethod
-    def twice(self) -> "Rows":
-        """Return all these rows, followed by all of them again. Nothing is copied."""
+    def repeated(self, copies: int) -> "Rows":
+        """Return so many copies of all these rows, end to end. No entry is copied."""
 
     @property
     @abstractmethod
@@ -116,6 +118,7 @@ class MemoryRows(Rows):
 
     in_memory = True
     most_fetched = math.inf
+    _unread_rows = _MOST_BLOCK_ROWS  # in a block whose X is not read
 
     def __init__(self, X: Matrix, *, weights: Array, may_centre: bool) -> None:
         self.X = X
@@ -159,7 +162,7 @@ class MemoryRows(Rows):
     def map_blocks(
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool
     ) -> tuple[RowVector, list[T]]:
-        size = self._block_rows if read_X else _MOST_BLOCK_ROWS
+        size = self._block_rows if read_X else self._unread_rows
         if self.n <= size:
             X = self._only_block if read_X else None
             entries, summary = work(X, 0, *vectors)
@@ -190,63 +193,63 @@ class MemoryRows(Rows):
     def align(self, name: str, values: Any) -> RowVector:
         return inputs.as_vector(name, values, self.n)
 
-    def twice(self) -> Rows:
-        return _RepeatedRows(self, np.tile(self._weights, 2))
+    def repeated(self, copies: int) -> Rows:
+        return self if copies == 1 else _RepeatedRows(self, np.tile(self._weights, copies))
+
+    def in_one_block(self) -> "MemoryRows":
+        """Return the same rows, for work that must see them all together."""
+        whole = copy.copy(self)
+        vars(whole).update(_block_rows=self.n, _unread_rows=self.n, longest_sum=self.n + 1)
+        return whole
 
 
 class _RepeatedRows(MemoryRows):
-    """Rows in memory, twice over. They are stacked only for a solver that asks for the matrix."""
+    """Copies of rows in memory. They are stacked only for a solver that asks for the matrix."""
 
     def __init__(self, rows: MemoryRows, weights: Array) -> None:
-        self.repeats = rows
-        self.n = 2 * rows.n
+        self._source = rows
+        self.copies = len(weights) // rows.n
+        self.n = len(weights)
         self.d = rows.d
         self.working_rows = self.n // WORKING_SHARE
-        self.longest_sum = 2 * rows.longest_sum
+        self.longest_sum = self.copies * rows.longest_sum
         self._weights = weights
 
     @cached_property
     def X(self) -> Matrix:
-        return arrays.stack([self.once.X, self.once.X])
+        return arrays.stack([self.source.X] * self.copies)
 
     @cached_property
     def centre(self) -> Array:
-        return self.once.centre
+        return self.source.centre
 
     @property
     def sampled_length(self) -> float:
-        return self.once.sampled_length
+        return self.source.sampled_length
 
     @cached_property
     def sampled_maxima(self) -> Array:
-        return self.once.sampled_maxima
+        return self.source.sampled_maxima
 
     def map_blocks(
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool
     ) -> tuple[RowVector, list[T]]:
-        half = self.once.n
+        def on_copy(first: int, X: Matrix, start: int, *parts: Array) -> tuple[Array | None, T]:
+            return work(X, first + start, *parts)
 
-        def on_second_half(X: Matrix, start: int, *parts: Array) -> tuple[Array | None, T]:
-            return work(X, half + start, *parts)
-
-        first_parts = [arrays.pick(vector, slice(half)) for vector in vectors]
-        second_parts = [arrays.pick(vector, slice(half, None)) for vector in vectors]
-        first, summaries = self.once.map_blocks(work, *first_parts, read_X=read_X)
-        second, more = self.once.map_blocks(on_second_half, *second_parts, read_X=read_X)
-        return None if first is None else np.concatenate([first, second]), summaries + more
+        rows = self.source
+        entries = []
+        summaries = []
+        for first in range(0, self.n, rows.n):
+            parts = [arrays.pick(vector, slice(first, first + rows.n)) for vector in vectors]
+            own, more = rows.map_blocks(partial(on_copy, first), *parts, read_X=read_X)
+            entries.append(own)
+            summaries += more
+        return None if entries[0] is None else np.concatenate(entries), summaries
 
     def originals(self, mask: RowVector) -> tuple[Matrix, Array]:
         numbers = np.flatnonzero(mask)
-        return arrays.take(self.once.X, numbers % self.once.n), numbers
-
-
-def in_memory(X: Matrix, weights: Array, *, may_centre: bool, repeated: bool) -> Rows:
-    """Return the rows of X. If they are `repeated`, the second half of X is the first again."""
-    if not repeated:
-        return MemoryRows(X, weights=weights, may_centre=may_centre)
-    half = len(weights) // 2
-    once = MemoryRows(arrays.row_range(X, 0, half), weights=weights[:half], may_centre=may_centre)
-    return once.twice()
+        return arrays.take(self.source.X, numbers % self.source.n), numbers
 
 
 def over_rows(operation: np.ufunc, vector: RowVector) -> float:
@@ -358,3 +361,8 @@ def totals_by_sign(signs: Array, values: Array) -> Array:
 def scale_by_sign(signs: Array, values: Array, factors: Array) -> Array:
     """Multiply `values` by the first factor where the sign is negative, and else by the second."""
     return np.asarray(values * factors.take(signs > 0))
+
+
+def by_side(signed: RowVector) -> RowVector:
+    """Return the positive part of each entry, and then the negative part of each."""
+    return end_to_end(np.maximum(signed, 0.0), np.maximum(-signed, 0.0))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
@@ -36,17 +36,6 @@ _AS_MATRIX = {"accept_sparse": "csr", "dtype": np.float64, "ensure_all_finite": 
 _DISCRETE = "biuU"  # the kinds of NumPy array that hold flags, whole numbers and text
 
 
-class StatesProblem:
-    """The part of an estimator that names its problem class."""
-
-    _problem_name: ClassVar[str]
-
-
-def problem_name_of(estimator: StatesProblem) -> str:
-    """Return the name of the problem class that an estimator states."""
-    return estimator._problem_name  # noqa: SLF001 (this module's own class)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Training:
     """What a fitted estimator remembers, so that it can be saved and verified."""
@@ -60,7 +49,7 @@ class Training:
     sigmoids: Array | None = None  # the slopes and the intercepts of a calibration
 
 
-class CertifiedEstimator(Pickled, StatesProblem, BaseEstimator):  # type: ignore[misc]
+class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     """An estimator of one problem. A classifier overrides what several problems change."""
 
     kernel: str | Callable[..., Any]

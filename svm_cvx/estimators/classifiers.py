@@ -153,8 +153,6 @@ class CertifiedSVC(CertifiedClassifier):
     (array(['b'], dtype='<U1'), ['certified', 'certified', 'certified'])
     """
 
-    _problem_name = "SVCProblem"
-
     def __init__(
         self,
         C: float = 1.0,
@@ -226,8 +224,6 @@ class CertifiedNuSVC(CertifiedClassifier):
     >>> model.decision_function([[1], [3]]).round(6)
     array([-1.,  1.])
     """
-
-    _problem_name = "NuSVCProblem"
 
     def __init__(
         self,

@@ -8,29 +8,29 @@ from typing import Any, cast
 import numpy as np
 from sklearn.base import ClassifierMixin
 
-from svm_cvx.core.features import KernelFeatures
-from svm_cvx.core.problem import Problem, argument_names, data_of, program_of
-from svm_cvx.core.program import CLASSIFICATION
+from svm_cvx.core.problem import (
+    Problem,
+    argument_names,
+    checked_nu,
+    program_of,
+    state_problem,
+)
 from svm_cvx.core.solution import Solution
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.errors import InvalidProblemError, NotSeparableError
-from svm_cvx.estimators.base import problem_name_of
 from svm_cvx.estimators.multiclass import REST_AND_ONE, Fit, sides_of
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, resolve_gamma
 from svm_cvx.kernels.gram import Gram, rows_that_fit
-from svm_cvx.models.nu import NuSVCProblem, OneClassProblem, require_feasible_nu
-from svm_cvx.models.parts import checked_nu
-from svm_cvx.models.svc import SVCProblem, on_rows
-from svm_cvx.models.svr import NuSVRProblem, RegressionProblem, SVRProblem, on_target_rows
+from svm_cvx.models.nu_svc import NuSVCProblem, require_feasible_nu
+from svm_cvx.models.svc import SVCProblem, relabelled
+from svm_cvx.models.svr import RegressionProblem, on_target_rows
+from svm_cvx.models.table import listing_of
+from svm_cvx.pickling import public_class
 from svm_cvx.runtime.parallel import is_serial, run_jobs
 from svm_cvx.solvers.registry import find_solver
 from svm_cvx.solving.solve import solve_quietly
 
-_PROBLEMS: dict[str, Any] = {
-    kind.__name__: kind
-    for kind in (SVCProblem, NuSVCProblem, SVRProblem, NuSVRProblem, OneClassProblem)
-}
 _DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
 _LEFT_OUT = -1  # in place of the position of a class that has no weight
 
@@ -61,8 +61,8 @@ def split_into_problems(
         weights = {"sample_weight": sample_weight, "class_weight": estimator.class_weight}
         problem = stated_by(estimator, X, y, **weights)
         return Subproblems(
-            classes=data_of(problem).classes,
-            class_weight=data_of(problem).class_factors,
+            classes=program_of(problem).model.classes,
+            class_weight=program_of(problem).model.class_factors,
             problems=iter([(None, problem)]),
         )
     table = LabelledRows(estimator, X, y, sample_weight)
@@ -92,11 +92,10 @@ class LabelledRows:
             self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
         self._whole: SVCProblem | None = None
         self.gram: Gram | None = None
-        if problem_name_of(classifier) == CLASSIFICATION and parts_need_no_check(classifier):
+        if "C" in self._model and parts_need_no_check(classifier):
             first_class = self.labels == np.flatnonzero(totals)[0]
             self._whole = SVCProblem(self.X, first_class, sample_weight=self.weights, **self._model)
-            features = program_of(self._whole).features
-            self.gram = features.K if isinstance(features, KernelFeatures) else None
+            self.gram = program_of(self._whole).features.K
 
     def share_all_values(self) -> None:
         """Let all problems take their kernel values from one cache, if it can hold K."""
@@ -160,28 +159,27 @@ class LabelledRows:
 
     def _problem(
         self, rows: Array | None, is_positive: Array, classes: Array, weights: Array
-    ) -> Problem:
+    ) -> Any:
         if self._whole is None:
             X = self.X if rows is None else training_part(self._classifier, self.X, rows)
             y = classes.take(is_positive)
             return stated_by(self._classifier, X, y, sample_weight=weights, **self._model)
-        gram = self.gram.subset(rows) if self.gram and rows is not None else self.gram
-        return on_rows(
-            self._whole, rows, is_positive=is_positive, classes=classes, weights=weights, gram=gram
-        )
+        whole = program_of(self._whole)
+        whole = whole.with_gram(self.gram) if self.gram else whole
+        part = whole if rows is None else whole.subset(rows)
+        return relabelled(part, arrays.read_only(2.0 * is_positive - 1.0), weights, classes)
 
 
 def model_of(estimator: Any) -> dict[str, Any]:
     """Return the arguments that an estimator and its problem have in common, but for weights."""
-    names = argument_names(_PROBLEMS[problem_name_of(estimator)])
+    names = argument_names(public_class(listing_of(estimator).problem))
     return {name: getattr(estimator, name) for name in names if name not in _DATA_ARGUMENTS}
 
 
 def stated_by(estimator: Any, X: Matrix, y: Any, **arguments: Any) -> Problem:
     """Return the one problem that an estimator states on these rows."""
-    kind = _PROBLEMS[problem_name_of(estimator)]
-    data = (X,) if kind is OneClassProblem else (X, y)
-    return cast(Problem, kind(*data, **(model_of(estimator) | arguments)))
+    kind = public_class(listing_of(estimator).problem)
+    return state_problem(kind, X, y, **(model_of(estimator) | arguments))
 
 
 def training_part(estimator: Any, X: Matrix, rows: Array) -> Matrix:
@@ -209,8 +207,7 @@ class TargetRows:
     def __init__(self, regressor: Any, X: Matrix, y: Array, weights: Array) -> None:
         self._regressor = regressor
         self._whole = cast(RegressionProblem, stated_by(regressor, X, y, sample_weight=weights))
-        features = program_of(self._whole).features
-        self.gram = features.K.once if isinstance(features, KernelFeatures) else None
+        self.gram = program_of(self._whole).features.K
 
     def share_all_values(self) -> None:
         """Let all folds take their kernel values from one cache, if it can hold K."""
@@ -226,10 +223,15 @@ class TargetRows:
         """State the problem of these rows."""
         whole = self._whole
         if parts_need_no_check(self._regressor):
-            part = on_target_rows(whole, among, self.gram and self.gram.subset(among))
+            program = program_of(whole)
+            part: Any = on_target_rows(
+                program.with_gram(self.gram) if self.gram else program, among
+            )
         else:
             X = training_part(self._regressor, whole.X, among)
-            part = whole.replace(X=X, y=whole.y[among], sample_weight=data_of(whole).weights[among])
+            part = whole.replace(
+                X=X, y=whole.y[among], sample_weight=program_of(whole).model.weights[among]
+            )
         return Subproblems(problems=iter([(None, part)]))
 
 

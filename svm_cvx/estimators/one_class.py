@@ -36,8 +36,6 @@ class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[mi
     array([ 1, -1])
     """
 
-    _problem_name = "OneClassProblem"
-
     def __init__(
         self,
         nu: float = 0.5,

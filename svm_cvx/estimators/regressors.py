@@ -51,8 +51,6 @@ class CertifiedSVR(CertifiedRegressor):
     (array([5.]), 'certified')
     """
 
-    _problem_name = "SVRProblem"
-
     def __init__(
         self,
         C: float = 1.0,
@@ -122,8 +120,6 @@ class CertifiedNuSVR(CertifiedRegressor):
     >>> model.predict([[1]]).round(6), round(model.solutions_[0].epsilon, 6)
     (array([2.5]), 0.5)
     """
-
-    _problem_name = "NuSVRProblem"
 
     def __init__(
         self,

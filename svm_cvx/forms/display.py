@@ -1,19 +1,16 @@
 """The formula of a declared form. Each line is chosen by the parts that the form really has."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import cast
 
 import cvxpy as cp
-import numpy as np
 
 from svm_cvx.core.constraints.system import Constraints
+from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import SlackLoss
 from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.program import OneClass, Program, Regression
-from svm_cvx.core.terms import MEDIAN
-from svm_cvx.data.arrays import Array
-from svm_cvx.forms.form import Form
+from svm_cvx.core.program import Program
 from svm_cvx.forms.formula import Formula, Line, number, space
 from svm_cvx.forms.notation import CONSTANT, Notation, exponent
 from svm_cvx.kernels.functions import Gaussian, Laplacian, Polynomial
@@ -23,14 +20,12 @@ LETTERS = {
     **{"slack_star": "ξ*", "alpha_star": "α*", "residuals": "r", "rho": "ρ", "epsilon": "ε"},
 }
 
-_DIFFERENCE = "(αᵢ − αᵢ*)"
-
 
 def describe_form(form: Form, program: Program) -> Formula:
     """Return the formula of a form of a problem with a convex loss."""
-    if "alpha" in form.variables:
-        return _dual(form, program)
-    return _minimisation(form, program)
+    symbols = program.model.symbols(program, form, score_of_row(program))
+    describe = _dual if "alpha" in form.variables else _minimisation
+    return describe(form, program, symbols)
 
 
 def margin_of_row(program: Program) -> str:
@@ -49,17 +44,18 @@ def variables_of(variables: dict[str, cp.Variable]) -> list[str]:
     return texts
 
 
-def costs_of(program: Program) -> list[Line]:
-    """State the costs, or their range. The hard margin has none."""
+def costs_of(program: Program, symbols: Symbols) -> list[Line]:
+    """State the costs, or their range, and any nu or epsilon. The hard margin has no costs."""
     lines = []
-    for symbol, costs in cost_vectors(program).items():
+    for symbol, costs in (symbols.costs or {"cᵢ": program.costs}).items():
         lowest = costs.min()
         highest = costs.max()
         if lowest < highest:
             lines.append(Line(mathematics=f"{number(lowest)} ≤ {symbol} ≤ {number(highest)}"))
         elif lowest < math.inf:
             lines.append(Line(mathematics=f"{symbol} = {number(lowest)}"))
-    return lines + parameters_of(program)
+    parameters = symbols.parameters.items()
+    return lines + [Line(mathematics=f"{name} = {number(value)}") for name, value in parameters]
 
 
 def labelled(form: Form, texts: dict[str, str]) -> list[Line]:
@@ -67,15 +63,15 @@ def labelled(form: Form, texts: dict[str, str]) -> list[Line]:
     return [Line(mathematics=texts[name], label=name) for name in form.constraints]
 
 
-def _minimisation(form: Form, program: Program) -> Formula:
+def _minimisation(form: Form, program: Program, symbols: Symbols) -> Formula:
     notation = Notation()
     objective = _penalty(program.penalty)
     if form.user_penalty is not None:
         objective = f"{objective} + {notation.expression(form.user_penalty)}".replace("+ −", "− ")
-    if program.is_classifier:
+    if symbols.loss is None:
         loss, texts = _loss_and_constraints(form, program, notation)
     else:
-        loss, texts = loss_and_constraints(form, program)
+        loss, texts = symbols.loss, {"slack": "ξᵢ ≥ 0", **symbols.constraints}
     objective += loss
     constraints = labelled(form, texts)
     for name, constraint in form.user_constraints.items():
@@ -86,7 +82,7 @@ def _minimisation(form: Form, program: Program) -> Formula:
         objective=objective,
         constraints=constraints,
         variables=variables_of(form.variables),
-        definitions=costs_of(program) + _kernel("φ(x)·φ(z)", program) + notation.constants,
+        definitions=costs_of(program, symbols) + _kernel("φ(x)·φ(z)", program) + notation.constants,
     )
 
 
@@ -107,14 +103,13 @@ def _loss_and_constraints(
     return f" + Σᵢ cᵢ {notation.factor(paid)}", texts
 
 
-def _dual(form: Form, program: Program) -> Formula:
+def _dual(form: Form, program: Program, symbols: Symbols) -> Formula:
     notation = Notation()
     loss = program.convex_loss
     penalty = program.penalty
     variables = variables_of(form.variables)
-    definitions = costs_of(program) + _kernel("k(x, z)", program)
+    definitions = costs_of(program, symbols) + _kernel("k(x, z)", program)
     ceiling = "cᵢ" if loss.dual_limit == 1 else f"{number(loss.dual_limit)} cᵢ"
-    symbols = DualSymbols(gain="Σᵢ αᵢ") if program.is_classifier else dual_symbols(program)
     texts = symbols.constraints | {
         "lower": "αᵢ ≥ 0",
         "upper": f"αᵢ ≤ {ceiling}",
@@ -122,8 +117,8 @@ def _dual(form: Form, program: Program) -> Formula:
         "v": f"v = Σᵢ {symbols.coefficient} xᵢ",
     }
 
-    objective = symbols.gain
-    if program.is_classifier and not loss.piecewise_linear:
+    objective = "Σᵢ αᵢ" if symbols.gain is None else symbols.gain
+    if symbols.gain is None and not loss.piecewise_linear:
         objective = f"Σᵢ cᵢ {notation.factor(loss.dual_expression(_entry('uᵢ')))}"
         definitions.insert(0, Line(mathematics="uᵢ = αᵢ/cᵢ"))
 
@@ -149,7 +144,7 @@ def _dual(form: Form, program: Program) -> Formula:
         texts["v_lower"] = f"{inside_box} ≥ {number(-penalty.l1)}"
     return Formula(
         sense="maximise",
-        objective=objective if symbols.gain else objective.replace(" − ", "−", 1),
+        objective=objective.replace(" − ", "−", 1) if symbols.gain == "" else objective,
         constraints=labelled(form, texts),
         variables=variables,
         definitions=definitions + notation.constants,
@@ -198,102 +193,10 @@ def _entry(symbol: str) -> cp.Variable:
     return cp.Variable(2, name=symbol)
 
 
-@dataclass(frozen=True, kw_only=True)
-class DualSymbols:
-    """What a model's dual is written from."""
-
-    gain: str  # the objective before the penalty's part
-    balance: str = "Σᵢ αᵢ yᵢ"
-    coefficient: str = "αᵢ yᵢ"  # of a row in v
-    pair: str = "αᵢ αⱼ yᵢ yⱼ"  # the coefficient of a kernel's value
-    constraints: dict[str, str] = field(default_factory=dict)
-
-
 def score_of_row(program: Program) -> str:
     """Write the score of row i."""
     row = "φ(xᵢ)" if program.features.kernel else "xᵢ"
     return f"{row}·w + b" if program.fit_intercept else f"{row}·w"
-
-
-def loss_and_constraints(form: Form, program: Program) -> tuple[str, dict[str, str]]:
-    """Write what the primal or the loss form adds to the penalty, and its constraints by name."""
-    score = score_of_row(program)
-    if isinstance(program.task, Regression):
-        return _tube_loss(form, program), {
-            "above": f"yᵢ − ({score}) ≤ ε + ξᵢ",
-            "below": f"({score}) − yᵢ ≤ ε + ξᵢ*",
-            "slack": "ξᵢ ≥ 0",
-            "slack_star": "ξᵢ* ≥ 0",
-            "epsilon": "ε ≥ 0",
-            "residuals": f"rᵢ = yᵢ − ({score})",
-        }
-    margin = score if isinstance(program.task, OneClass) else f"yᵢ({score})"
-    loss = "ξᵢ" if "slack" in form.variables else "max(0, ρ − mᵢ)"
-    texts = {"margin": f"{margin} ≥ ρ − ξᵢ", "slack": "ξᵢ ≥ 0", "margins": f"mᵢ = {margin}"}
-    return f" − ν ρ Σᵢ cᵢ + Σᵢ cᵢ {loss}", texts
-
-
-def dual_symbols(program: Program) -> DualSymbols:
-    """Return the symbols of the dual."""
-    task = program.task
-    if not isinstance(task, Regression):
-        total = {"total": "Σᵢ αᵢ = ν Σᵢ cᵢ"}
-        if isinstance(task, OneClass):
-            return DualSymbols(gain="", coefficient="αᵢ", pair="αᵢ αⱼ", constraints=total)
-        return DualSymbols(gain="", constraints=total)
-    below = "cᵢ*" if _is_tilted(program) else "cᵢ"
-    gain = f"Σᵢ yᵢ {_DIFFERENCE}"
-    if task.nu is None:
-        gain += " − ε Σᵢ (αᵢ + αᵢ*)"
-    if not program.loss.piecewise_linear:
-        gain += f" − Σᵢ (αᵢ²/cᵢ + (αᵢ*)²/{below})/4"
-    return DualSymbols(
-        gain=gain,
-        balance=f"Σᵢ {_DIFFERENCE}",
-        coefficient=_DIFFERENCE,
-        pair=f"{_DIFFERENCE}(αⱼ − αⱼ*)",
-        constraints={
-            "lower_star": "αᵢ* ≥ 0",
-            "upper_star": f"αᵢ* ≤ {below}",
-            "total": "Σᵢ (αᵢ + αᵢ*) ≤ ν Σᵢ cᵢ",
-        },
-    )
-
-
-def cost_vectors(program: Program) -> dict[str, Array]:
-    """Return the costs by their symbols. A quantile gives the two sides of a tube their own."""
-    if not _is_tilted(program):
-        return {"cᵢ": program.costs}
-    above, below = np.split(program.costs, 2)
-    return {"cᵢ": above, "cᵢ*": below}
-
-
-def parameters_of(program: Program) -> list[Line]:
-    """State nu, or the epsilon that was given."""
-    task = program.task
-    if task.nu is not None:
-        return [Line(mathematics=f"ν = {number(task.nu)}")]
-    return [Line(mathematics=f"ε = {number(task.epsilon)}")] if isinstance(task, Regression) else []
-
-
-def _is_tilted(program: Program) -> bool:
-    return isinstance(program.task, Regression) and program.task.quantile != MEDIAN
-
-
-def _tube_loss(form: Form, program: Program) -> str:
-    square = "" if program.loss.piecewise_linear else "²"
-    width = " + ν ε Σᵢ cᵢ" if "epsilon" in form.constraints else ""
-    if "slack" in form.variables:
-        above = f"ξᵢ{square}"
-        below = "(ξᵢ*)²" if square else "ξᵢ*"
-        both = f"({above} + {below})"
-    else:
-        above = f"max(0, rᵢ − ε){square}"
-        below = f"max(0, −rᵢ − ε){square}"
-        both = f"max(0, |rᵢ| − ε){square}"
-    if _is_tilted(program):
-        return f" + Σᵢ cᵢ {above} + Σᵢ cᵢ* {below}"
-    return f"{width} + Σᵢ cᵢ {both}"
 
 
 def describe_change(

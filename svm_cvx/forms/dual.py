@@ -9,8 +9,8 @@ subject to  0 <= alpha_i <= c_i          (from the slacks)
 import cvxpy as cp
 import scipy.sparse as sp
 
+from svm_cvx.core.form import Form
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.forms.form import Form
 
 
 def dual(X: Matrix, y: Array, c: Array) -> Form:

@@ -6,8 +6,8 @@ minimise  1/2 |w|^2 + sum_i c_i max(0, 1 - m_i),   where m_i = y_i (x_i.w + b)
 import cvxpy as cp
 import scipy.sparse as sp
 
+from svm_cvx.core.form import Form
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.forms.form import Form
 
 
 def hinge(X: Matrix, y: Array, c: Array) -> Form:

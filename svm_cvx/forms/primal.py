@@ -11,8 +11,8 @@ HiGHS and PIQP can silently return w = 0.
 import cvxpy as cp
 import scipy.sparse as sp
 
+from svm_cvx.core.form import Form
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.forms.form import Form
 
 
 def primal(X: Matrix, y: Array, c: Array) -> Form:

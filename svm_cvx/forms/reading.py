@@ -8,9 +8,10 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.answer import Answer, Multipliers
-from svm_cvx.core.program import Program, by_side
+from svm_cvx.core.form import Form
+from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import Array
-from svm_cvx.forms.form import Form
+from svm_cvx.data.rows import by_side
 
 Parts = Mapping[str, Any]
 
@@ -24,7 +25,7 @@ def read_answer(form: Form, program: Program) -> Answer:
         answer = _read_dual(program, values, duals)
     else:
         answer = _read_primal(form, values, duals)
-    return replace(answer, level=level_of(values, duals))
+    return replace(answer, beta=beta_of(program, values, duals))
 
 
 def read_hyperplane(form: Form) -> tuple[Array, float]:
@@ -55,11 +56,13 @@ def alpha_of(values: Parts, duals: Parts) -> Any:
     return duals.get("margin", duals.get("margins"))
 
 
-def level_of(values: Parts, duals: Parts) -> float:
-    """Return a nu model's level: rho, minus epsilon, or minus the multiplier of alpha's total."""
+def beta_of(program: Program, values: Parts, duals: Parts) -> Array:
+    """Return beta, which is a variable or, in a dual, the multiplier of alpha's total."""
+    if not program.totals:
+        return np.zeros(0)
     if "alpha" in values:
-        return -float(duals.get("total", 0.0))
-    return float(values.get("rho", 0.0)) - float(values.get("epsilon", 0.0))
+        return np.array([program.totals.direction * float(duals["total"])])
+    return np.array([float(values.get(program.model.beta_name, 0.0))])
 
 
 def _by_term(parts: Parts, name: str, second_name: str) -> Any:
@@ -86,7 +89,7 @@ def _read_dual(program: Program, values: Parts, duals: Parts) -> Answer:
     if program.constraints:
         multipliers = program.constraints.unpack(values["multipliers"])
     return Answer(
-        w=duals["v"] if "v" in duals else (alpha * program.signs) @ program.X,
+        w=duals["v"] if "v" in duals else (alpha * program.signs) @ program.terms.X,
         b=float(duals.get("balance", 0.0)),
         alpha=alpha,
         slack=_by_term(duals, "upper", "upper_star") if program.loss.piecewise_linear else None,

@@ -13,13 +13,13 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.program import Program
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.rows import totals_by_sign
 from svm_cvx.forms.display import costs_of, labelled, margin_of_row, variables_of
 from svm_cvx.forms.extensions import without_intercept
-from svm_cvx.forms.form import Form
 from svm_cvx.forms.formula import Formula, Line, number
 
 _HEADROOM = 1e-4  # above a known objective, so that SCIP's tolerances cannot cut that answer off
@@ -52,7 +52,7 @@ def tightened_form(program: Program, known: float = math.inf) -> Form:
     """Declare it with cuts. The lower the `known` objective of some answer, the tighter it is."""
     from scipy.spatial.distance import cdist
 
-    X = arrays.dense(program.X)
+    X = arrays.dense(program.rows.X)
     y = program.signs
     c = program.costs
     known = _objective_limit(program, known)
@@ -87,7 +87,7 @@ def describe_zero_one(form: Form, program: Program) -> Formula:
         objective=objective,
         constraints=labelled(form, texts),
         variables=variables_of(form.variables),
-        definitions=costs_of(program) + definitions,
+        definitions=costs_of(program, Symbols()) + definitions,
     )
 
 

@@ -129,9 +129,9 @@ class Gram:
     cache: RowCache | None = None
 
     @property
-    def once(self) -> "Gram":
-        """The same matrix, with each row once even if several terms share it."""
-        return self
+    def n_rows(self) -> int:
+        """How many rows have kernel values of their own. Several terms may share one."""
+        return int(self.right.shape[0])
 
     def block(self, index: Array) -> Array:
         """Return K[index][:, index]."""
@@ -175,6 +175,10 @@ class Gram:
             sizes=self.sizes[index],
             cache=self.cache and self.cache.subset(index),
         )
+
+    def repeated(self, copies: int) -> "Gram":
+        """Return the Gram matrix of so many copies of all the rows, end to end."""
+        return self if copies == 1 else _of_terms(self, np.tile(np.arange(len(self.sizes)), copies))
 
     def with_factors(self, left: Matrix, right: Matrix) -> "Gram":
         """Return the same matrix from other copies of the prepared rows."""
@@ -279,7 +283,7 @@ def _checked_eigenvalues(K: Array) -> float:
 
 
 @dataclass(frozen=True, kw_only=True)
-class RepeatedGram(Gram):
+class _GramOfTerms(Gram):
     """K[owners][:, owners]. Each kernel value is computed and cached once, by `distinct`.
 
     `errors` and `sizes` have an entry for each term. The prepared rows are those of `distinct`.
@@ -287,10 +291,6 @@ class RepeatedGram(Gram):
 
     distinct: Gram
     owners: Array  # each term's row
-
-    @property
-    def once(self) -> Gram:
-        return self.distinct
 
     def block(self, index: Array) -> Array:
         rows = self.owners[index]
@@ -315,35 +315,23 @@ class RepeatedGram(Gram):
         values[:] = by_row[:, self.owners]
 
     def cached(self) -> Gram:
-        return repeated(self.distinct.cached(), self.owners)
+        return _of_terms(self.distinct.cached(), self.owners)
 
     def subset(self, index: Array) -> Gram:
         rows, places = self._rows_of(index)
-        return repeated(self.distinct.subset(rows), places)
+        return _of_terms(self.distinct.subset(rows), places)
 
     def with_factors(self, left: Matrix, right: Matrix) -> Gram:
-        return repeated(self.distinct.with_factors(left, right), self.owners)
-
-    def precise(self, X: Matrix) -> Gram:
-        _, first_terms = np.unique(self.owners, return_index=True)
-        return repeated(self.distinct.precise(arrays.take(X, first_terms)), self.owners)
-
-    @cached_property
-    def matrix(self) -> Array:
-        return np.asarray(self.distinct.matrix[np.ix_(self.owners, self.owners)])
-
-    @cached_property
-    def factor(self) -> Array:
-        return np.asarray(self.distinct.factor[self.owners])
+        return _of_terms(self.distinct.with_factors(left, right), self.owners)
 
     def _rows_of(self, index: Array) -> tuple[Array, Array]:
         """Return the distinct rows of these terms, and each term's place among them."""
         return np.unique(self.owners[index], return_inverse=True)
 
 
-def repeated(distinct: Gram, owners: Array) -> RepeatedGram:
+def _of_terms(distinct: Gram, owners: Array) -> _GramOfTerms:
     """Return the Gram matrix of terms with these rows. Every row must have a term."""
-    return RepeatedGram(
+    return _GramOfTerms(
         distinct=distinct,
         owners=owners,
         errors=distinct.errors[owners],
@@ -357,18 +345,13 @@ def repeated(distinct: Gram, owners: Array) -> RepeatedGram:
     )
 
 
-def twice(gram: Gram) -> RepeatedGram:
-    """Return the Gram matrix of all the rows, followed by all of them again."""
-    return repeated(gram, np.tile(np.arange(len(gram.sizes)), 2))
-
-
 def in_single_precision(gram: Gram, largest_weight: float) -> Gram | None:
     """Return a K that is several times as fast, if its noise is small for weights of this size."""
-    n = len(gram.once.sizes)
+    n = gram.n_rows
     is_one_product = isinstance(gram.kernel, Gaussian) and gram.kernel.centre is not None
     if gram.cache or n < _FEWEST_SINGLE or not is_one_product:
         return None
-    typical_error = gram.once.errors @ gram.once.errors / n * _NOISE
+    typical_error = np.mean(gram.errors**2) * _NOISE
     if not typical_error * math.sqrt(n) * largest_weight <= SINGLE_ACCURACY:
         return None
     return gram.with_factors(gram.left.astype("f4"), gram.right.astype("f4"))

@@ -1,33 +1,39 @@
-"""`SVCProblem`: the user's statement of the problem, validated once and frozen."""
+"""The classifier with a cost C: `SVCProblem`, and its model.
+
+Its three forms are forms/primal.py, hinge.py and dual.py, from which other terms' forms start too.
+"""
 
 import math
 import numbers
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, cast
 
 import numpy as np
 
 from svm_cvx.core.custom_loss import resolve_loss
+from svm_cvx.core.features import features_of
+from svm_cvx.core.form import Form
 from svm_cvx.core.loss_interface import Loss
-from svm_cvx.core.losses import ConvexLoss, HardMargin, TermLoss
+from svm_cvx.core.losses import ConvexLoss, HardMargin, Hinge, SlackLoss, TermLoss
 from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.problem import Problem, program_of, with_attributes
-from svm_cvx.core.program import Program
-from svm_cvx.core.terms import CLASS_TARGET, Terms
-from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
-from svm_cvx.data.rows import MemoryRows, TrainingData, read_in_memory
-from svm_cvx.errors import UnsupportedError
-from svm_cvx.kernels.gram import Gram
-from svm_cvx.models.parts import (
-    features_of,
+from svm_cvx.core.problem import (
+    Problem,
     gram_of,
     is_linear,
     own_parts,
     priced,
     refuse_meaningless,
 )
+from svm_cvx.core.program import Model, Program
+from svm_cvx.core.terms import CLASS_TARGET, Terms
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.rows import MemoryRows, Rows, read_in_memory
+from svm_cvx.errors import UnsupportedError
+from svm_cvx.forms.dual import dual
+from svm_cvx.forms.hinge import hinge
+from svm_cvx.forms.primal import hard_margin, primal
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -94,8 +100,6 @@ class SVCProblem(Problem):
     l1_ratio: float
     constraints: Callable[..., Any] | None
     penalty: Callable[..., Any] | None
-    _data: TrainingData
-    _program: Program
 
     def __init__(
         self,
@@ -140,7 +144,13 @@ class SVCProblem(Problem):
             data = read_in_memory(X, y, **weights, may_centre=may_centre, copy=not linear)
         rows = data.rows
         program = Program(
-            terms=_terms(data, C),
+            terms=_terms(rows, data.signs, data.weights, C),
+            model=Classification(
+                weights=data.weights,
+                classes=data.classes,
+                class_factors=data.class_factors,
+                feature_names=data.feature_names,
+            ),
             loss=term_loss,
             fit_intercept=fit_intercept,
             penalty=Penalty(l1=l1_ratio),
@@ -163,13 +173,12 @@ class SVCProblem(Problem):
             l1_ratio=l1_ratio,
             constraints=constraints,
             penalty=penalty,
-            _data=data,
             _program=program,
         )
 
     @property
     def classes(self) -> Array:
-        return self._data.classes
+        return cast(Array, self._program.model.classes)
 
     @property
     def signs(self) -> RowVector:
@@ -178,50 +187,72 @@ class SVCProblem(Problem):
     def _main_arguments(self) -> list[str]:
         return [f"C={self.C:g}", f"loss={self._program.loss.name!r}"]
 
-    def _at_cost(self, C: Any) -> Self | None:
+
+@dataclass(frozen=True, kw_only=True)
+class Classification(Model):
+    """One term for each row: its label is the sign, and C times its weight is the cost."""
+
+    name = "SVCProblem"
+    targets_are_one = True
+
+    def form(self, program: Program, name: str) -> Form:
+        if name == "dual":
+            return _with_dual_loss(dual(program.rows.X, program.signs, program.costs), program)
+        return _with_loss(program, name)
+
+    def at_cost(self, program: Program, C: float) -> Program:
         C = _checked_cost(C)
-        if math.isinf(C) or math.isinf(self.C):
-            return None
-        program = replace(self._program, terms=_terms(self._data, C), C=C)
-        return with_attributes(self, C=C, _program=program)
+        loss = Hinge() if isinstance(program.loss, HardMargin) else program.loss
+        terms = _terms(program.rows, program.terms.signs, self.weights, C)
+        return replace(
+            program, terms=terms, loss=_hard_margin(loss) if math.isinf(C) else loss, C=C
+        )
 
 
-def on_rows(
-    problem: SVCProblem,
-    rows: Array | None,
-    *,
-    is_positive: Array,
-    classes: Array,
-    weights: Array,
-    gram: Gram | None,
-) -> SVCProblem:
-    """Return the same model on some of its rows, or on all, with other labels and weights.
-
-    Nothing is checked again. With a kernel, `gram` is the Gram matrix of those rows.
-    """
-    X = problem.X if rows is None else arrays.read_only(arrays.take(problem.X, rows))
-    may_centre = problem.fit_intercept and gram is None
-    data = TrainingData(
-        rows=MemoryRows(X, weights=weights, may_centre=may_centre),
-        y=classes.take(is_positive),
-        signs=arrays.read_only(2.0 * is_positive - 1.0),
-        weights=weights,
-        sample_weight=weights,
-        classes=arrays.read_only(classes),
-        class_factors=np.ones(2),
-        feature_names=None,
-    )
-    terms = _terms(data, problem.C)
-    program = replace(program_of(problem), terms=terms, features=features_of(gram))
-    return with_attributes(
-        problem, X=X, y=data.y, sample_weight=weights, _data=data, _program=program
-    )
+def relabelled(program: Program, signs: Array, weights: Array, classes: Array) -> Program:
+    """Return a classifier's program with other labels and weights. Nothing is checked again."""
+    may_centre = program.fit_intercept and not program.features.kernel
+    rows = MemoryRows(program.rows.X, weights=weights, may_centre=may_centre)
+    model = Classification(weights=weights, classes=arrays.read_only(classes))
+    return replace(program, terms=_terms(rows, signs, weights, program.C), model=model)
 
 
-def _terms(data: TrainingData, C: float) -> Terms:
-    """Return one term for each row: its label is the sign, and C times its weight is the cost."""
-    terms = Terms(rows=data.rows, signs=data.signs, targets=CLASS_TARGET, costs=data.weights)
-    return priced(terms, C)
+def _terms(rows: Rows, signs: RowVector, weights: RowVector, C: float) -> Terms:
+    return priced(Terms(rows=rows, signs=signs, targets=CLASS_TARGET, costs=weights), C)
+
+
+def _with_loss(program: Program, name: str) -> Form:
+    """Declare the primal or the hinge form."""
+    X = program.rows.X
+    y = program.signs
+    c = program.costs
+    match loss := program.convex_loss:
+        case HardMargin():
+            return hard_margin(X, y)
+        case Hinge():
+            return primal(X, y, c) if name == "primal" else hinge(X, y, c)
+        case SlackLoss() if name == "primal":
+            form = primal(X, y, c)
+            return form.changed(data_term=c @ loss.slack_cost(form.variables["slack"]))
+    # A loss that has no slack is applied to the margins, in its primal too.
+    form = hinge(X, y, c)
+    return form.changed(data_term=c @ loss.expression(form.variables["margins"]))
+
+
+def _with_dual_loss(form: Form, program: Program) -> Form:
+    """Replace alpha_i by c_i dual(alpha_i / c_i), and c_i by the loss's own ceiling."""
+    loss = program.convex_loss
+    c = program.costs
+    alpha = form.variables["alpha"]
+    if not loss.piecewise_linear:
+        form = form.changed(data_term=c @ loss.dual_expression(alpha / c))
+
+    ceilings = loss.ceilings(c)
+    if np.isinf(ceilings).all():
+        return form.without("upper")
+    if loss.dual_limit != 1:
+        return form.changed(constraints=form.constraints | {"upper": alpha <= ceilings})
+    return form
 
 
 def _checked_cost(C: Any) -> float:

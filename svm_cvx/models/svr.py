@@ -1,50 +1,42 @@
-"""`SVRProblem` and `NuSVRProblem`: regression with a tube, whose width is given or found."""
+"""Regression with a tube of half-width epsilon (Vapnik), for rows X and targets y.
+
+A row above the tube costs c for each unit, and one below it c*. The two are equal unless a quantile
+is wanted.
+"""
 
 import math
-from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, Literal, Self, TypeVar, cast
+from typing import Any, Literal, Self, cast
 
-from svm_cvx.core.features import Features
-from svm_cvx.core.losses import REGRESSION_LOSSES, EpsilonInsensitive
+import cvxpy as cp
+import numpy as np
+
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.features import features_of
+from svm_cvx.core.form import Form, Symbols
+from svm_cvx.core.losses import REGRESSION_LOSSES
 from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.problem import Problem, data_of, program_of, with_attributes
-from svm_cvx.core.program import NuRegression, Program, Regression
-from svm_cvx.core.terms import MEDIAN
+from svm_cvx.core.problem import Problem, gram_of, is_linear, own_parts, priced, refuse_meaningless
+from svm_cvx.core.program import Model, Program
+from svm_cvx.core.solution import TubeView
+from svm_cvx.core.terms import MEDIAN, Terms
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
-from svm_cvx.data.rows import MemoryRows, TrainingRows, read_rows
+from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy, power_of_two_near
+from svm_cvx.data.rows import Rows, TrainingRows, by_side, end_to_end, read_rows
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.kernels.gram import Gram, twice
-from svm_cvx.models.parts import (
-    checked_nu,
-    features_of,
-    gram_of,
-    is_linear,
-    own_parts,
-    refuse_meaningless,
-)
-from svm_cvx.models.tube import survey, tube_terms, usual_epsilon
+from svm_cvx.models.general import General
+
+_USUAL_EPSILON = 0.1  # as in LIBSVM, whose guide takes the targets to be of about unit size
+_WIDEST_TUBE = 0.2  # of the standard deviation, so that targets from half that size get the usual
+_SAMPLED = 1_000  # targets of each block, which tell their spread well enough for a unit
 
 
 class RegressionProblem(Problem):
-    """What the two share."""
+    """What the two regressions share."""
 
     y: RowVector
     C: float
-
-    @property
-    def costs(self) -> RowVector:
-        return self.C * self._data.weights
-
-    @abstractmethod
-    def _with_data(self, program: Program, data: TrainingRows, C: float) -> Program:
-        """Return the program with the terms of this data, at this C."""
-
-    def _at_cost(self, C: Any) -> Self:
-        C = _checked_cost(C)
-        return with_attributes(self, C=C, _program=self._with_data(self._program, self._data, C))
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -125,7 +117,7 @@ class SVRProblem(RegressionProblem):
                 f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, not {loss!r}."
             )
         vars(self).update(
-            C=_checked_cost(C),
+            C=finite_cost(C),
             quantile=inputs.as_number("quantile, which excludes both ends,", quantile, 0, 1),
             loss=loss,
             fit_intercept=inputs.as_flag("fit_intercept", fit_intercept),
@@ -143,141 +135,287 @@ class SVRProblem(RegressionProblem):
             ridge_only=not l1_ratio and constraints is None and penalty is None,
             lazy=is_lazy(X),
         )
-        data = _read(X, y, sample_weight, linear=is_linear(kernel), intercept=self.fit_intercept)
-        if isinstance(epsilon, str) and epsilon == "auto":
-            vars(self).update(epsilon=usual_epsilon(data), _chosen=("epsilon",))
-        else:
-            vars(self).update(epsilon=inputs.as_number("epsilon", epsilon, 0, closed=True))
+        data = read_targets(
+            X, y, sample_weight, linear=is_linear(kernel), intercept=self.fit_intercept
+        )
+        is_chosen = isinstance(epsilon, str) and epsilon == "auto"
         traced = own_parts(constraints, penalty, data.rows.d, self.fit_intercept)
         b_is_free = self.fit_intercept and not (traced and traced.involve_b)
-        task = Regression(
+        model = Regression(
             y=data.y,
-            epsilon=self.epsilon,
+            weights=data.weights,
+            feature_names=data.feature_names,
+            epsilon=0.0 if is_chosen else inputs.as_number("epsilon", epsilon, 0, closed=True),
+            chooses_epsilon=is_chosen,
             quantile=self.quantile,
-            **vars(survey(data, may_shift=b_is_free)),
-        )
+        ).surveyed(data.rows, may_shift=b_is_free)
         program = Program(
-            terms=tube_terms(data, task, self.C),
+            **model.parts(data.rows, self.C),
             loss=REGRESSION_LOSSES[loss],
             fit_intercept=self.fit_intercept,
             penalty=Penalty(l1=self.l1_ratio),
-            features=_features(gram_of(data, kernel, gamma, degree, coef0)),
+            features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
             constraints=traced,
-            task=task,
             C=self.C,
         )
-        vars(self).update(_data_attributes(data), _program=program)
+        vars(self).update(X=data.rows.X, y=data.y, sample_weight=data.sample_weight)
+        vars(self).update(epsilon=model.epsilon, _program=program)
+        if is_chosen:
+            vars(self).update(_chosen=("epsilon",))
 
     def _main_arguments(self) -> list[str]:
         quantile = [] if self.quantile == MEDIAN else [f"quantile={self.quantile:g}"]
         return [f"C={self.C:g}", f"epsilon={self.epsilon:g}", *quantile, f"loss={self.loss!r}"]
 
-    def _with_data(self, program: Program, data: TrainingRows, C: float) -> Program:
-        return replace(program, terms=tube_terms(data, cast(Regression, program.task), C), C=C)
+
+def primal(X: Matrix, y: Array, c: Array, c_star: Array, epsilon: float) -> Form:
+    """Declare the primal. The multipliers of "above" are alpha, and of "below" are alpha*."""
+    n, d = X.shape
+
+    w = cp.Variable(d, name="w")
+    b = cp.Variable(name="b")
+    slack = cp.Variable(n, name="slack")
+    slack_star = cp.Variable(n, name="slack_star")
+
+    penalty = cp.sum_squares(w) / 2
+    loss = c @ slack + c_star @ slack_star
+    constraints = {
+        "above": y - (X @ w + b) <= epsilon + slack,
+        "below": (X @ w + b) - y <= epsilon + slack_star,
+        "slack": slack >= 0,
+        "slack_star": slack_star >= 0,
+    }
+    return Form(
+        program=cp.Problem(cp.Minimize(penalty + loss), list(constraints.values())),
+        variables={"w": w, "b": b, "slack": slack, "slack_star": slack_star},
+        constraints=constraints,
+        penalty_term=penalty,
+        data_term=loss,
+    )
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
-class NuSVRProblem(RegressionProblem):
-    """Regression that finds the width of its own tube, as LIBSVM's nu-SVR does.
+def hinge(X: Matrix, y: Array, c: Array, c_star: Array, epsilon: float) -> Form:
+    """Declare the loss form. The multipliers of "residuals" are alpha - alpha*."""
+    n, d = X.shape
 
-    With residuals ``r_i = y_i - x_i . w - b`` and costs ``c_i = C * sample weight``::
+    w = cp.Variable(d, name="w")
+    b = cp.Variable(name="b")
+    residuals = cp.Variable(n, name="residuals")
 
-        minimise over w, b and epsilon >= 0
-            1/2 |w|^2 + nu epsilon sum_i c_i + sum_i c_i max(0, |r_i| - epsilon)
+    penalty = cp.sum_squares(w) / 2
+    loss = c @ cp.pos(residuals - epsilon) + c_star @ cp.pos(-residuals - epsilon)
+    constraints = {"residuals": y - (X @ w + b) == residuals}
+    return Form(
+        program=cp.Problem(cp.Minimize(penalty + loss), list(constraints.values())),
+        variables={"w": w, "b": b, "residuals": residuals},
+        constraints=constraints,
+        penalty_term=penalty,
+        data_term=loss,
+    )
 
-    Parameters
-    ----------
-    X, y, C, sample_weight, kernel, gamma, degree, coef0
-        As in `SVRProblem`, with X in memory.
-    nu : float
-        Above 0 and at most 1. At most this share of the weight lies outside the tube. Unless
-        epsilon comes out as 0, at least this share belongs to support vectors.
 
-    Examples
-    --------
-    >>> problem = svm_cvx.NuSVRProblem([[0], [0], [2], [2]], [0, 1, 4, 5], nu=0.5, C=10)
-    >>> solution = svm_cvx.solve(problem)
-    >>> solution.w.round(6), round(solution.epsilon, 6)
-    (array([2.]), 0.5)
+def dual(X: Matrix, y: Array, c: Array, c_star: Array, epsilon: float) -> Form:
+    """Declare the dual. The multipliers of "balance" and "v" are b and w."""
+    n, d = X.shape
+
+    alpha = cp.Variable(n, name="alpha")
+    alpha_star = cp.Variable(n, name="alpha_star")
+    v = cp.Variable(d, name="v")
+
+    fit = y @ (alpha - alpha_star) - epsilon * cp.sum(alpha + alpha_star)
+    penalty = cp.sum_squares(v) / 2
+    constraints = {
+        "lower": alpha >= 0,
+        "upper": alpha <= c,
+        "lower_star": alpha_star >= 0,
+        "upper_star": alpha_star <= c_star,
+        "balance": cp.sum(alpha - alpha_star) == 0,
+        "v": X.T @ (alpha - alpha_star) - v == 0,
+    }
+    return Form(
+        program=cp.Problem(cp.Maximize(fit - penalty), list(constraints.values())),
+        variables={"alpha": alpha, "alpha_star": alpha_star, "v": v},
+        constraints=constraints,
+        penalty_term=penalty,
+        data_term=fit,
+        row_alpha=alpha - alpha_star,
+    )
+
+
+_FORMS = {"primal": primal, "hinge": hinge, "dual": dual}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Regression(Model):
+    """For n rows, n terms that pay above the tube and then n that pay below it.
+
+    The terms see y - offset, since far-off targets would lose their digits, and so b - offset too.
+    A stated alpha is that of a row's first term less that of its second.
     """
 
-    X: Matrix
-    y: RowVector
-    nu: float
-    C: float
-    sample_weight: RowVector | None
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
+    name = "SVRProblem"
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        nu: float = 0.5,
-        C: float = 1.0,
-        *,
-        sample_weight: Any = None,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-    ) -> None:
-        vars(self).update(nu=checked_nu(nu, X), C=_checked_cost(C))
-        vars(self).update(kernel=kernel, gamma=gamma, degree=degree, coef0=coef0)
-        data = _read(X, y, sample_weight, linear=is_linear(kernel), intercept=True)
-        found = survey(data, may_shift=True)
-        task = NuRegression(y=data.y, nu=self.nu, epsilon=0.0, quantile=MEDIAN, **vars(found))
-        program = Program(
-            terms=tube_terms(data, task, self.C),
-            loss=EpsilonInsensitive(),
-            fit_intercept=True,
-            features=_features(gram_of(data, kernel, gamma, degree, coef0)),
-            task=task,
-            C=self.C,
-            alpha_total=self._alpha_total(data, self.C),
+    quantile: float = MEDIAN
+    chooses_epsilon: bool = False  # from the targets, and so anew for some of them
+
+    def form(self, program: Program, name: str) -> Form:
+        c, c_star = program.terms.by_row(program.costs)
+        form = _FORMS[name](program.rows.X, self.y - self.offset, c, c_star, self.epsilon)
+        return form if program.loss.piecewise_linear else self._with_squares(form, c, c_star)
+
+    def symbols(self, program: Program, form: Form, score: str) -> Symbols:
+        square = "" if program.loss.piecewise_linear else "²"
+        if "slack" in form.variables:
+            above = f"ξᵢ{square}"
+            below = "(ξᵢ*)²" if square else "ξᵢ*"
+            both = f"({above} + {below})"
+        else:
+            above = f"max(0, rᵢ − ε){square}"
+            below = f"max(0, −rᵢ − ε){square}"
+            both = f"max(0, |rᵢ| − ε){square}"
+
+        is_tilted = self.quantile != MEDIAN  # which gives the two sides costs of their own
+        c_star = "cᵢ*" if is_tilted else "cᵢ"
+        squares = f" − Σᵢ (αᵢ²/cᵢ + (αᵢ*)²/{c_star})/4" if square else ""
+        return Symbols(
+            loss=f" + Σᵢ cᵢ {above} + Σᵢ cᵢ* {below}" if is_tilted else f" + Σᵢ cᵢ {both}",
+            gain=f"Σᵢ yᵢ (αᵢ − αᵢ*) − ε Σᵢ (αᵢ + αᵢ*){squares}",
+            balance="Σᵢ (αᵢ − αᵢ*)",
+            coefficient="(αᵢ − αᵢ*)",
+            pair="(αᵢ − αᵢ*)(αⱼ − αⱼ*)",
+            constraints={
+                "above": f"yᵢ − ({score}) ≤ ε + ξᵢ",
+                "below": f"({score}) − yᵢ ≤ ε + ξᵢ*",
+                "slack_star": "ξᵢ* ≥ 0",
+                "residuals": f"rᵢ = yᵢ − ({score})",
+                "lower_star": "αᵢ* ≥ 0",
+                "upper_star": f"αᵢ* ≤ {c_star}",
+            },
+            costs=dict(zip(("cᵢ", c_star), program.terms.by_row(program.costs), strict=True)),
+            parameters={"ε": self.epsilon},
         )
-        vars(self).update(_data_attributes(data), _program=program)
 
-    def _main_arguments(self) -> list[str]:
-        return [f"nu={self.nu:g}", f"C={self.C:g}"]
+    def margins(self, program: Program, X: Matrix, w: cp.Expression, b: Any) -> cp.Expression:
+        return self.y - (X @ w + b)
 
-    def _with_data(self, program: Program, data: TrainingRows, C: float) -> Program:
-        terms = tube_terms(data, cast(Regression, program.task), C)
-        return replace(program, terms=terms, alpha_total=self._alpha_total(data, C), C=C)
+    def arguments(self, program: Program) -> dict[str, Any]:
+        tube = {"y": self.y, "epsilon": self.epsilon, "quantile": self.quantile}
+        return super().arguments(program) | tube | {"loss": program.loss.name}
 
-    def _alpha_total(self, data: TrainingRows, C: float) -> float:
-        return self.nu * C * math.fsum(data.weights)
+    def view(self, answer: Answer) -> TubeView:
+        epsilon = self.epsilon + float(answer.beta.sum())
+        return TubeView(y=self.y, epsilon=epsilon, quantile=self.quantile, spread=self.unit)
+
+    def row_margins(self, program: Program, answer: Answer, margins: RowVector) -> RowVector:
+        n = program.rows.n
+        return program.terms.targets[:n] - margins[:n] + self.view(answer).epsilon
+
+    def row_costs(self, program: Program) -> RowVector:
+        return program.C * self.weights
+
+    def internal(self, stated: Answer) -> Answer:
+        alpha = stated.alpha if stated.alpha is None else by_side(stated.alpha)
+        b = stated.b - self.offset
+        was_rounded = stated.b_was_rounded or b + self.offset != stated.b
+        return replace(stated, b=b, alpha=alpha, b_was_rounded=bool(was_rounded))
+
+    def stated(self, answer: Answer) -> Answer:
+        n = len(self.y)
+        alpha = answer.alpha[:n] - answer.alpha[n:]
+        return replace(answer, b=answer.b + self.offset, alpha=alpha)
+
+    def at_cost(self, program: Program, C: float) -> Program:
+        C = finite_cost(C)
+        return replace(program, **self.parts(program.rows, C), C=C)
+
+    def merged(self) -> Model:
+        return General(unit=self.unit)
+
+    def in_units(self, unit: float) -> Self:
+        assert self.y_range
+        lowest, highest = self.y_range
+        lengths = {name: getattr(self, name) / unit for name in ("y", "epsilon", "offset")}
+        return replace(self, unit=1.0, y_range=(lowest / unit, highest / unit), **lengths)
+
+    def surveyed(self, rows: Rows, *, may_shift: bool) -> Self:
+        """Return the model with what its targets tell: their range, offset and unit."""
+        y = _sample_of(rows, self.y, self.weights)
+        middle = float(np.partition(y, len(y) // 2)[len(y) // 2])
+        deviations = np.abs(y - middle)
+        spread = np.median(deviations) or deviations.mean() or abs(middle)
+        lowest = float(y.min())
+        highest = float(y.max())
+
+        epsilon = self.epsilon
+        if self.chooses_epsilon:
+            reach = max(highest - middle, middle - lowest)
+            epsilon = _usual_epsilon(_deviation_of(rows, self.y, self.weights, middle, reach))
+        return replace(
+            self,
+            epsilon=epsilon,
+            y_range=(lowest, highest),
+            offset=middle if may_shift else 0.0,
+            unit=power_of_two_near(float(spread)),
+        )
+
+    def parts(self, rows: Rows, C: float) -> dict[str, Any]:
+        """Return the parts of a program that follow from the model, on these rows and at this C."""
+        # Workers get these numbers, and not the model with all its y.
+        n = rows.n
+        offset = self.offset
+        epsilon = self.epsilon
+        quantile = self.quantile
+
+        def signs_of_block(X: None, start: int, y: Array) -> Array:
+            return np.where(start + np.arange(len(y)) < n, 1.0, -1.0)
+
+        def targets_of(X: None, start: int, y: Array, signs: Array) -> Array:
+            return np.asarray(signs * (y - offset) - epsilon)
+
+        def weights_of(X: None, start: int, weights: Array, signs: Array) -> Array:
+            return np.asarray(2 * np.where(signs > 0, quantile, 1 - quantile) * weights)
+
+        both = rows.repeated(2)
+        y = end_to_end(self.y, self.y)
+        signs = both.map(signs_of_block, y, read_X=False)
+        terms = Terms(
+            rows=both,
+            signs=signs,
+            targets=both.map(targets_of, y, signs, read_X=False),
+            costs=both.map(weights_of, end_to_end(self.weights, self.weights), signs, read_X=False),
+        )
+        return {"terms": priced(terms, C), "model": self}
+
+    def _with_squares(self, form: Form, c: Array, c_star: Array) -> Form:
+        """Square the loss. In the dual, alpha then has no ceiling but pays a square."""
+        variables = form.variables
+        if "alpha" in variables:
+            squares = (1 / c) @ cp.square(variables["alpha"])
+            squares += (1 / c_star) @ cp.square(variables["alpha_star"])
+            return form.without("upper", "upper_star").changed(
+                data_term=form.data_term - squares / 4
+            )
+
+        if "residuals" in variables:
+            above = cp.pos(variables["residuals"] - self.epsilon)
+            below = cp.pos(-variables["residuals"] - self.epsilon)
+        else:
+            above = variables["slack"]
+            below = variables["slack_star"]
+        return form.changed(data_term=c @ cp.square(above) + c_star @ cp.square(below))
 
 
-_R = TypeVar("_R", bound=RegressionProblem)
+def on_target_rows(program: Program, rows: Array) -> Program:
+    """Return what a regression would be on some of its rows, with their own offset and tube."""
+    part = program.subset(rows)
+    model = cast(Regression, part.model)
+    model = replace(model, feature_names=None).surveyed(part.rows, may_shift=bool(model.offset))
+    return replace(part, **model.parts(part.rows, program.C))
 
 
-def on_target_rows(problem: _R, rows: Array, gram: Gram | None) -> _R:
-    """Return the same model on some of its rows, with no check. `gram` is that of those rows."""
-    whole = program_of(problem)
-    task = cast(Regression, whole.task)
-    weights = data_of(problem).weights[rows]
-    X = arrays.read_only(arrays.take(problem.X, rows))
-    data = TrainingRows(
-        rows=MemoryRows(X, weights=weights, may_centre=whole.fit_intercept and gram is None),
-        y=problem.y[rows],
-        weights=weights,
-        sample_weight=weights,
-        feature_names=None,
-    )
-    task = replace(task, y=data.y, **vars(survey(data, may_shift=bool(task.offset))))
-    attributes = _data_attributes(data)
-    if "_chosen" in vars(problem):
-        attributes["epsilon"] = usual_epsilon(data)
-        task = replace(task, epsilon=attributes["epsilon"])
-    program = replace(whole, task=task, features=_features(gram))
-    program = problem._with_data(program, data, problem.C)  # noqa: SLF001 (this module's own)
-    return with_attributes(problem, **attributes, _program=program)
-
-
-def _read(X: Any, y: Any, sample_weight: Any, *, linear: bool, intercept: bool) -> TrainingRows:
+def read_targets(
+    X: Any, y: Any, sample_weight: Any, *, linear: bool, intercept: bool
+) -> TrainingRows:
     if is_lazy(X):
         from svm_cvx.data.dask_training import read_lazy_targets
 
@@ -287,13 +425,37 @@ def _read(X: Any, y: Any, sample_weight: Any, *, linear: bool, intercept: bool) 
     return replace(data, y=arrays.read_only(inputs.as_targets(y, data.rows.n)))
 
 
-def _data_attributes(data: TrainingRows) -> dict[str, Any]:
-    return {"X": data.rows.X, "y": data.y, "sample_weight": data.sample_weight, "_data": data}
-
-
-def _features(gram: Gram | None) -> Features:
-    return features_of(gram and twice(gram))
-
-
-def _checked_cost(C: Any) -> float:
+def finite_cost(C: Any) -> float:
     return inputs.as_number("C, which for regression is finite,", C, 0)
+
+
+def _sample_of(rows: Rows, y: RowVector, weights: RowVector) -> Array:
+    """Return some of the targets that count, among which are the lowest and the highest."""
+
+    def ends_and_sample(X: None, start: int, y: Array, weights: Array) -> Array:
+        y = y[weights > 0]
+        return np.array([y.min(), y.max(), *y[:: len(y) // _SAMPLED + 1]]) if len(y) else y
+
+    return np.concatenate(rows.scan(ends_and_sample, y, weights, read_X=False))
+
+
+def _usual_epsilon(deviation: float) -> float:
+    """Return the default epsilon, which is narrower for targets that would all fit in the tube."""
+    epsilon = min(_USUAL_EPSILON, _WIDEST_TUBE * deviation or _USUAL_EPSILON)
+    return float(f"{epsilon:.2g}")  # which prints well, and hides the order of the sums
+
+
+def _deviation_of(
+    rows: Rows, y: RowVector, weights: RowVector, middle: float, reach: float
+) -> float:
+    """Return the weighted standard deviation of targets that lie within `reach` of `middle`."""
+    if not 0 < reach < math.inf:
+        return reach
+
+    def moments(X: None, start: int, y: Array, weights: Array) -> Array:
+        counted = weights > 0
+        scaled = (y[counted] - middle) / reach  # whose squares cannot overflow
+        return np.array([weights[counted] @ scaled**power for power in range(3)])
+
+    total, first, second = np.sum(rows.scan(moments, y, weights, read_X=False), axis=0)
+    return reach * math.sqrt(max(second / total - (first / total) ** 2, 0.0))

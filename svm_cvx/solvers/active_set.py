@@ -3,7 +3,8 @@
 Hinge terms, constraints and the L1 term all have one shape here: a *kink*, which is a row a with
 a target t and a multiplier in [low, high]. The multiplier is `high` where a.z < t, `low` where
 a.z > t, and free between them where a.z = t. The sets are chosen as in the primal-dual active-set
-method of Hintermüller, Ito and Kunisch.
+method of Hintermüller, Ito and Kunisch. A set is solved in the weights or, with a kernel, in the
+multipliers.
 """
 
 from collections.abc import Iterator
@@ -18,11 +19,16 @@ from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.penalty import Penalty
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.kernels.gram import Gram
+from svm_cvx.solvers.linear_systems import RowEquations
 
 _PASSES = 8  # from a good point, the right set comes in one or two
 _MAX_ENTRIES = 2e7  # of the dense system, whose SVD then takes some seconds
 _REFINEMENTS = 4  # each removes several digits of the damping's effect
 _ROUNDING = 1e-13  # a singular value or an unknown this far below its usual size counts as zero
+_RIDGE = 1e-12  # of K's diagonal; it makes K definite, and refinement then removes its effect
+_CHOLESKY_SPEED = 10  # a factorisation takes the cube of its side, over this, in multiplications
+Solved = tuple[Array, Array, Array]  # z, the multipliers, and each kink's a.z
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +42,9 @@ class Kinks:
     unit: Array
     multipliers: Array
 
-    def trial(self, z: Array, multipliers: Array) -> Array:
+    def trial(self, values: Array, multipliers: Array) -> Array:
         """Move each multiplier by its shortfall. One that leaves its range belongs at that end."""
-        return np.asarray(multipliers + self.unit * (self.target - self.A @ z))
+        return np.asarray(multipliers + self.unit * (self.target - values))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +71,64 @@ class Quadratic:
         root = np.zeros_like(self.hessian)
         root[moving] = solve_triangular(lower, np.eye(len(lower)), lower=True).T
         return root
+
+    def solve(self, kinks: Kinks, free: Array, z: Array, multipliers: Array) -> Solved | None:
+        """Put the free kinks, whose rows may be dependent, on their targets. Make z stationary."""
+        root = self.inverse_root
+        A = kinks.A[free]
+        is_diagonal = root.ndim == 1
+        columns = np.unique(A.indices) if sp.issparse(A) and is_diagonal else np.arange(len(z))
+        if len(free) * len(columns) > _MAX_ENTRIES:
+            return None
+        # In the coordinates of T the Hessian is the identity, so the step is a projection.
+        system = (
+            arrays.dense(A[:, columns]) * root[columns] if is_diagonal else arrays.dense(A) @ root
+        )
+        if not np.isfinite(system).all():
+            return None
+        U, sigma, Vt = _decompose(system)
+
+        sizes = np.abs(z)
+        multipliers = multipliers.copy()
+        for _ in range(_REFINEMENTS):
+            downhill = multipliers @ kinks.A - self.gradient - _times(self.hessian, z - self.z)
+            step = _times(root.T, downhill)
+            correction = (kinks.target[free] - A @ z) @ U / sigma - Vt @ step[columns]
+            step[columns] += correction @ Vt
+            z = z + _times(root, step)
+            multipliers[free] += U @ (correction / sigma)
+
+        # An unknown that the active kinks pin to zero comes out as rounding error.
+        pins = ((abs(A) > 0).sum(axis=1) == 1) & (kinks.target[free] == 0)
+        is_pinned = abs(A).T @ pins > 0
+        z = np.where(is_pinned | (np.abs(z) < _ROUNDING * sizes), 0.0, z)
+        return z, multipliers, kinks.A @ z
+
+
+@dataclass(frozen=True, kw_only=True)
+class InMultipliers:
+    """Terms with a kernel, whose w is implied. Here z and the kinks' rows lack the part for w."""
+
+    z: Array
+    g: Array  # the linear term in z
+    gram: Gram
+    signs: Array
+    budget: float  # in multiplications, for one factorisation
+
+    def solve(self, kinks: Kinks, free: Array, z: Array, alpha: Array) -> Solved | None:
+        """Put the free terms on their targets, and make A' alpha = g."""
+        if len(free) ** 3 / _CHOLESKY_SPEED > self.budget:
+            return None
+        signed = self.signs * alpha
+        if len(free):
+            sums = (self.signs[:, None] * kinks.A).T
+            scores = self.gram.product(signed, free) + z @ sums[:, free]
+            errors = (self.signs * kinks.target)[free] - scores
+            lacks = self.g - sums @ signed
+            change, shifts = _refined(self.gram.block(free), errors, sums[:, free], lacks)
+            signed[free] += change
+            z = z + shifts
+        return z, self.signs * signed, self.signs * self.gram.product(signed) + kinks.A @ z
 
 
 def join_kinks(parts: list[Kinks]) -> Kinks:
@@ -99,7 +163,7 @@ def l1_kinks(penalty: Penalty, w: Array, v: Array, column_scale: Array) -> Kinks
     d = len(w)
     l1 = np.full(d, penalty.l1)
     return Kinks(
-        A=sp.eye_array(d, d + 1, format="csr"),
+        A=sp.eye_array(d, len(column_scale), format="csr"),
         target=np.zeros(d),
         low=-l1,
         high=l1,
@@ -108,57 +172,48 @@ def l1_kinks(penalty: Penalty, w: Array, v: Array, column_scale: Array) -> Kinks
     )
 
 
-def solve_active_sets(model: Quadratic, kinks: Kinks) -> Iterator[tuple[Array, Array]]:
-    """Yield (z, multipliers) for a few active sets in turn, stopping once one repeats."""
+def solve_active_sets(
+    model: Quadratic | InMultipliers, kinks: Kinks, values: Array
+) -> Iterator[tuple[Array, Array]]:
+    """Yield (z, multipliers) for a few active sets in turn, given each kink's a.z at the start."""
     z = model.z
     multipliers = kinks.multipliers
     seen = set()
     for _ in range(_PASSES):
-        trial = kinks.trial(z, multipliers)
+        trial = kinks.trial(values, multipliers)
         at_high = trial > kinks.high
-        at_low = trial < kinks.low
+        at_low = (trial < kinks.low) | (kinks.low == kinks.high)
         active_set = at_high.tobytes(), at_low.tobytes()
         if active_set in seen:
             return
         seen.add(active_set)
+
         multipliers = np.where(at_high, kinks.high, np.where(at_low, kinks.low, multipliers))
-        solved = _solve(model, kinks, np.flatnonzero(~at_high & ~at_low), z, multipliers)
+        solved = model.solve(kinks, np.flatnonzero(~at_high & ~at_low), z, multipliers)
         if solved is None:
             return
-        z, multipliers = solved
+        z, multipliers, values = solved
         yield z, multipliers
 
 
-def _solve(
-    model: Quadratic, kinks: Kinks, free: Array, z: Array, multipliers: Array
-) -> tuple[Array, Array] | None:
-    """Put the free kinks on their targets, and make z stationary. Their rows may be dependent."""
-    root = model.inverse_root
-    A = kinks.A[free]
-    is_diagonal = root.ndim == 1
-    columns = np.unique(A.indices) if sp.issparse(A) and is_diagonal else np.arange(len(z))
-    if len(free) * len(columns) > _MAX_ENTRIES:
-        return None
-    # In the coordinates of T the Hessian is the identity, so the step is a projection.
-    system = arrays.dense(A[:, columns]) * root[columns] if is_diagonal else arrays.dense(A) @ root
-    if not np.isfinite(system).all():
-        return None
-    U, sigma, Vt = _decompose(system)
+def _refined(K: Array, errors: Array, sums: Array, lacks: Array) -> tuple[Array, Array]:
+    """Solve K change + sums' shifts = errors, together with sums change = lacks."""
+    size = K.diagonal().max() or 1.0
+    # K can be singular in just the directions that the sums fix. Adding their squares cures that.
+    system = K + size * (sums.T @ sums)
+    system.flat[:: len(K) + 1] += _RIDGE * size
+    equations = RowEquations(system, sums)
 
-    sizes = np.abs(z)
-    multipliers = multipliers.copy()
+    change = np.zeros(len(K))
+    shifts = np.zeros(len(sums))
     for _ in range(_REFINEMENTS):
-        downhill = multipliers @ kinks.A - model.gradient - _times(model.hessian, z - model.z)
-        step = _times(root.T, downhill)
-        correction = (kinks.target[free] - A @ z) @ U / sigma - Vt @ step[columns]
-        step[columns] += correction @ Vt
-        z = z + _times(root, step)
-        multipliers[free] += U @ (correction / sigma)
-
-    # An unknown that the active kinks pin to zero comes out as rounding error.
-    pins = ((abs(A) > 0).sum(axis=1) == 1) & (kinks.target[free] == 0)
-    is_pinned = abs(A).T @ pins > 0
-    return np.where(is_pinned | (np.abs(z) < _ROUNDING * sizes), 0.0, z), multipliers
+        left = lacks - sums @ change
+        more, more_shifts = equations.solve(
+            errors - K @ change + (size * left - shifts) @ sums, left
+        )
+        change += more
+        shifts += more_shifts
+    return change, shifts
 
 
 def _decompose(system: Array) -> tuple[Array, Array, Array]:

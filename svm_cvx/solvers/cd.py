@@ -33,7 +33,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
     """Run epochs, ever more accurately, until the duality gap is small enough."""
     from svm_cvx.solvers.cd_loops import epochs
 
-    X, centre = fully_centred(program, program.X)
+    X, centre = fully_centred(program, program.terms.X)
     X = sp.csr_array(X)
     block = program.terms.as_block(X)
     n = program.terms.n
@@ -146,7 +146,7 @@ ENTRY = Solver(
     forms=("dual",),
     takes_loss=hinge_only,
     takes_l1=False,
-    takes_nu=False,
+    takes_totals=False,
     takes_constraints=False,
     takes_penalty=False,
     option_names=frozenset({"max_passes"}),

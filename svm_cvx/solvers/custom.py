@@ -14,22 +14,12 @@ from svm_cvx.core.custom_loss import CustomLoss
 from svm_cvx.core.given_answer import checked_parts, completed
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.losses import LOSSES, REGRESSION_LOSSES, ConvexLoss, HardMargin, TermLoss
-from svm_cvx.core.problem import Problem
-from svm_cvx.core.program import (
-    CLASSIFICATION,
-    NuClassification,
-    NuRegression,
-    OneClass,
-    Program,
-    Regression,
-    Task,
-)
+from svm_cvx.core.problem import Problem, argument_names
+from svm_cvx.core.program import Program
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.textbook import nu_of, row_costs
-from svm_cvx.models.nu import NuSVCProblem, OneClassProblem
-from svm_cvx.models.svc import SVCProblem
-from svm_cvx.models.svr import NuSVRProblem, SVRProblem
+from svm_cvx.models.table import MODELS
+from svm_cvx.pickling import public_class
 from svm_cvx.solvers.entry import NO_STATUS, NoPointError, Settings
 
 _POINT = ("w", "b", "alpha", "slack", "multipliers")
@@ -40,9 +30,7 @@ ELASTIC_NETS = ("l2", "l1", "elastic_net")  # an l1_ratio of 0, of 1, and in bet
 OWN_PENALTY = "own"
 CONSTRAINTS = "constraints"
 PENALTIES = (*ELASTIC_NETS, OWN_PENALTY, CONSTRAINTS)
-PROBLEMS = tuple(
-    task.problem_name for task in (Task, Regression, NuClassification, NuRegression, OneClass)
-)
+PROBLEMS = tuple(model.problem for model in MODELS)
 DECLARATION = "Declaration"
 
 _CONVEX = [name for name, loss in LOSSES.items() if isinstance(loss, ConvexLoss)]
@@ -116,7 +104,7 @@ class _Reader:
         parts["w"] = arrays.dense(parts["w"]).copy()  # the function may go on to change its own
         program = self._program
         stated = replace(Answer(w=None, b=0.0, alpha=None), **parts)
-        answer = program.task.in_terms(stated)
+        answer = program.model.internal(stated)
         if "alpha" in parts:
             lent: dict[str, Any] = {"multipliers": program.zero_multipliers()}
         else:
@@ -136,32 +124,26 @@ def no_options(tol: float, seconds: float | None) -> dict[str, Any]:
 
 
 def _as_problem(program: Program) -> Problem:
-    task = program.task
-    X = program.rows.once.X
     C = program.C
-    weights = None if math.isinf(C) else row_costs(program) / C
-    if weights is not None and (weights == 1).all():
-        weights = None
-    if program.alpha_total is not None:
-        nu = nu_of(program)
-        if isinstance(task, Regression):
-            return NuSVRProblem(X, task.y, nu, C, sample_weight=weights)
-        if isinstance(task, OneClass):
-            return OneClassProblem(X, nu, sample_weight=weights, kernel="linear")
-        return NuSVCProblem(X, program.signs, nu, sample_weight=weights)
-
-    arguments: dict[str, Any] = {"C": C, "sample_weight": weights}
-    arguments |= {"fit_intercept": program.fit_intercept, "l1_ratio": program.penalty.l1}
+    weights = None if math.isinf(C) else program.row_costs / C
+    arguments: dict[str, Any] = {
+        "X": program.rows.X,
+        "C": C,
+        "sample_weight": None if weights is None or (weights == 1).all() else weights,
+        "kernel": "linear",
+        "loss": program.convex_loss.argument,
+        "fit_intercept": program.fit_intercept,
+        "l1_ratio": program.penalty.l1,
+        **program.model.arguments(program),
+    }
     if constraints := program.constraints:
         u = fresh_copies(constraints.u)
         if constraints.named:
             arguments["constraints"] = partial(constraints.at, u=u)
         if constraints.penalty is not None:
             arguments["penalty"] = partial(constraints.penalty_at, u=u)
-    if isinstance(task, Regression):
-        tube: dict[str, Any] = {"epsilon": task.epsilon, "quantile": task.quantile}
-        return SVRProblem(X, task.y, **tube, loss=program.loss.name, **arguments)
-    return SVCProblem(X, program.signs, loss=program.convex_loss.argument, **arguments)
+    kind: type[Problem] = public_class(program.model.name)
+    return kind(**{name: arguments[name] for name in argument_names(kind) if name in arguments})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -183,7 +165,7 @@ class Scope:
 
     def objection(self, program: Program) -> str | None:
         """Name what else in the problem was not declared, if anything."""
-        if (kind := program.task.problem_name) not in self.problems:
+        if (kind := program.model.name) not in self.problems:
             return f"{'an' if kind.startswith('S') else 'a'} {kind}"
         l1_ratio = program.penalty.l1
         name = {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elastic_net")
@@ -196,7 +178,7 @@ def checked_scope(losses: Any, penalties: Any, problems: Any, *, is_function: bo
     """Check the declarations. A function that makes none takes no penalty of the user's own."""
     usual_penalties = [name for name in PENALTIES if not (is_function and name == OWN_PENALTY)]
     possible = [*PROBLEMS] if is_function else [*PROBLEMS, DECLARATION]
-    usual_problems = [CLASSIFICATION] if is_function else possible
+    usual_problems = ["SVCProblem"] if is_function else possible
     problems = usual_problems if problems is None else _listed("problems", problems)
     return Scope(
         losses=None if losses is None else tuple(map(_checked_loss, _listed("losses", losses))),

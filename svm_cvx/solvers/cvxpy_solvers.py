@@ -11,11 +11,11 @@ import cvxpy as cp
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.conic import CLARABEL, EXPONENTIAL, POWER, SECOND_ORDER, SEMIDEFINITE, run_program
+from svm_cvx.core.form import Form
 from svm_cvx.core.program import Program
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.forms.extensions import build_form, gram_dual
-from svm_cvx.forms.form import Form
 from svm_cvx.forms.reading import read_answer
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 
@@ -78,7 +78,7 @@ class CvxpyRun:
 
 def _declare(program: Program, form: str) -> Form:
     """Declare the form. Where X X' is about as small as X, the dual is faster without v."""
-    X = program.rows.once.X
+    X = program.rows.X
     if form == "dual" and program.ridge_only and X.shape[0] ** 2 <= 2 * arrays.stored(X):
         return gram_dual(program, arrays.dense(X @ X.T))
     return build_form(program, form)

@@ -9,9 +9,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.form import Form
 from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, TermLoss
 from svm_cvx.core.program import FORMS, Program
-from svm_cvx.forms.form import Form
 from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.runtime import clock
 
@@ -126,7 +126,8 @@ class Solver:
     takes_l1: bool = True
     takes_constraints: bool = True
     takes_penalty: bool = True  # one of the user's own
-    takes_nu: bool = True  # the models whose alpha has a total
+    takes_totals: bool = True  # as the nu models have
+    takes_any_program: bool = False  # with any E, or with terms that share a slack
     takes_declarations: bool = False
     is_function: bool = False  # that the user registered
     is_peer: bool = False  # another library, which runs only where it is named
@@ -166,9 +167,11 @@ class Solver:
         """Name what this solver cannot take in the problem, if anything."""
         if reason := self._loss_objection(program.loss):
             return reason
-        if program.alpha_total is not None and not self.takes_nu:
-            return f"a {program.task.problem_name}"
-        if self.is_foreign and program.rows.repeats and not program.rows.in_memory:
+        if not (program.is_standard or self.takes_any_program):
+            return "terms that share a slack, or several variables without a penalty"
+        if program.totals and not self.takes_totals:
+            return f"a {program.model.name}"
+        if not program.rows.in_memory and self.is_foreign and program.terms.n > program.rows.n:
             return "regression on Dask data"
         if program.own_penalty is not None and not self.takes_penalty:
             return "a problem with a penalty of your own"
@@ -200,7 +203,7 @@ class Solver:
 
 def with_cache(program: Program, settings: Settings) -> Program:
     """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
-    features = program.features
-    if features.kernel and features.width(program.rows) <= rows_that_fit(settings.options):
-        return replace(program, features=features.cached())
+    K = program.features.K
+    if K and not K.cache and K.n_rows <= rows_that_fit(settings.options):
+        return program.with_gram(K.cached())
     return program

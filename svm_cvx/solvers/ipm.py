@@ -1,18 +1,16 @@
 """`ipm`: Mehrotra's interior-point method for the hinge loss, with or without L1.
 
+Each term has the complementary pair (surplus, alpha), where surplus = margin + slack - target. Each
+slack has the pair (slack, mu), where mu is its cost less the alpha of its terms. The hard margin
+has no slacks.
+
 The L1 term is one more hinge for each weight, since l1 |w| = l1 w + 2 l1 max(0, -w). Such a term
-has the weight itself as its margin, so it adds only a diagonal to the normal equations.
+has the weight itself as its margin, so it adds only a diagonal to the normal equations. E is a few
+more columns, whose weights have the linear term g in the place of a penalty.
 
-A nu model's level is one more column, -s, whose weight has a linear term in the place of a penalty.
-
-Each term has the complementary pairs (surplus, alpha) and (slack, mu), where surplus = margin +
-slack - target and mu = cost - alpha. The hard margin has only the first.
-
-Columns that lie far from the origin are nearly parallel, and the normal equations square that
-fault. A Householder reflection gathers their offsets into one column. It changes neither the
-margins nor the length of w, and so neither the objective nor alpha.
-
-This file chooses the coordinates. ipm_iteration.py takes the steps, and ipm_system.py solves them.
+Without an intercept, columns that lie far from the origin cannot be centred. They are nearly
+parallel, and the normal equations square that fault. A Householder reflection then gathers their
+offsets into one column, which changes neither the margins nor the length of w.
 """
 
 import math
@@ -22,11 +20,12 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin
-from svm_cvx.core.program import NuClassification, Program
-from svm_cvx.core.terms import Block
+from svm_cvx.core.program import Program
+from svm_cvx.core.terms import Block, Segments
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.centring import choose_centre
@@ -71,39 +70,40 @@ class Hinges:
     """
 
     def __init__(self, program: Program, block: Block) -> None:
-        self.has_level = program.alpha_total is not None
-        if self.has_level:
-            block = replace(block, X=arrays.with_columns(block.X, -block.signs))
+        self.n, self.d = block.X.shape
+        if block.E is not None:
+            block = replace(block, X=arrays.with_columns(block.X, block.E * block.signs[:, None]))
         self.block = block
         self.fit_intercept = program.fit_intercept
         self.l1 = program.penalty.l1
-        self.n, d = block.X.shape
-        on_weights = d if self.l1 else 0
-        self.costs = np.append(block.costs, np.full(on_weights, 2 * self.l1))
-        self.targets = np.append(np.full(self.n, block.targets), np.zeros(on_weights))
+        self.on_weights = self.d if self.l1 else 0
+        self.costs = np.append(block.costs, np.full(self.on_weights, 2 * self.l1))
+        self.targets = np.append(np.full(self.n, block.targets), np.zeros(self.on_weights))
         self.first_capped = self.n if isinstance(program.loss, HardMargin) else 0
-        self.curvature = np.append(np.full(d, program.penalty.l2), 0.0)  # of the penalty
-        self.linear_term = np.append(np.full(d, self.l1), 0.0)
-        if program.alpha_total is not None:
-            self.curvature[-2] = 0.0
-            self.linear_term[-2] = -program.alpha_total
+        self.sharing = None
+        if block.slacks is not None and not self.first_capped:
+            self.sharing = Segments(np.append(block.sharing.sizes, np.ones(self.on_weights, int)))
+
+        # Of the penalty, over z = (w, beta, b).
+        self.curvature = np.append(
+            np.full(self.d, program.penalty.l2), np.zeros(len(program.g) + 1)
+        )
+        self.linear_term = np.concatenate([np.full(self.d, self.l1), program.g, [0.0]])
 
     def answer(self, z: Array, alpha: Array) -> Answer:
-        """Return the answer at these unknowns, among which any level stands before b."""
-        if self.has_level:
-            return Answer(w=z[:-2], level=z[-2], b=z[-1], alpha=alpha[: self.n])
-        return Answer(w=z[:-1], b=z[-1], alpha=alpha[: self.n])
+        """Return the answer at these unknowns."""
+        return Answer(w=z[: self.d], beta=z[self.d : -1], b=z[-1], alpha=alpha[: self.n])
 
     def margins(self, z: Array) -> Array:
         """Return each term's margin."""
         margins = self.block.margins(z[:-1], z[-1])
-        return np.concatenate([margins, z[:-1]]) if self.l1 else margins
+        return np.concatenate([margins, z[: self.d]]) if self.l1 else margins
 
     def combine(self, alpha: Array) -> Array:
         """Return the transpose of `margins`, applied to alpha."""
         combined = self.block.combine(alpha[: self.n])
         if self.l1:
-            combined[:-1] += alpha[self.n :]
+            combined[: self.d] += alpha[self.n :]
         combined[-1] *= self.fit_intercept
         return combined
 
@@ -111,12 +111,14 @@ class Hinges:
         """Return each term's first entry, plus `sign` times any second one."""
         count = len(self.costs)
         folded = pairs[:count].copy()
-        folded[self.first_capped :] += sign * pairs[count:]
+        second = self.sharing.spread(pairs[count:]) if self.sharing else pairs[count:]
+        folded[self.first_capped :] += sign * second
         return folded
 
     def unfold(self, d_alpha: Array) -> Array:
         """Return the change in the dual half of every pair, since mu falls as alpha rises."""
-        return np.concatenate([d_alpha, -d_alpha[self.first_capped :]])
+        by_slack = self.sharing.sum(d_alpha) if self.sharing else d_alpha[self.first_capped :]
+        return np.concatenate([d_alpha, -by_slack])
 
 
 class System(ABC):
@@ -131,7 +133,7 @@ class System(ABC):
         self.weights = weights
         self.diagonal = hinges.curvature.copy()
         if hinges.l1:
-            self.diagonal[:-1] += weights[hinges.n :]
+            self.diagonal[: hinges.d] += weights[hinges.n :]
 
     @abstractmethod
     def solve(self, residual: Array, shortfalls: Array) -> tuple[Array, Array]:
@@ -152,6 +154,47 @@ class InColumns(System):
         return dz, self.weights * (shortfalls - self.hinges.margins(dz))
 
 
+class WithSharedSlacks(System):
+    """Does the same where the terms of a slack have a matrix of weights, not one weight each.
+
+    That matrix is diag(own) less one outer product, for own = alpha / surplus. Its effect is to
+    take a weighted mean off the terms, in which the slack itself counts as a term of zero.
+    """
+
+    def __init__(self, hinges: Hinges, ratios: Array) -> None:
+        assert hinges.sharing
+        super().__init__(hinges, 1 / hinges.fold(ratios, 1.0))
+        runs = self._runs = hinges.sharing
+        count = len(hinges.costs)
+        self._own = 1 / ratios[:count]
+        of_slack = 1 / ratios[count:]
+        total = of_slack + runs.sum(self._own)
+        self._shares = self._own / runs.spread(total)
+        self._share_of_slack = of_slack / total
+        self._dominates = self._shares > 1 / 2
+
+        n = hinges.n
+        owners = runs.owners[:n]
+        rows = hinges.block.margin_matrix()
+        means = sp.csr_array((self._shares[:n], (owners, np.arange(n)))) @ rows
+        matrix = arrays.weighted_gram(rows - means[owners], self._own[:n])[:-1, :-1]
+        matrix += arrays.weighted_gram(means, of_slack[: means.shape[0]])[:-1, :-1]
+        matrix.flat[:: len(matrix) + 1] += self.diagonal
+        self._equations = NormalEquations(matrix, hinges.fit_intercept)
+
+    def solve(self, residual: Array, shortfalls: Array) -> tuple[Array, Array]:
+        dz = self._equations.solve(residual + self.hinges.combine(self._weigh(shortfalls)))
+        return dz, self._weigh(shortfalls - self.hinges.margins(dz))
+
+    def _weigh(self, values: Array) -> Array:
+        runs = self._runs
+        # A term that all but sets the mean would cancel against it, so measure from that term.
+        origins = runs.sum(values * self._dominates)
+        values = values - runs.spread(origins)
+        means = runs.sum(self._shares * values) - self._share_of_slack * origins
+        return np.asarray(self._own * (values - runs.spread(means)))
+
+
 class InRows(System):
     """Eliminates the step in w, which leaves n equations. It is for L1 on wide data."""
 
@@ -160,16 +203,19 @@ class InRows(System):
         scaled = arrays.scale_columns(hinges.block.X, 1 / np.sqrt(self.diagonal[:-1]))
         matrix = arrays.dense(scaled @ scaled.T)
         matrix.flat[:: hinges.n + 1] += 1 / weights[: hinges.n]
-        self._equations = RowEquations(matrix, hinges.fit_intercept)
+        self._equations = RowEquations(matrix, np.ones((int(hinges.fit_intercept), hinges.n)))
 
     def solve(self, residual: Array, shortfalls: Array) -> tuple[Array, Array]:
         block = self.hinges.block
         on_terms, on_weights = np.split(shortfalls, [self.hinges.n])
         l1_weights = self.weights[self.hinges.n :]
         dw = (residual[:-1] + l1_weights * on_weights) / self.diagonal[:-1]
-        signed, db = self._equations.solve(block.signs * on_terms - block.X @ dw, -residual[-1])
+        right = block.signs * on_terms - block.X @ dw
+        signed, db = self._equations.solve(right, -residual[-1])
         dw += arrays.weighted_sum(block.X, signed) / self.diagonal[:-1]
-        return np.append(dw, db), np.append(block.signs * signed, l1_weights * (on_weights - dw))
+        return np.append(dw, db.sum()), np.append(
+            block.signs * signed, l1_weights * (on_weights - dw)
+        )
 
 
 @dataclass(kw_only=True, slots=True)
@@ -203,10 +249,15 @@ class _NewtonSystem:
         self.primal_residual = hinges.targets - margins + hinges.fold(point.primal, -1.0)
         self.dual_residual = v - hinges.curvature * point.z - hinges.linear_term
         if hinges.l1:
-            self.dual_residual[:-1] += point.dual[hinges.n : len(margins)]
-        is_wide = hinges.l1 and len(point.z) > hinges.n
-        weights = 1 / hinges.fold(point.primal / point.dual, 1.0)
-        self.system = InRows(hinges, weights) if is_wide else InColumns(hinges, weights)
+            self.dual_residual[: hinges.d] += point.dual[hinges.n : len(margins)]
+        ratios = point.primal / point.dual
+        self.system: System
+        if hinges.sharing:
+            self.system = WithSharedSlacks(hinges, ratios)
+        elif hinges.l1 and len(point.z) > hinges.n and hinges.block.E is None:
+            self.system = InRows(hinges, 1 / hinges.fold(ratios, 1.0))
+        else:
+            self.system = InColumns(hinges, 1 / hinges.fold(ratios, 1.0))
 
     def direction(self, product_change: Array, refine: bool) -> _Point:
         """Return the direction that changes each product primal * dual by this much."""
@@ -227,10 +278,10 @@ def iterate(program: Program, block: Block, start: Array | None, settings: Setti
     """Step until the gap is closed, and return the best point that was met."""
     hinges = Hinges(program, block)
     block = hinges.block
-    if start is not None and settings.start and hinges.has_level:
-        start = np.insert(start, -1, settings.start.level)
+    if start is not None and settings.start:
+        start = np.concatenate([start[:-1], settings.start.beta, start[-1:]])
     least_size = _least_size(program)
-    has_no_scale = start is None and isinstance(program.task, NuClassification)
+    has_no_scale = start is None and program.may_vanish
     least = _UNKNOWN_DISTANCE if has_no_scale else _LEAST_DISTANCE
     point = _first_hard_point(hinges) if hinges.first_capped else _first_point(hinges, start, least)
     goal = settings.tol / (_L1_TOL_DIVISOR if hinges.l1 else _TOL_DIVISOR)
@@ -250,7 +301,7 @@ def iterate(program: Program, block: Block, start: Array | None, settings: Setti
         if least_size and error > 1:
             # Where the optimal w is zero, the relative gap never falls, and only v shows progress.
             longest = alpha.sum() * program.row_length
-            error = 1 + np.linalg.norm(v[: len(point.z) - 2]) / longest + infeasibility
+            error = 1 + np.linalg.norm(v[: hinges.d]) / longest + infeasibility
         if error < least_error:
             best = point
             best_objective = objective
@@ -291,6 +342,13 @@ def _first_point(hinges: Hinges, z: Array | None, least_distance: float) -> _Poi
     distances = hinges.margins(z) - hinges.targets
     typical_distance = max(_middle(np.abs(distances[: hinges.n])), least_distance)
     product = _middle(hinges.block.costs) * typical_distance
+    if runs := hinges.sharing:  # then the products are equal only among the pairs of one slack
+        slack = runs.largest(-distances) + typical_distance
+        surplus = distances + runs.spread(slack)
+        products = hinges.costs[runs.starts] / (1 / slack + runs.sum(1 / surplus))
+        dual = np.append(runs.spread(products) / surplus, products / slack)
+        return _Point(z=z, primal=np.append(surplus, slack), dual=dual)
+
     # surplus - slack = distance and alpha + mu = cost leave a quadratic equation for each term.
     floor = product / hinges.costs
     larger = (np.abs(distances) + np.hypot(distances, 2 * floor)) / 2
@@ -314,9 +372,9 @@ def _middle(values: Array) -> float:
 
 def _least_size(program: Program) -> np.float64:
     """Return the size below which an objective is zero, as that of a nu model may be."""
-    if not isinstance(program.task, NuClassification) or not program.alpha_total:
+    if not (program.may_vanish and program.totals):
         return np.float64(0.0)
-    return np.float64(_SHORTEST_W * program.alpha_total * program.row_length) ** 2
+    return np.float64(_SHORTEST_W * program.totals.total * program.row_length) ** 2
 
 
 def _progress(
@@ -326,13 +384,13 @@ def _progress(
     loss = program.convex_loss
     block = hinges.block
     alpha = point.dual[: hinges.n]
-    w = point.z[: -1 - hinges.has_level]
+    w = point.z[: hinges.d]
     on_w = v[: len(w)]
     paid = loss.paid(block, margins).sum()
     infeasibility = 1 - 1 / loss.feasible_scale(block, margins) + abs(v[-1]) / alpha.sum()
-    if program.alpha_total is not None:
-        paid -= program.alpha_total * point.z[-2]
-        infeasibility += abs(alpha.sum() / program.alpha_total - 1)
+    if len(g := program.g):
+        paid += g @ point.z[hinges.d : -1]
+        infeasibility += np.abs(v[hinges.d : -1] - g).sum() / (np.abs(g).sum() or alpha.sum())
     objective = program.penalty.value(w) + paid
     from_terms = paid - loss.dual_terms(block, alpha).sum() + on_w @ w
     gap = abs(from_terms + program.penalty.gap(w, on_w, objective))
@@ -368,7 +426,7 @@ def gathering_offsets(X: Array) -> Reflection | None:
 @np.errstate(all="ignore")
 def run(program: Program, form: str, settings: Settings) -> Answer:
     """Solve the problem, in the span of the rows if they are fewer than the columns."""
-    X = arrays.compact(program.X)
+    X = arrays.compact(program.terms.X)
     n, d = X.shape
     if d <= n and n * d * d <= _DENSE_WORK:
         X = arrays.dense(X)
@@ -422,7 +480,7 @@ def _in_coordinates(
 
 
 def _too_large(program: Program) -> str | None:
-    if min(program.rows.n, program.rows.d) > MAX_SIDE:
+    if min(program.terms.n, program.rows.d) > MAX_SIDE:
         return f"a problem with more than {MAX_SIDE:,} of both rows and columns"
     return None
 
@@ -432,6 +490,7 @@ ENTRY = Solver(
     run=run,
     forms=("primal",),
     takes_loss=hinge_only,
+    takes_any_program=True,
     takes_constraints=False,
     takes_penalty=False,
     own_objection=_too_large,

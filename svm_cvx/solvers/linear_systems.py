@@ -1,6 +1,7 @@
 """The linear systems of Newton-like steps, solved by factors or by conjugate gradients."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
@@ -38,19 +39,25 @@ class NormalEquations:
 
 
 class RowEquations:
-    """M u + b = right, for a positive definite M. With an intercept, the sum of u is given."""
+    """M u + sums' shifts = right and sums u = totals, for a positive definite M.
 
-    def __init__(self, matrix: Array, fit_intercept: bool) -> None:
+    Each row of `sums` goes with a variable that has no penalty, such as b, and those are the
+    shifts.
+    """
+
+    def __init__(self, matrix: Array, sums: Array) -> None:
         self._cholesky = Cholesky(matrix)
-        self._from_b = self._cholesky.solve(np.ones(len(matrix))) if fit_intercept else None
+        self._sums = sums
+        self._from_shifts = self._cholesky.solve(sums.T).T if len(sums) else sums
+        # Where the terms are too few to tell the shifts apart, this matrix is singular.
+        pulls = self._from_shifts @ sums.T
+        self._inverse = 1 / pulls if pulls.size <= 1 and pulls.all() else np.linalg.pinv(pulls)
 
-    def solve(self, right: Array, total: float) -> tuple[Array, float]:
-        """Return u and b."""
+    def solve(self, right: Array, totals: Any) -> tuple[Array, Array]:
+        """Return u and the shifts."""
         u = self._cholesky.solve(right)
-        if self._from_b is None:
-            return u, 0.0
-        b = float((u.sum() - total) / self._from_b.sum())
-        return u - b * self._from_b, b
+        shifts = self._inverse @ (self._sums @ u - totals)
+        return u - shifts @ self._from_shifts, shifts
 
 
 class Cholesky:

@@ -1,5 +1,6 @@
 """LIBSVM and LIBLINEAR, through scikit-learn, wherever they solve the same problem."""
 
+import inspect
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -17,13 +18,13 @@ from svm_cvx.core.losses import (
     SquaredHinge,
     TermLoss,
 )
-from svm_cvx.core.program import NuClassification, NuRegression, OneClass, Program, Regression
+from svm_cvx.core.program import Program
 from svm_cvx.core.terms import MEDIAN
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.forms.textbook import nu_of, row_costs
 from svm_cvx.kernels.functions import Gaussian, Polynomial
+from svm_cvx.models.table import BY_CLASS
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, TIME_LIMIT, Settings, Solver
 
@@ -40,13 +41,13 @@ def _run_libsvm(program: Program, form: str, settings: Settings) -> Answer:
     X, kernel = _libsvm_kernel(program)
     model = _libsvm_model(program)
     # Its own tolerance is in the units of the margins.
-    tol = _TOL_FACTOR * settings.tol * min(program.task.unit, 1.0)
+    tol = _TOL_FACTOR * settings.tol * min(program.model.unit, 1.0)
     status = _fit(model.set_params(tol=tol, max_iter=_LIBSVM_STEPS, **kernel), X, program, settings)
     return replace(libsvm_answer(model, program, model.support_), status=status)
 
 
 def libsvm_answer(model: Any, program: Program, support: Array) -> Answer:
-    """Return, in terms, the answer of a fitted LIBSVM model with these support vectors."""
+    """Return the internal answer of a fitted LIBSVM model with these support vectors."""
     coefficients = arrays.dense(model.dual_coef_)[0]
     w = None if program.features.kernel else arrays.dense(model.coef_)[0]
     b = float(model.intercept_[0])
@@ -57,37 +58,30 @@ def answer_from_coefficients(
     program: Program, support: Array, coefficients: Array, *, w: Array | None, b: float
 ) -> Answer:
     """Return the same from LIBSVM's numbers themselves."""
-    task = program.task
     scale = 1.0
-    if type(task) is NuClassification:  # LIBSVM has divided by rho, which alpha's total reveals
-        assert program.alpha_total
-        scale = program.alpha_total / float(np.abs(coefficients).sum())
-    is_regression = isinstance(task, Regression)
-    alpha = np.zeros(len(row_costs(program)))
-    alpha[support] = scale * (coefficients if is_regression else np.abs(coefficients))
+    if program.may_vanish and program.fit_intercept:
+        assert program.totals  # LIBSVM has divided by rho, which alpha's total reveals
+        scale = program.totals.total / float(np.abs(coefficients).sum())
+
+    alpha = np.zeros(program.rows.n)
+    alpha[support] = scale * coefficients * program.row_signs[support]
     stated = Answer(w=None if w is None else scale * w, b=scale * b, alpha=alpha)
-    return completed(program, task.in_terms(stated))
+    return completed(program, program.model.internal(stated))
 
 
 def _libsvm_model(program: Program) -> Any:
     with clock.paused():
         from sklearn import svm
 
-    match program.task:
-        case NuRegression():
-            return svm.NuSVR(nu=nu_of(program))
-        case Regression(epsilon=epsilon):
-            return svm.SVR(epsilon=epsilon)
-        case OneClass():
-            return svm.OneClassSVM(nu=nu_of(program))
-        case NuClassification():
-            return svm.NuSVC(nu=nu_of(program))
-    return svm.SVC()
+    kind = getattr(svm, BY_CLASS[program.model.name].scikit_learn)
+    arguments = program.model.arguments(program)
+    shared = arguments.keys() & inspect.signature(kind).parameters
+    return kind(**{name: arguments[name] for name in shared})
 
 
 def _libsvm_kernel(program: Program) -> tuple[Matrix, dict[str, Any]]:
     """Return the rows and LIBSVM's own kernel, or the Gram matrix of one that it lacks."""
-    X = program.rows.once.X
+    X = program.rows.X
     match program.features.kernel:
         case None:
             return X, {"kernel": "linear"}
@@ -95,7 +89,8 @@ def _libsvm_kernel(program: Program) -> tuple[Matrix, dict[str, Any]]:
             return X, {"kernel": "rbf", "gamma": gamma}
         case Polynomial(gamma=gamma, degree=degree, coef0=coef0):
             return X, {"kernel": "poly", "gamma": gamma, "degree": degree, "coef0": coef0}
-    return program.features.gram(program.rows).once.matrix, {"kernel": "precomputed"}
+    assert program.features.K
+    return program.features.K.matrix, {"kernel": "precomputed"}
 
 
 def _run_liblinear(program: Program, form: str, settings: Settings) -> Answer:
@@ -106,13 +101,13 @@ def _run_liblinear(program: Program, form: str, settings: Settings) -> Answer:
     l1_ratio = program.penalty.l1
     if isinstance(program.loss, Logistic):
         model = LogisticRegression(solver="liblinear", l1_ratio=l1_ratio)
-    elif isinstance(program.task, Regression):
-        model = LinearSVR(epsilon=program.task.epsilon, loss=program.loss.name)
+    elif isinstance(program.loss, _REGRESSION):
+        model = LinearSVR(epsilon=program.model.epsilon, loss=program.loss.name)
     else:
         model = LinearSVC("l1" if l1_ratio else "l2", program.loss.name)
     tol = _TOL_FACTOR * settings.tol
     model.set_params(tol=tol, max_iter=_LIBLINEAR_EPOCHS, fit_intercept=False, random_state=0)
-    status = _fit(model, program.rows.once.X, program, settings)
+    status = _fit(model, program.rows.X, program, settings)
     return replace(settings.optimal_multipliers(program), w=model.coef_.ravel(), status=status)
 
 
@@ -148,9 +143,9 @@ def _fit(model: Any, X: Matrix, program: Program, settings: Settings) -> str:
 
 
 def _fit_once(model: Any, X: Matrix, program: Program, settings: Settings) -> None:
-    y = program.task.y if isinstance(program.task, Regression) else program.signs
+    y = program.model.arguments(program)["y"]
     try:
-        model.fit(X, y, sample_weight=row_costs(program))
+        model.fit(X, y, sample_weight=program.row_costs)
     except ValueError as error:
         if not settings.options:
             raise
@@ -168,11 +163,11 @@ def _liblinear_loss(loss: TermLoss) -> bool:
 
 
 def _has_quantile(program: Program) -> bool:
-    return isinstance(program.task, Regression) and program.task.quantile != MEDIAN
+    return getattr(program.model, "quantile", MEDIAN) != MEDIAN
 
 
 def _libsvm_objection(program: Program) -> str | None:
-    if not program.fit_intercept and not isinstance(program.task, OneClass):
+    if not program.fit_intercept and not program.model.predicts_by_beta:
         return "a problem with fit_intercept=False"
     if _has_quantile(program):
         return "a quantile"
@@ -185,7 +180,7 @@ def _liblinear_objection(program: Program) -> str | None:
         return "a problem with a kernel"
     if program.fit_intercept:
         return "a problem with a free intercept, which it would penalise; use fit_intercept=False"
-    if isinstance(program.task, Regression) and (program.penalty.l1 or _has_quantile(program)):
+    if isinstance(program.loss, _REGRESSION) and (program.penalty.l1 or _has_quantile(program)):
         return "regression with L1 or a quantile"
     if 0 < program.penalty.l1 < 1:
         return "the elastic net"
@@ -216,7 +211,7 @@ LIBLINEAR = Solver(
     run=_run_liblinear,
     forms=("primal",),
     takes_loss=_liblinear_loss,
-    takes_nu=False,
+    takes_totals=False,
     own_objection=_liblinear_objection,
     option_names=frozenset({"tol", "max_iter", "dual", "random_state"}),
     **_PEER,

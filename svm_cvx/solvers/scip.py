@@ -62,7 +62,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
     return Answer(
         w=w,
         b=b,
-        alpha=np.zeros(program.rows.n),
+        alpha=np.zeros(program.terms.n),
         slack=np.round(declared.variables["dropped"].value),
         status=model.getStatus(),
         reported=model.getPrimalbound(),

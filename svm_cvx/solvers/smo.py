@@ -9,7 +9,7 @@ violators, so only their rows of K are ever computed. In a larger problem the bl
 size, and terms that sit firmly at a bound are set aside until the rest fit. That is Joachims's
 shrinking.
 
-It maximises (s t).beta - beta' K beta / 2 over beta = alpha s. This file sets the problem up and
+It maximises (s t).coef - coef' K coef / 2 over coef = alpha s. This file sets the problem up and
 decides when it is solved; smo_search.py does the work.
 """
 
@@ -22,7 +22,7 @@ from scipy.linalg.lapack import dpotrf
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin
-from svm_cvx.core.program import NuClassification, Program
+from svm_cvx.core.program import Program
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.kernels.gram import SINGLE_ACCURACY, Gram, in_single_precision, rows_that_fit
@@ -81,43 +81,43 @@ _NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond her
 
 @dataclass(kw_only=True, slots=True)
 class Box:
-    """Multipliers between their bounds. `gradient` is s t - K beta, which is b on a free one."""
+    """Multipliers between their bounds. `gradient` is s t - K coef, which is b on a free one."""
 
     low: Array
     high: Array
-    beta: Array
+    coef: Array
     gradient: Array
 
     @property
     def vectors(self) -> tuple[Array, Array, Array, Array]:
         """The four, in the order in which the compiled loops take them."""
-        return self.low, self.high, self.beta, self.gradient
+        return self.low, self.high, self.coef, self.gradient
 
     def free(self) -> Array:
         """Return the positions of the multipliers that are at neither bound."""
-        return ((self.low < self.beta) & (self.beta < self.high)).nonzero()[0]
+        return ((self.low < self.coef) & (self.coef < self.high)).nonzero()[0]
 
     def of_sign(self, positive: bool) -> "Box":
         """Return a view in which the terms of the other sign are held where they are."""
         moves = (self.high > 0) == positive
-        low = np.where(moves, self.low, self.beta)
-        high = np.where(moves, self.high, self.beta)
-        return Box(low=low, high=high, beta=self.beta, gradient=self.gradient)
+        low = np.where(moves, self.low, self.coef)
+        high = np.where(moves, self.high, self.coef)
+        return Box(low=low, high=high, coef=self.coef, gradient=self.gradient)
 
     def take(self, index: Array) -> "Box":
         """Return a copy of some of the terms."""
         return Box(
             low=self.low[index],
             high=self.high[index],
-            beta=self.beta[index],
+            coef=self.coef[index],
             gradient=self.gradient[index],
         )
 
     def take_over(self, part: "Box", index: Array) -> Array:
-        """Set these entries of beta from a copy, and return the change in the whole vector."""
-        change = np.zeros(len(self.beta))
-        change[index] = part.beta - self.beta[index]
-        self.beta[index] = part.beta
+        """Set these entries of coef from a copy, and return the change in the whole vector."""
+        change = np.zeros(len(self.coef))
+        change[index] = part.coef - self.coef[index]
+        self.coef[index] = part.coef
         return change
 
 
@@ -199,7 +199,7 @@ class Search:
 
         steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * program.terms.n)
         steps = inputs.as_number("max_steps", steps, 0)
-        sums = program.fit_intercept + (program.alpha_total is not None)
+        sums = program.fit_intercept + len(program.g)
         self.blocks = BlockSolver(settings, sums=sums, steps=steps)
         self._cached_terms = rows_that_fit(settings.options)
         from svm_cvx.solvers import smo_loops
@@ -220,9 +220,9 @@ class Search:
 
     def improve(self, gram: Gram, box: Box, accuracy: float, *, finish: bool = True) -> None:
         """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
-        if len(gram.once.sizes) > self._cached_terms:
+        if gram.n_rows > self._cached_terms:
             self._improve_large(gram, box, accuracy)
-        elif len(box.beta) > _ONE_BLOCK:
+        elif len(box.coef) > _ONE_BLOCK:
             self._improve_cached(gram.cached(), box, accuracy, finish=finish)
         else:
             self.blocks.solve(gram.whole(), box, accuracy, finish=finish)
@@ -250,7 +250,7 @@ class Search:
             if not worst > accuracy:
                 return
             kept = block[violations[block] > _firmly_held(worst)]
-            newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.beta))
+            newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.coef))
             block = self._choose_block(box, violations, b, kept, newcomers)
             goal = max(worst / _BLOCK_GAIN, accuracy)
             is_last = finish and goal < _BLOCK_GAIN * accuracy
@@ -302,13 +302,13 @@ def first_alpha(program: Program, start: Answer | None) -> Array:
     """Return the start's alpha, or zero, made feasible."""
     signs = program.signs
     costs = program.costs
-    if start is None and program.alpha_total is None:
+    if start is None and not program.totals:
         return np.zeros(len(signs))
     alpha = np.clip(start.alpha, 0.0, costs) if start else np.zeros(len(signs))
     alpha[alpha < _DUST * arrays.largest(alpha)] = 0.0
-    if program.alpha_total is not None:
+    if program.totals:
         for group in program.sign_groups:
-            _change_sum(alpha, costs, group, program.total_by_sign - alpha[group].sum())
+            _change_sum(alpha, costs, group, program.totals.by_sign - alpha[group].sum())
     elif program.fit_intercept:
         imbalance = float(alpha @ signs)
         _change_sum(alpha, costs, np.flatnonzero(signs * imbalance > 0), -abs(imbalance))
@@ -335,21 +335,21 @@ def _change_sum(alpha: Array, costs: Array, among: Array, change: float) -> None
 def run(program: Program, form: str, settings: Settings) -> Answer:
     """Tighten the violations until the duality gap is small enough."""
     block = program.terms.as_block()
-    gram = program.features.gram(program.rows)
+    gram = program.gram
     signed_targets = block.signs * block.targets
-    beta = first_alpha(program, settings.start) * block.signs
+    coef = first_alpha(program, settings.start) * block.signs
     box = Box(
         low=np.where(block.signs > 0, 0.0, -block.costs),
         high=np.where(block.signs > 0, block.costs, 0.0),
-        beta=beta,
-        gradient=signed_targets - gram.product(beta) if beta.any() else signed_targets.copy(),
+        coef=coef,
+        gradient=signed_targets - gram.product(coef) if coef.any() else signed_targets.copy(),
     )
     search = Search(program, settings)
 
     def answer(b: Any) -> Answer:
-        intercept, level = _intercept_and_level(program, b)
-        found = Answer(w=None, b=intercept, level=level, alpha=np.abs(box.beta))
-        return program.features.from_dual(found, program.terms)
+        intercept, beta = _b_and_beta(program, b)
+        found = Answer(w=None, b=intercept, beta=beta, alpha=np.abs(box.coef))
+        return program.with_w(found)
 
     if single := in_single_precision(gram, arrays.largest(block.costs)):
         search.improve(single, box, SINGLE_ACCURACY)
@@ -365,7 +365,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
         b, worst, violations = search.violations(box)
         settings.report(partial(answer, b), 0)  # the blocks have counted their steps
         violations = np.maximum(violations, 0.0)
-        dual = box.beta @ (signed_targets + box.gradient) / 2
+        dual = box.coef @ (signed_targets + box.gradient) / 2
         gap = _gap(program, box, b, violations, dual)
         if gap <= settings.tol * abs(dual) / 2:
             status = OPTIMAL
@@ -381,21 +381,22 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
     return replace(answer(b), status=status, reported=float(dual))
 
 
-def _intercept_and_level(program: Program, b: Any) -> tuple[float, float]:
-    """Read both off the multipliers of the sums. A free term's gradient is b - s * level."""
-    if program.alpha_total is None:
-        return b, 0.0
+def _b_and_beta(program: Program, b: Any) -> tuple[Any, Array]:
+    """Read both off the multipliers of the sums. A free term's gradient is b + s e.beta."""
+    if not program.totals:
+        return b, np.zeros(0)
+    direction = program.totals.direction
     if not program.fit_intercept:
-        return 0.0, -b
+        return 0.0, np.array([direction * b])
     negative, positive = (b[group[0]] for group in program.sign_groups)
-    return (negative + positive) / 2, (negative - positive) / 2
+    return (negative + positive) / 2, np.array([direction * (positive - negative) / 2])
 
 
 def _w_has_vanished(program: Program, gram: Gram, dual: float) -> bool:
     """Say whether D, which in these models is minus half w's squared length, is only rounding."""
-    if not isinstance(program.task, NuClassification) or not program.alpha_total:
+    if not (program.may_vanish and program.totals):
         return False
-    return bool(-2 * dual <= _ZERO * (program.alpha_total * np.median(gram.sizes)) ** 2)
+    return bool(-2 * dual <= _ZERO * (program.totals.total * np.median(gram.sizes)) ** 2)
 
 
 def _gap(program: Program, box: Box, b: Any, violations: Array, dual: float) -> float:
@@ -403,7 +404,7 @@ def _gap(program: Program, box: Box, b: Any, violations: Array, dual: float) -> 
     if isinstance(program.loss, HardMargin):
         # Rescaling w to mend the worst violation costs twice its share, and alpha as much again.
         return float(4 * dual * violations.max())
-    distance_to_bound = np.where(box.gradient > b, box.high - box.beta, box.beta - box.low)
+    distance_to_bound = np.where(box.gradient > b, box.high - box.coef, box.coef - box.low)
     return float(distance_to_bound @ violations)
 
 
@@ -411,7 +412,7 @@ def _remove_noise(search: Search, gram: Gram, box: Box, signed_targets: Array) -
     """Recompute the gradient near the margin, the only place where single precision matters."""
     _, _, violations = search.violations(box)
     near = np.flatnonzero(violations > -_NEAR_MARGIN)
-    box.gradient[near] = signed_targets[near] - gram.product(box.beta, near)
+    box.gradient[near] = signed_targets[near] - gram.product(box.coef, near)
 
 
 ENTRY = Solver(

@@ -27,19 +27,19 @@ _LEAST_DIAGONAL = 1e-200  # stands in for a kernel that is all zero
 
 @compiled
 def pair_steps(
-    K: Array, low: Array, high: Array, beta: Array, gradient: Array, accuracy: float, limit: int
+    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
 ) -> int:
     """Move pairs of multipliers, which keeps their sum. Returns the steps taken.
 
     The first of a pair is the most eager to rise, and the second raises D the most. This is the
     second-order rule of Fan, Chen and Lin.
     """
-    n = len(beta)
+    n = len(coef)
     diagonal, flat = _diagonal(K)
     eager = _NO_KEY
     level = 0.0  # about b. Keys are measured from it, so that they lose no digit that matters.
     for k in range(n):
-        if beta[k] < high[k] and (eager == _NO_KEY or gradient[k] > level):
+        if coef[k] < high[k] and (eager == _NO_KEY or gradient[k] > level):
             eager = k
             level = gradient[k]
 
@@ -52,48 +52,48 @@ def pair_steps(
         level = gradient[i]
         best = _NO_KEY
         for k in range(n):
-            rise = max(level - gradient[k], 0.0) * (beta[k] > low[k])
+            rise = max(level - gradient[k], 0.0) * (coef[k] > low[k])
             curvature = max(own + diagonal[k] - 2.0 * first[k], flat)
             best = max(best, _key(rise * rise / curvature, k))
         j = best & _POSITION
-        if not (beta[j] > low[j] and level - gradient[j] > accuracy):
-            j = _most_eager_to_fall(low, beta, gradient)
+        if not (coef[j] > low[j] and level - gradient[j] > accuracy):
+            j = _most_eager_to_fall(low, coef, gradient)
             if j < 0 or not level - gradient[j] > accuracy:
                 return step
 
-        to_high = high[i] - beta[i]
-        to_low = beta[j] - low[j]
+        to_high = high[i] - coef[i]
+        to_low = coef[j] - low[j]
         curvature = max(own + diagonal[j] - 2.0 * first[j], flat)
         change = min((level - gradient[j]) / curvature, to_high, to_low)
-        beta[i] = high[i] if change == to_high else beta[i] + change
-        beta[j] = low[j] if change == to_low else beta[j] - change
+        coef[i] = high[i] if change == to_high else coef[i] + change
+        coef[j] = low[j] if change == to_low else coef[j] - change
         second = K[j]
         eager = _NO_KEY
         for k in range(n):
             value = gradient[k] - change * (first[k] - second[k])
             gradient[k] = value
             key = _key(value - level, k)
-            eager = max(eager, key if beta[k] < high[k] else _NO_KEY)
+            eager = max(eager, key if coef[k] < high[k] else _NO_KEY)
     return limit
 
 
 @compiled
 def pair_steps_by_sign(
-    K: Array, low: Array, high: Array, beta: Array, gradient: Array, accuracy: float, limit: int
+    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
 ) -> int:
     """Do the same where each sign keeps its own sum. The signs take turns of a few steps."""
-    own_low = np.empty(len(beta))
-    own_high = np.empty(len(beta))
+    own_low = np.empty(len(coef))
+    own_high = np.empty(len(coef))
     positive = True
     idle_turns = 0
     steps = 0
     while steps < limit and idle_turns < 2:
-        for k in range(len(beta)):  # the other sign is held where it is
+        for k in range(len(coef)):  # the other sign is held where it is
             moves = (high[k] > 0) == positive
-            own_low[k] = low[k] if moves else beta[k]
-            own_high[k] = high[k] if moves else beta[k]
+            own_low[k] = low[k] if moves else coef[k]
+            own_high[k] = high[k] if moves else coef[k]
         taken = pair_steps(
-            K, own_low, own_high, beta, gradient, accuracy, min(_TURN, limit - steps)
+            K, own_low, own_high, coef, gradient, accuracy, min(_TURN, limit - steps)
         )
         steps += taken
         idle_turns = 0 if taken else idle_turns + 1
@@ -103,34 +103,34 @@ def pair_steps_by_sign(
 
 @compiled
 def single_steps(
-    K: Array, low: Array, high: Array, beta: Array, gradient: Array, accuracy: float, limit: int
+    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
 ) -> int:
     """Move the most eager multiplier alone, as is possible without an intercept."""
     diagonal, flat = _diagonal(K)
     for step in range(limit):
         eager = _key(0.0, 0)
-        for k in range(len(beta)):
-            to_rise = gradient[k] * (beta[k] < high[k])
-            to_fall = -gradient[k] * (beta[k] > low[k])
+        for k in range(len(coef)):
+            to_rise = gradient[k] * (coef[k] < high[k])
+            to_fall = -gradient[k] * (coef[k] > low[k])
             eager = max(eager, _key(max(to_rise, to_fall), k))
         if eager <= _key(accuracy, _POSITION):
             return step
         i = eager & _POSITION
-        moved = min(max(beta[i] + gradient[i] / max(diagonal[i], flat), low[i]), high[i])
-        change = moved - beta[i]
-        beta[i] = moved
+        moved = min(max(coef[i] + gradient[i] / max(diagonal[i], flat), low[i]), high[i])
+        change = moved - coef[i]
+        coef[i] = moved
         row = K[i]
-        for k in range(len(beta)):
+        for k in range(len(coef)):
             gradient[k] -= change * row[k]
     return limit
 
 
 @compiled
-def _most_eager_to_fall(low: Array, beta: Array, gradient: Array) -> int:
+def _most_eager_to_fall(low: Array, coef: Array, gradient: Array) -> int:
     """Return the position of the least gradient among terms that can fall, or -1 if none can."""
     found = -1
-    for k in range(len(beta)):
-        if beta[k] > low[k] and (found < 0 or gradient[k] < gradient[found]):
+    for k in range(len(coef)):
+        if coef[k] > low[k] and (found < 0 or gradient[k] < gradient[found]):
             found = k
     return found
 
@@ -155,21 +155,21 @@ def _key(value: float, position: int) -> int:
 
 @compiled
 def violations_of(
-    low: Array, high: Array, beta: Array, gradient: Array, paired: bool
+    low: Array, high: Array, coef: Array, gradient: Array, paired: bool
 ) -> tuple[float, float, Array]:
     """Return b, the worst violation, and how far each term wants to move.
 
     That is negative where a bound holds the term. b is the free terms' mean gradient or, with none,
     the middle of what the others allow.
     """
-    n = len(beta)
+    n = len(coef)
     free = 0
     total = 0.0
     top = -np.inf
     bottom = np.inf
     for k in range(n):
-        can_rise = beta[k] < high[k]
-        can_fall = beta[k] > low[k]
+        can_rise = coef[k] < high[k]
+        can_fall = coef[k] > low[k]
         top = max(top, gradient[k] if can_rise else -np.inf)
         bottom = min(bottom, gradient[k] if can_fall else np.inf)
         free += can_rise & can_fall
@@ -186,8 +186,8 @@ def violations_of(
 
     violations = np.empty(n)
     for k in range(n):
-        to_rise = gradient[k] - b if beta[k] < high[k] else -np.inf
-        to_fall = b - gradient[k] if beta[k] > low[k] else -np.inf
+        to_rise = gradient[k] - b if coef[k] < high[k] else -np.inf
+        to_fall = b - gradient[k] if coef[k] > low[k] else -np.inf
         violations[k] = max(to_rise, to_fall)
     return b, max(top - b, b - bottom), violations
 
@@ -196,7 +196,7 @@ def violations_of(
 def choose_block(
     low: Array,
     high: Array,
-    beta: Array,
+    coef: Array,
     gradient: Array,
     violations: Array,
     b: float,
@@ -213,8 +213,8 @@ def choose_block(
     for k in kept:
         is_kept[k] = True
     worst = np.full(2 * newcomers + 1, -1)
-    for k in range(len(beta)):
-        if low[k] < beta[k] < high[k]:
+    for k in range(len(coef)):
+        if low[k] < coef[k] < high[k]:
             worst[-1] = -1 if is_kept[k] else k
             is_kept[k] = True
             break
@@ -269,7 +269,7 @@ def free_steps(
     K: Array,
     low: Array,
     high: Array,
-    beta: Array,
+    coef: Array,
     gradient: Array,
     free: Array,
     factor: Array,
@@ -286,7 +286,7 @@ def free_steps(
     moves = np.zeros((2, count))  # 1 in the row of a term's group, until it meets its bound
     for p in range(count):
         moves[groups[p], p] = 1.0
-        position[p] = beta[free[p]]
+        position[p] = coef[free[p]]
         slope[p] = gradient[free[p]]
 
     stopped = 0
@@ -314,10 +314,10 @@ def free_steps(
         stopped += 1
 
     for p in range(count):
-        change = position[p] - beta[free[p]]
-        beta[free[p]] = position[p]
+        change = position[p] - coef[free[p]]
+        coef[free[p]] = position[p]
         row = K[free[p]]
-        for k in range(len(beta)):
+        for k in range(len(coef)):
             gradient[k] -= change * row[k]
     return stopped
 

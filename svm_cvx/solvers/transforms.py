@@ -83,8 +83,8 @@ def _transforms_for(program: Program, plan: Plan) -> list[Callable[[Program], Tr
     transforms: list[Callable[[Program], Transformed]] = []
     if program.rows.in_memory and not program.costs.all():
         transforms.append(on_counted_rows)
-    if program.task.unit != 1 and not solver.is_foreign:  # which gets the user's own problem
-        transforms.append(partial(in_units, unit=program.task.unit))
+    if program.model.unit != 1 and not solver.is_foreign:  # which gets the user's own problem
+        transforms.append(partial(in_units, unit=program.model.unit))
     if program.features.kernel and solver.explicit_features:
         transforms.append(on_explicit_features)
     if solver.scaled:
@@ -93,15 +93,16 @@ def _transforms_for(program: Program, plan: Plan) -> list[Callable[[Program], Tr
 
 
 def on_counted_rows(program: Program) -> Transformed:
-    """Leave out the terms of cost zero."""
-    used = np.flatnonzero(program.costs)
+    """Leave out the rows of cost zero."""
+    rows = np.flatnonzero(program.row_costs)
+    used = program.terms.of_rows(rows)
 
     def restore(answer: Answer) -> Answer:
         slack = None if answer.slack is None else program.terms.scatter(used, answer.slack)
         return replace(answer, alpha=program.terms.scatter(used, answer.alpha), slack=slack)
 
     return Transformed(
-        program=program.subset(used),
+        program=program.subset(rows),
         restore=restore,
         enter=lambda start: replace(start, alpha=start.alpha[used]),
     )
@@ -124,8 +125,8 @@ def in_units(program: Program, unit: float) -> Transformed:
         terms=replace(terms, targets=terms.targets / unit),
         penalty=Penalty(l1=penalty.l1 * unit / size),
         constraints=program.constraints and program.constraints.in_units(unit, size),
-        task=program.task.in_units(unit),
-        alpha_total=program.alpha_total and cost_factor * program.alpha_total,
+        model=program.model.in_units(unit),
+        g=cost_factor * program.g,
     )
     return Transformed(
         program=restated,
@@ -139,7 +140,7 @@ def _in_other_units(unit: float, size: float, answer: Answer) -> Answer:
         answer,
         w=None if answer.w is None else unit * answer.w,
         b=unit * answer.b,
-        level=unit * answer.level,
+        beta=unit * answer.beta,
         slack=None if answer.slack is None else unit * answer.slack,
         alpha=size / unit * answer.alpha,
         multipliers={name: size * value for name, value in answer.multipliers.items()},
@@ -152,12 +153,12 @@ def on_explicit_features(program: Program) -> Transformed:
     explicit = program.with_explicit_features()
 
     def enter(start: Answer) -> Answer:
-        return replace(start, w=(start.alpha * program.signs) @ explicit.X)
+        return replace(start, w=(start.alpha * program.signs) @ explicit.terms.X)
 
     def restore(answer: Answer) -> Answer:
         alpha = answer.alpha
         if answer.borrowed_alpha:  # here alpha is the model too, so it must give the solver's w
-            alpha = alpha_that_gives(answer.weights, alpha, program.signs, explicit.X)
+            alpha = alpha_that_gives(answer.weights, alpha, program.signs, explicit.terms.X)
         return replace(answer, w=None, alpha=alpha)
 
     return Transformed(program=explicit, restore=restore, enter=enter)
@@ -168,7 +169,7 @@ def scaled(program: Program, *, unit_rows: bool) -> Transformed:
 
     The rows become factor * (x - centre), and the costs are divided by the factor's square.
     """
-    X, centre = fully_centred(program, arrays.compact(program.X))
+    X, centre = fully_centred(program, arrays.compact(program.rows.X))
     typical_cost = float(np.median(program.costs))
     if program.penalty.l1:  # the two parts of the penalty would scale differently
         factor = 1.0
@@ -179,7 +180,7 @@ def scaled(program: Program, *, unit_rows: bool) -> Transformed:
     square = factor**2
 
     easier = program.with_rows(factor * X, costs=program.costs / square)
-    easier = replace(easier, alpha_total=program.alpha_total and program.alpha_total / square)
+    easier = replace(easier, g=program.g / square)
     divisors: Multipliers = {}
     if program.constraints:
         # A weight is held back by the penalty, and by the margins once the rows are long.
@@ -218,7 +219,7 @@ def zero_weights(program: Program, answer: Answer) -> Answer:
     else:
         effect = np.abs(w) * program.terms.column_scale
 
-    if program.beyond_rows:  # its share of v is not known
+    if program.nonaffine_part:  # its share of v is not known
         is_zero = effect <= _NEGLIGIBLE * effect.max()
     else:
         depth_in_box = 1 - np.abs(program.v_of(answer)) / program.penalty.l1

@@ -72,7 +72,7 @@ def advice_on(
         return _NO_ROOM
     if max(kkt.values(), default=math.inf) <= certificate.tol and certificate.independent:
         cause = _units(program) or _stiffness(program)
-        cause = _SHORT_W if program.total_is_prescribed and not cause else cause
+        cause = _SHORT_W if program.may_vanish and not cause else cause
         return (
             "The KKT conditions hold, and the allowances for rounding fill the gap. Try the exact "
             f"check, which needs none, or raise tol. {cause or ''}"
@@ -94,7 +94,7 @@ def advice_without_point(program: "Program", settings: "Settings", *, automatic:
         causes.append("Rounding may leave no room for so small a tol, so raise it.")
     if cause := _units(program) or _stiffness(program):
         causes.append(cause)
-    if program.total_is_prescribed:
+    if program.may_vanish:
         causes.append(_SHORT_W)
     elif program.least_objective < 0:
         causes.append(_UNBOUNDED)
@@ -117,11 +117,11 @@ def _stiffness(program: "Program") -> str | None:
     kernel = program.features.kernel
     square = program.row_length**2
     if kernel:
-        square = float((program.features.gram(program.rows).sizes ** 2).max())
+        square = float((program.gram.sizes**2).max())
     cost = float(max(program.terms.scan(lambda part: part.costs.max(initial=0.0), read_X=False)))
     if program.loss.piecewise_linear:
-        cost /= program.task.unit
-    if program.total_is_prescribed or not _STIFF < cost * square < math.inf:
+        cost /= program.model.unit
+    if program.may_vanish or not _STIFF < cost * square < math.inf:
         return None
     remedy = "lower C, gamma or degree" if isinstance(kernel, Polynomial) else "lower C"
     return f"C magnifies each rounding error about {cost * square:.0e} times, so {remedy}."

@@ -18,13 +18,11 @@ from svm_cvx.certificate.infeasibility.refusals import require_separable
 from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss, HardMargin
-from svm_cvx.core.problem import Problem, data_of, program_of
-from svm_cvx.core.program import OneClass, Program, row_margins, view_of
+from svm_cvx.core.program import Program
 from svm_cvx.core.report import PASSED, status_of
-from svm_cvx.core.scoring import INLIER_LABELS, Predictor
+from svm_cvx.core.scoring import Predictor
 from svm_cvx.core.solution import Attempt, Known, Record, Solution
-from svm_cvx.data.arrays import Array, RowVector
-from svm_cvx.models.nu import OneClassProblem
+from svm_cvx.data.arrays import Array
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
@@ -118,7 +116,7 @@ class Workbench:
     def __init__(self, program: Program, history: History | None = None) -> None:
         self.program = program  # which may gain a cache, or a more precise kernel
         self._history = history
-        self._rows_seen = program.rows.once.n  # by the last solver
+        self._rows_seen = program.rows.n  # by the last solver
         self._reduction: Reduction | None = None
         self._working_set: WorkingSet | None = None
         self._may_be_separable = not isinstance(program.loss, HardMargin)
@@ -156,7 +154,7 @@ class Workbench:
             settings = replace(settings, listener=listener)
         try:
             found = self._solve(plan, settings)
-            if isinstance(self.program.task, OneClass):
+            if self.program.model.predicts_by_beta:
                 return self._with_boundary_inside(plan, settings, found)
             return found
         finally:
@@ -177,7 +175,7 @@ class Workbench:
 
     def _solve(self, plan: Plan, settings: Settings) -> Evaluation:
         program = self.program
-        settings.ledger.rows = program.rows.once.n
+        settings.ledger.rows = program.rows.n
         if not isinstance(program.loss, ConvexLoss):
             return solve_zero_one(program, plan, settings)
         if plan.working_set:
@@ -220,8 +218,7 @@ class Workbench:
             lengthened = rescale(self.program, evaluation, settings.tol)
             if lengthened.certificate.holds:
                 return lengthened
-        features = self.program.features.precise(self.program.rows)
-        self.program = replace(self.program, features=features)
+        self.program = self.program.with_precise_kernel()
         return project_and_evaluate(self.program, evaluation.answer, settings.tol)
 
     def _with_boundary_inside(
@@ -265,7 +262,7 @@ def tighter(tol: float) -> float:
 
 
 def make_solution(
-    problem: Problem,
+    program: Program,
     evaluation: Evaluation,
     *,
     b_interval: tuple[float, float],
@@ -278,19 +275,18 @@ def make_solution(
     slack: Array | None = None,
 ) -> Solution:
     """Package an answer. The result keeps no training rows but a kernel's support vectors."""
-    program = program_of(problem)
-    task = program.task
-    answer = task.stated(evaluation.answer)
+    model = program.model
+    answer = model.stated(evaluation.answer)
     implied = program.constraints.implied if program.constraints else ()
     record = Record(
-        margins=row_margins(task, program.terms.targets, evaluation.answer, evaluation.margins),
-        costs=problem.costs,
-        signs=row_signs(program),
+        margins=model.row_margins(program, evaluation.answer, evaluation.margins),
+        costs=model.row_costs(program),
+        signs=program.row_signs,
         piecewise_linear=program.loss.piecewise_linear,
-        predictor=predictor_of(problem, answer),
+        predictor=predictor_of(program, answer),
         reported=answer.reported,
         advice=advice,
-        view=view_of(task, evaluation.answer),
+        view=model.view(evaluation.answer),
         known=known,
         slack=slack,
     )
@@ -311,34 +307,21 @@ def make_solution(
     )
 
 
-def row_signs(program: Program) -> RowVector:
-    """Return what each row's stated alpha is multiplied by in w: its label, or else 1."""
-    signs = program.terms.signs
-    return signs[: program.rows.once.n] if program.rows.repeats else signs
-
-
-def _classes(problem: Problem) -> Array | None:
-    if isinstance(problem, OneClassProblem):
-        return INLIER_LABELS
-    return getattr(problem, "classes", None)
-
-
-def predictor_of(problem: Problem, answer: Answer) -> Predictor:
+def predictor_of(program: Program, answer: Answer) -> Predictor:
     """Return what scores new rows for this stated answer."""
-    program = program_of(problem)
     answered = program.as_answered(answer)
     kernel = answered.features.kernel
     if kernel:
         used = np.flatnonzero(answer.alpha)
-        weights = (answer.alpha * row_signs(program))[used]
-        references = kernel.references(problem.X)[used]
+        weights = (answer.alpha * program.row_signs)[used]
+        references = kernel.references(program.rows.X)[used]
     else:
         weights = answer.weights
         references = None
     return Predictor(
-        classes=_classes(problem),
+        classes=program.model.classes,
         columns=program.rows.d,
-        feature_names=data_of(problem).feature_names,
+        feature_names=program.model.feature_names,
         weights=weights,
         b=answer.b,
         centre=answered.rows.centre,

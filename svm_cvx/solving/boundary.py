@@ -12,7 +12,7 @@ from svm_cvx.certificate import rounding
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
-from svm_cvx.core.totals import with_best_level
+from svm_cvx.core.totals import with_best_beta
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array
 
@@ -25,8 +25,8 @@ def with_boundary_inside(program: Program, evaluation: Evaluation) -> Answer:
 
     The best rho for this w does the first. Only a certified answer's alpha can tell the second.
     """
-    answer = with_best_level(program, evaluation.answer, evaluation.margins)
-    scores = evaluation.margins - (answer.level - evaluation.answer.level)
+    answer = with_best_beta(program, evaluation.answer, evaluation.margins)
+    scores = evaluation.margins - (answer.beta - evaluation.answer.beta)
     inside = scores >= 0
     if evaluation.certificate.holds:
         inside |= has_room(program, answer, scores)
@@ -36,7 +36,7 @@ def with_boundary_inside(program: Program, evaluation: Evaluation) -> Answer:
 def has_room(program: Program, answer: Answer, scores: Array) -> Array:
     """Mark the rows whose alpha is below its cost, which at the optimum are not outside."""
     # An interior-point solver leaves a trace of room in every alpha, and less at a lower score.
-    trace = np.clip(-scores / program.task.unit_at(answer), _TRACE, _SURELY_FREE)
+    trace = np.clip(-scores / program.model.unit_at(answer), _TRACE, _SURELY_FREE)
     return np.asarray(answer.alpha < (1 - trace) * program.costs)
 
 
@@ -49,18 +49,18 @@ def clear_of(program: Program, answer: Answer, scores: Array, inside: Array) -> 
         if scores[row] + errors[row] < edge:
             break
         edge = min(edge, float(scores[row] - errors[row]))
-    return replace(answer, level=answer.level + edge, slack=None)
+    return replace(answer, beta=answer.beta + edge, slack=None)
 
 
 def _score_errors(program: Program, answer: Answer) -> Array:
     """Bound the rounding in each row's score, in whichever order its terms are added."""
     program = program.as_answered(answer)
     if answer.w is not None:
-        magnitudes = arrays.magnitudes(program.X)
+        magnitudes = arrays.magnitudes(program.rows.X)
         in_entries = program.features.entry_error * (magnitudes @ np.abs(answer.w))
-        return np.asarray(rounding.margin_errors(magnitudes, answer.w, answer.level) + in_entries)
-    gram = program.features.gram(program.rows)
+        return np.asarray(rounding.margin_errors(magnitudes, answer.w, answer.beta[0]) + in_entries)
+    gram = program.gram
     sizes = np.abs(answer.alpha)
     [errors] = rounding.kernel_score_errors(sizes[None], gram.errors, gram.sizes, np.float64)
     # That bound is for sums in tiles. One long sum passes through values of about rho at each step.
-    return np.asarray(errors + np.count_nonzero(sizes) * EPS * abs(answer.level))
+    return np.asarray(errors + np.count_nonzero(sizes) * EPS * abs(answer.beta[0]))

@@ -73,17 +73,17 @@ def certify(
     derives_b = isinstance(program.loss, ConvexLoss) and not (constraints and constraints.involve_b)
 
     lacks_multipliers = alpha is None or (program.zero_multipliers() and multipliers is None)
-    task = program.task
+    model = program.model
     if lacks_multipliers or (b is None and not derives_b):
         stated = replace(_optimum(problem, tol), **given)
     else:
         stated = replace(Answer(w=None, b=0.0, alpha=None), **given)
-    answer = task.in_terms(stated)
+    answer = model.internal(stated)
     if w is None and not program.features.kernel:
         # The Lagrangian is stationary at this w.
         stationary = program.penalty.threshold(program.v_of(answer)) / program.penalty.l2
         answer = replace(answer, w=stationary)
-    if b is None and program.alpha_total is not None:
+    if b is None and program.totals:
         answer = best_offsets(program, answer, program.margins_at(answer)).answer
     elif b is None and derives_b and program.fit_intercept:
         margins = evaluate_given(program, replace(answer, b=0.0), tol).margins
@@ -91,7 +91,7 @@ def certify(
     evaluation = evaluate_given(program, completed(program, answer), tol)
     if not exact:
         return evaluation.certificate
-    stated = task.stated(evaluation.answer)
+    stated = model.stated(evaluation.answer)
     stated = replace(stated, b=given.get("b", stated.b))
     return exact_certificate(program, stated, evaluation.certificate)
 
@@ -99,7 +99,7 @@ def certify(
 def _require_enough(program: Program, given: Collection[str]) -> None:
     """Refuse the parts of an answer, by name, unless the rest can be derived from them."""
     is_convex = isinstance(program.loss, ConvexLoss)
-    follows_from_alpha = is_convex and program.penalty.l2 and not program.beyond_rows
+    follows_from_alpha = is_convex and program.penalty.l2 and not program.nonaffine_part
     if "w" not in given and not follows_from_alpha:
         raise InvalidProblemError("Pass w: for this problem it does not follow from alpha.")
     if "w" not in given and "alpha" not in given:
@@ -116,6 +116,6 @@ def _optimum(problem: Problem, tol: float) -> Answer:
         solution = solve_quietly(problem, tol=tighter(tol))
     except InfeasibleError:
         program = program_of(problem)
-        zeros = program.terms.zeros()[: program.rows.once.n]
+        zeros = program.terms.zeros()[: program.rows.n]
         return Answer(w=None, b=0.0, alpha=zeros, multipliers=program.zero_multipliers())
     return replace(answer_of(solution), bound=solution.certificate.dual_objective)

@@ -1,14 +1,17 @@
 """The collapse: solving a large hinge program through an exact stand-in of a few hundred terms.
 
 Terms near the margin are kept, with duplicates merged. Terms outside it are dropped. Terms inside
-it become one for each sign, with their mean row, their mean target and their total cost. The idea
-is Portnoy and Koenker's for quantile regression, and Park and Klabjan's for SVMs.
+it become one for each sign, with their mean row, their mean target and their total cost. Of the
+terms that share a slack, all are kept or at most one is inside. The idea is Portnoy and Koenker's
+for quantile regression, and Park and Klabjan's for SVMs.
 
-The margin of such a model is a variable, so no width is known at which to smooth the hinge.
+Which terms are near is told by the smoothed start. Where beta or a shared slack leaves no one
+width at which to smooth the hinge, it is told by the solution on a sample.
 """
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -94,8 +97,7 @@ class Collapse:
 
         def count_and_loss(block: Block, distances: Array, margins: Array) -> Array:
             wrong = np.flatnonzero(_is_misplaced(loss, radius, block, distances, margins))
-            part = block.take(wrong)
-            hidden = loss.finite_costs(part.costs) @ np.abs(part.shortfalls(margins[wrong]))
+            hidden = loss.finite_costs(block.costs[wrong]) @ np.abs(block.distances(margins)[wrong])
             return np.array([len(wrong), hidden])
 
         terms = self.whole.terms
@@ -123,7 +125,11 @@ class Collapse:
             moves = np.abs(block.distances(margins) - distances)[wrong]
             if len(moves):
                 nearer[wrong] *= share_left * np.minimum(np.median(moves) / moves, 1.0)
-            return nearer
+            if block.slacks is None:
+                return nearer
+            runs = block.sharing  # whose terms come or stay together
+            least = np.minimum.reduceat(np.abs(nearer), runs.starts)
+            return np.asarray(np.copysign(runs.spread(least), nearer))
 
         terms = self.whole.terms
         distances = terms.map(draw_in, self.split.distances, margins, read_X=False)
@@ -131,21 +137,21 @@ class Collapse:
 
 
 def has_optimum(small: Program) -> bool:
-    """Say whether enough of each sign is left. With too little, b or the level could run off."""
+    """Say whether enough of each sign is left. With too little, b or beta could run off."""
     costs = totals_by_sign(small.signs, small.convex_loss.finite_costs(small.costs))
-    if small.alpha_total is None:
-        return bool(costs.all())
+    if not small.totals:
+        return bool(costs.all()) or not (small.fit_intercept or small.model.targets_are_one)
     negative, positive = costs
     scarcest = min(negative, positive) if small.fit_intercept else positive  # as in one class
-    return bool(scarcest > _SPARE_COST * small.total_by_sign)
+    return bool(scarcest > _SPARE_COST * small.totals.by_sign)
 
 
-def distances_at(terms: Terms, z: Array, level: float = 0.0) -> RowVector:
+def distances_at(terms: Terms, z: Array, beta: Array | None = None) -> RowVector:
     """Return each term's distance from the margin. One of cost zero is infinitely far outside."""
 
     def distances(block: Block) -> Array:
-        found = block.distances(block.margins(z[:-1], z[-1]))
-        found -= level
+        margins = block.margins(z[:-1], z[-1])
+        found = block.distances(margins if block.E is None else margins + block.E @ beta)
         return found if block.costs.all() else np.where(block.costs > 0, found, np.inf)
 
     return terms.map(distances)
@@ -172,16 +178,16 @@ class _Gathered:
     rows: Array
     targets: Array
     costs: Array
+    E: Any  # less its first row, so that the mean of equal rows is exact
 
 
 def collapse(program: Program, split: Split) -> Collapse:
     """Build the small problem in one pass."""
-    work = partial(_gather, program.convex_loss, split.radius)
+    work = partial(_gather, program.convex_loss, split.radius, arrays.pick(program.terms.E, 0))
     parts = program.terms.scan(work, split.distances)
 
     kept = join_blocks([part.kept for part in parts])
-    _, kinds = np.unique(kept.signs + 1j * kept.targets, return_inverse=True)
-    first, groups = find_duplicates(kept.X, kinds)
+    first, groups = _duplicates_among(kept, program)
     blocks = [replace(kept.take(first), costs=np.bincount(groups, kept.costs))]
 
     costs = np.sum([part.costs for part in parts], axis=0)
@@ -197,12 +203,17 @@ def collapse(program: Program, split: Split) -> Collapse:
             targets=targets[present] / costs[present],
             costs=costs[present],
         )
+        if program.terms.E is not None:
+            differences = np.sum([part.E for part in parts], axis=0)
+            means.E = program.terms.E[0] + differences[present] / costs[present, None]
+        if kept.slacks is not None:
+            means.slacks = kept.slacks.max() + 1 + present
         blocks.append(means)
 
-    small = program.with_terms(join_blocks(blocks))
+    small = _on_loose_terms(program, join_blocks(blocks))
     return Collapse(
         whole=program,
-        small=replace(small, constraints=program.centred_constraints, task=program.task.merged()),
+        small=replace(small, constraints=program.centred_constraints),
         split=split,
         kept=np.concatenate([part.numbers for part in parts]),
         groups=groups,
@@ -210,7 +221,25 @@ def collapse(program: Program, split: Split) -> Collapse:
     )
 
 
-def _gather(loss: ConvexLoss, radius: float, block: Block, distances: Array) -> _Gathered:
+def _on_loose_terms(program: Program, block: Block) -> Program:
+    """Return a program on chosen terms. Its beta is free, as it is to every solver."""
+    loose = program.with_terms(block)
+    return replace(loose, model=program.model.merged(), beta_is_nonnegative=False)
+
+
+def _duplicates_among(kept: Block, program: Program) -> tuple[Array, Array]:
+    """Return the first of each group of equal terms, and each term's group."""
+    if kept.slacks is not None:
+        return (np.arange(len(kept.signs)),) * 2
+    _, kinds = np.unique(kept.signs + 1j * kept.targets, return_inverse=True)
+    if kept.E is None or program.totals:
+        return find_duplicates(kept.X, kinds)
+    return find_duplicates(arrays.with_columns(kept.X, kept.E), kinds)
+
+
+def _gather(
+    loss: ConvexLoss, radius: float, first_e: Any, block: Block, distances: Array
+) -> _Gathered:
     near = np.flatnonzero(np.abs(distances) <= radius)
     inside = loss.finite_costs(block.costs) * loss.may_fall_short(distances < -radius)
     positive = inside * (block.signs > 0)
@@ -221,6 +250,7 @@ def _gather(loss: ConvexLoss, radius: float, block: Block, distances: Array) -> 
         rows=arrays.weighted_sum(block.X, by_sign),
         targets=(by_sign * block.targets).sum(axis=1),
         costs=by_sign.sum(axis=1),
+        E=None if block.E is None else by_sign @ (block.E - first_e),
     )
 
 
@@ -229,7 +259,7 @@ def _is_misplaced(
 ) -> Array:
     is_left_out = (np.abs(distances) > radius) & (block.costs > 0)
     was_merged = loss.may_fall_short(distances < -radius)
-    return np.asarray(is_left_out & (was_merged == (margins > block.targets)))
+    return np.asarray(is_left_out & (was_merged == (block.distances(margins) > 0)))
 
 
 def sample_size(terms: Terms) -> int:
@@ -238,24 +268,31 @@ def sample_size(terms: Terms) -> int:
 
 
 def sampled_start(program: Program, settings: Settings) -> SmoothedStart:
-    """Take w from the start or from a sample, and the best b and level for it on all terms."""
-    estimate = settings.start or _on_sample(program, settings)
-    best = best_offsets(program, estimate, program.margins_at(estimate)).answer
-    return SmoothedStart(z=best.point(program.rows.centre), level=best.level, width=0.0)
+    """Take the estimate from the start or a sample. With totals, then choose the best offsets."""
+    best = settings.start or _on_sample(program, settings)
+    if program.totals and program.is_standard:
+        best = best_offsets(program, best, program.margins_at(best)).answer
+    return SmoothedStart(z=best.point(program.rows.centre), beta=best.beta, width=0.0)
+
+
+def _starts_from_sample(program: Program) -> bool:
+    return program.terms.E is not None or program.terms.slacks is not None
 
 
 def _on_sample(program: Program, settings: Settings) -> Answer:
-    """Solve on evenly spaced terms of each sign, which get all of that sign's cost."""
+    """Solve on evenly spaced slacks, or terms of each sign, which get the others' cost too."""
     terms = program.terms
-    spacing = terms.n // sample_size(terms)
+    spacing = max(terms.n // sample_size(terms), 1)
     costs = np.zeros(terms.n)
-    for group in program.sign_groups:
+    for group in program.sign_groups if terms.slacks is None else ():
         counted = group[program.costs[group] > 0]
         chosen = counted[:: max(min(spacing, len(counted) // _FEWEST_OF_A_SIGN), 1)]
         costs[chosen] = program.costs[chosen]
         costs[chosen] *= program.costs[counted].sum() / costs[chosen].sum()
+    if terms.slacks is not None:
+        costs = spacing * program.costs * (terms.as_block().sharing.owners % spacing == 0)
     block, _ = replace(terms, costs=costs).originals(costs > 0)
-    sample = replace(program.with_terms(block), task=program.task.merged())
+    sample = _on_loose_terms(program, block)
     unheard = Settings(tol=settings.tol, deadline=settings.deadline)
     return run_solver(sample, Plan(form="primal", solver=ipm.ENTRY), unheard)
 
@@ -274,7 +311,7 @@ class Reduction:
     def __init__(self, program: Program, settings: Settings) -> None:
         self.program = program
         self.settings = settings
-        estimate = smoothed_start if program.alpha_total is None else sampled_start
+        estimate = sampled_start if _starts_from_sample(program) else smoothed_start
         self.start = estimate(program, settings)
 
     def solve(self, plan: Plan, settings: Settings) -> Evaluation:
@@ -303,7 +340,7 @@ class Reduction:
         """Keep the nearest terms and, unless that is half of them already, the whole band."""
         terms = self.program.terms
         count = min(first_kept(self.program), (terms.n + 1) // 2)
-        split = nearest(terms, distances_at(terms, self.start.z, self.start.level), count)
+        split = nearest(terms, distances_at(terms, self.start.z, self.start.beta), count)
         if count < terms.n // 2:
             return replace(split, radius=max(split.radius, self.start.width / 2))
         return split
@@ -323,10 +360,10 @@ class Reduction:
 
     def _small_start(self, small: Program) -> Answer | None:
         start = self.start
-        if not start.width < _PRECISE_WIDTH * small.task.unit:
+        if not start.width < _PRECISE_WIDTH * small.model.unit:
             return None
         alpha = np.zeros(small.terms.n)
-        return Answer(w=start.z[:-1], b=start.z[-1], level=start.level, alpha=alpha)
+        return Answer(w=start.z[:-1], b=start.z[-1], beta=start.beta, alpha=alpha)
 
     def _improve(self, reduced: Collapse, answer: Answer, on_whole: Evaluation) -> _Round:
         """Find out why a small answer is not certified on all terms, if it is not."""
@@ -347,7 +384,9 @@ class Reduction:
             on_whole = best_of(on_whole, refined)
 
         margins = on_whole.margins
-        objective = np.nan_to_num(abs(on_whole.certificate.dual_objective), posinf=0.0)
+        proof = on_whole.certificate
+        size = proof.dual_objective if on_whole.has_proof else proof.primal_objective
+        objective = np.nan_to_num(abs(size), posinf=0.0)
         if isinstance(whole.loss, HardMargin):
             # That answer was rescaled until no term fell short, and hidden loss has no cost here.
             lifted = answer.uncentred(whole.rows.centre)
@@ -368,11 +407,11 @@ class Reduction:
 def first_kept(program: Program) -> int:
     """Say how many terms the first collapse keeps. An estimate from a sample needs more."""
     fewest = terms_to_keep(program.terms.d)
-    return fewest if program.alpha_total is None else max(fewest, sample_size(program.terms))
+    return max(fewest, sample_size(program.terms)) if _starts_from_sample(program) else fewest
 
 
 def _has_free_intercept(small: Program, answer: Answer) -> bool:
-    if small.alpha_total is not None:
+    if _starts_from_sample(small):
         return False
     low, high = optimal_intercepts(small, answer, small.terms.margins(answer.weights, answer.b))
     return low < high

@@ -63,7 +63,7 @@ class WorkingSet:
         results: list[Evaluation] = []
         while True:
             columns = self._columns
-            part = program.with_rows(arrays.take_columns(program.X, columns), costs=program.costs)
+            part = program.with_rows(arrays.take_columns(program.rows.X, columns))
             narrowed = replace(settings, start=replace(hint, w=hint.weights[columns]))
             try:
                 on_part = solve_part(part, narrowed.reporting_through(self._widened))

@@ -12,7 +12,7 @@ import scipy.sparse as sp
 from svm_cvx.certificate.verdict import conclude
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.custom_loss import CustomLoss
-from svm_cvx.core.program import Program, Regression
+from svm_cvx.core.program import Program
 from svm_cvx.core.report import Certificate
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels import functions as kernels
@@ -78,12 +78,12 @@ def _as_point(program: Program, answer: Answer) -> "exact.Point":
 
     constraints = program.constraints
     multipliers = constraints.pack(answer.multipliers) if constraints else np.zeros(0)
-    in_terms = program.task.in_terms(answer)
+    internal = program.model.internal(answer)
     return exact.Point(
         w=answer.w,
-        b=float(answer.b) * program.fit_intercept,  # one class has its level in the place of b
-        level=float(in_terms.level),
-        alpha=in_terms.alpha,
+        b=float(answer.b) * program.fit_intercept,  # one class has its rho in the place of b
+        level=-float(np.ravel(program.from_beta(internal))[0]),
+        alpha=internal.alpha,
         multipliers=multipliers,
     )
 
@@ -96,17 +96,17 @@ def _as_arrays(program: Program) -> "exact.Problem":
     program.rows.require_in_memory(
         "The exact check cannot take Dask data; bring the rows into memory."
     )
-    if program.beyond_rows:
-        raise exact.RefusedError(program.beyond_rows)
+    if program.nonaffine_part:
+        raise exact.RefusedError(program.nonaffine_part)
     # A loss of the user's may borrow a built-in one's name, or inherit it.
     built_in = not isinstance(loss, CustomLoss)
     kernel = program.features.kernel
-    task = program.task
+    model = program.model
     tube: dict[str, Any] = {}
-    if isinstance(task, Regression):
-        tube = {"y": np.tile(task.y, 2), "epsilon": task.epsilon}
+    if model.y is not None:
+        tube = {"y": np.tile(model.y, 2), "epsilon": model.epsilon}
     return exact.Problem(
-        X=program.X,
+        X=program.terms.X,
         signs=program.signs,
         costs=program.costs,
         loss=_LOSS_NAMES.get(loss.name, loss.name) if built_in else f"custom {loss.name!r}",
@@ -119,7 +119,7 @@ def _as_arrays(program: Program) -> "exact.Problem":
         G=constraints.G if constraints else sp.csr_array((0, program.terms.d + 1)),
         h=constraints.h if constraints else np.zeros(0),
         equality=constraints.equality if constraints else np.zeros(0, bool),
-        nu=task.nu,
+        nu=model.nu,
         **tube,
     )
 

@@ -23,7 +23,7 @@ from svm_cvx.core.losses import (
     TermLoss,
     ZeroOne,
 )
-from svm_cvx.core.program import OneClass, Program
+from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block, Terms
 from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import arrays
@@ -48,7 +48,7 @@ def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> 
     b = float(answer.b)
     if not program.fit_intercept:
         return b, b
-    unit = program.task.unit
+    unit = program.model.unit
     terms = (
         program.terms if unit == 1 else replace(program.terms, targets=program.terms.targets / unit)
     )
@@ -75,7 +75,7 @@ def is_pinned(program: Program, evaluation: Evaluation) -> bool:
 
     hold = max(program.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
     gap = certificate.primal_objective - certificate.dual_objective
-    return 2 * gap < NARROWEST_RANGE * program.task.unit * hold
+    return 2 * gap < NARROWEST_RANGE * program.model.unit * hold
 
 
 @np.errstate(all="ignore")
@@ -93,7 +93,7 @@ def best_intercept(program: Program, margins_at_zero: RowVector) -> float:
         return bool(slope < 0)
 
     end = np.max(terms.scan(farthest_kink, margins_at_zero, read_X=False))
-    end += _FLAT_BEYOND * program.task.unit
+    end += _FLAT_BEYOND * program.model.unit
     _, b = _bisect(is_falling, -end, end)
     return b
 
@@ -204,7 +204,7 @@ def _feasible_shifts(constraints: Constraints, z: Array, low: float, high: float
     slack = constraints.h - constraints.G @ z
     low = float((slack[on_b < 0] / on_b[on_b < 0]).max(initial=low))
     high = float((slack[on_b > 0] / on_b[on_b > 0]).min(initial=high))
-    if not constraints.b_beyond_rows:
+    if not constraints.b_in_nonaffine:
         return low, high
     if constraints.b_in_penalty or constraints.u:  # a shift may then change the objective
         return 0.0, 0.0
@@ -248,9 +248,11 @@ def centred(program: Program, evaluation: Evaluation) -> tuple[Evaluation, Inter
 
     Returns that range too, as users see it.
     """
-    if isinstance(program.task, OneClass):  # whose b is -rho, which `boundary.py` has placed
-        return evaluation, (-float(evaluation.answer.level),) * 2
-    if program.alpha_total is None:
+    if program.model.predicts_by_beta:  # whose b is -rho, which `boundary.py` has placed
+        return evaluation, (-float(evaluation.answer.beta[0]),) * 2
+    if not program.is_standard:
+        return evaluation, (float(evaluation.answer.b),) * 2
+    if not program.totals:
         middle, (low, high) = _middle_intercept(program, evaluation)
     else:
         middle, (low, high) = _middle_offsets(program, evaluation)
@@ -260,7 +262,7 @@ def centred(program: Program, evaluation: Evaluation) -> tuple[Evaluation, Inter
         )
         evaluation = moved if moved.certificate.holds else evaluation
     inner = evaluation.answer.b
-    b = float(program.task.stated(evaluation.answer).b)
+    b = float(program.model.stated(evaluation.answer).b)
     if b == inner:
         return evaluation, (min(low, b), max(high, b))
     return evaluation, (b + min(low - inner, 0.0), b + max(high - inner, 0.0))
@@ -280,8 +282,8 @@ def _middle_offsets(program: Program, evaluation: Evaluation) -> tuple[Answer | 
     answer = evaluation.answer
     offsets = best_offsets(program, answer, evaluation.margins)
     best = offsets.answer
-    least = NARROWEST_RANGE * program.task.unit_at(best)
-    move = max(abs(best.b - answer.b), abs(best.level - answer.level))
+    least = NARROWEST_RANGE * program.model.unit_at(best)
+    move = max(abs(best.b - answer.b), abs(best.beta[0] - answer.beta[0]))
     if offsets.leeway > least:
         return best, (best.b - offsets.leeway, best.b + offsets.leeway)
     if move > least:  # at the largest nu, a solver may stop anywhere on an endless range

@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Literal
 
-from svm_cvx.core.features import MonomialFeatures
-from svm_cvx.core.program import Program, Regression, forms_of, require_form
+from svm_cvx.core.program import Program, forms_of, require_form
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.gram import rows_that_fit
@@ -94,7 +93,7 @@ def _plans_as_stated(
     working_set = may_narrow and reduce is not False and suits_working_set(program)
     judged = program
     if working_set:  # which is not known yet, so a solver is judged by one column, and again later
-        judged = program.with_rows(program.X[:, :1], costs=program.costs)
+        judged = program.with_rows(program.rows.X[:, :1])
     if solver == "auto":
         entries = solvers_by_shape(judged, forms, collapse, reduce)
         first = next(entries)
@@ -129,7 +128,7 @@ def _plans_as_stated(
 
 def reduce_for(solver: Solver, program: Program, reduce: Reduce) -> Reduce:
     """Keep a regression whole for someone else's code, which could not take its collapsed terms."""
-    if not (solver.is_foreign and isinstance(program.task, Regression)):
+    if not (solver.is_foreign and program.terms.n > program.rows.n):
         return reduce
     if reduce is True:
         raise UnsupportedError(
@@ -155,7 +154,7 @@ def should_collapse(
 ) -> bool:
     """Resolve the `reduce` argument."""
     require_valid_reduce(reduce)
-    rows = program.rows
+    rows = program.terms.rows
     obstacle = _obstacle_to_collapse(program)
     if reduce is True and obstacle:
         raise UnsupportedError(f'reduce=True cannot be honoured: {obstacle}. Use reduce="auto".')
@@ -192,7 +191,7 @@ def _retries(plans: list[Plan], forms: list[str]) -> list[Plan]:
 def _forms_by_shape(program: Program) -> list[str]:
     """Put the dual first where it is the smaller program."""
     forms = forms_of(program)
-    if program.features.kernel or (program.ridge_only and program.rows.d > program.rows.once.n):
+    if program.features.kernel or (program.ridge_only and program.rows.d > program.rows.n):
         return sorted(forms, key=lambda form: form != "dual")
     return forms
 
@@ -200,7 +199,7 @@ def _forms_by_shape(program: Program) -> list[str]:
 def has_few_monomials(program: Program) -> bool:
     """Say whether the problem has a polynomial kernel whose monomials can be written out."""
     monomials = program.features.monomials
-    most = min(MOST_MONOMIALS, MOST_ENTRIES // program.rows.n)
+    most = min(MOST_MONOMIALS, MOST_ENTRIES // program.terms.n)
     return monomials is not None and monomials.count <= most
 
 
@@ -209,10 +208,10 @@ def starts_on_monomials(program: Program, reduce: bool | str) -> bool:
     monomials = program.features.monomials
     if not monomials or not has_few_monomials(program):
         return False
-    if reduce is True or monomials.count <= max(_FEW, program.rows.n // _ROWS_PER_MONOMIAL):
+    if reduce is True or monomials.count <= max(_FEW, program.terms.n // _ROWS_PER_MONOMIAL):
         return True
-    sizes = program.features.gram(program.rows).sizes
-    cost = arrays.largest(program.costs) / program.task.unit
+    sizes = program.gram.sizes
+    cost = arrays.largest(program.costs) / program.model.unit
     return bool(cost > _STIFF / max((sizes**2).mean(), arrays.TINY**0.5))
 
 
@@ -240,15 +239,15 @@ def solvers_by_shape(
 
 
 def _hinge_solvers(program: Program, reduce: bool | str) -> list[str]:
-    rows = program.rows
+    rows = program.terms.rows
     if program.features.kernel:
         return ["smo", "ipm"]
     is_huge = min(rows.n, rows.d) > MAX_HESSIAN_COLUMNS
-    if is_huge and program.alpha_total is not None:
+    if is_huge and program.totals:
         return ["smo", "ipm"]
-    if is_huge and isinstance(program.features, MonomialFeatures):  # too correlated for `cd`
+    if is_huge and program.features.written_out:  # too correlated for `cd`
         return ["ipm", "cd"]
-    if is_huge and (reduce is True or arrays.is_sparse(rows.once.X)):
+    if is_huge and (reduce is True or arrays.is_sparse(program.rows.X)):
         return ["cd", "ipm"]
     if reduce is True:  # a collapse merges rows into heavy ones, on which small steps are slow
         return ["ipm"]
@@ -259,15 +258,15 @@ def _hinge_solvers(program: Program, reduce: bool | str) -> list[str]:
 
 def _before_newton(program: Program) -> list[str]:
     """Each of its steps is then a CVXPY problem with a Hessian that is larger than X."""
-    is_wide = program.rows.d > max(program.rows.once.n, SMALL_HESSIAN)
-    return ["clarabel"] if is_wide and program.beyond_rows else []
+    is_wide = program.rows.d > max(program.rows.n, SMALL_HESSIAN)
+    return ["clarabel"] if is_wide and program.nonaffine_part else []
 
 
 def _entries(program: Program, collapse: bool) -> int:
     """Count the entries of the matrix that a general solver would get, if it is not collapsed."""
     if program.features.kernel:
-        return program.rows.once.n**2
-    return program.rows.entries if program.rows.in_memory and not collapse else 0
+        return program.rows.n**2
+    return program.terms.rows.entries if program.rows.in_memory and not collapse else 0
 
 
 def patience(program: Program, solver: Solver, forms: list[str]) -> dict[str, float]:
@@ -282,40 +281,40 @@ def patience(program: Program, solver: Solver, forms: list[str]) -> dict[str, fl
         return {}
     if solver.name == "cd":
         return {"max_passes": _CD_PASSES}
-    width = monomials.count if monomials else program.features.width(program.rows)
-    rank = min(program.rows.n, width)
+    width = monomials.count if monomials else program.width
+    rank = min(program.terms.n, width)
     return {"max_steps": _SMO_STEPS + rank**2 / 3}
 
 
 def _suits_pair_steps(program: Program) -> bool:
     """Say whether `smo`, whose cost grows with the rows, should beat `ipm` on linear features."""
-    rows = program.rows
+    rows = program.terms.rows
     most_rows = min(_SMO_ROWS + _SMO_ROWS_PER_COLUMN * rows.d, rows_that_fit({}))
     return rows.in_memory and rows.n < most_rows and _stiffness(program) <= _SMO_STIFFNESS
 
 
 def _few_epochs_will_do(program: Program) -> bool:
     """Coordinate descent needs only a few passes where no step can move a margin by much."""
-    if not arrays.is_sparse(program.rows.once.X) or program.rows.n < _MANY_ROWS:
+    if not arrays.is_sparse(program.rows.X) or program.terms.n < _MANY_ROWS:
         return False
     return _stiffness(program) <= _SMALL_STEP
 
 
 def _stiffness(program: Program) -> float:
     """Return cost times squared row length, which is how far one alpha can move a margin."""
-    cost = float(arrays.largest(program.costs)) / program.task.unit
+    cost = float(arrays.largest(program.costs)) / program.model.unit
     return cost * program.row_length * program.row_length
 
 
 def is_affordable(plan: Plan, program: Program, rows_kept: int, settings: Settings) -> bool:
     """Estimate the work that the plan would do without a look at the clock, and judge it."""
-    n = rows_kept if plan.collapse else program.rows.n
-    side = min(n, program.features.width(program.rows))
+    n = rows_kept if plan.collapse else program.terms.n
+    side = min(n, program.width)
     factoring = side**3 / 6
     if plan.solver.scaled:  # a general solver
         row_entries = side
         if program.rows.in_memory and not program.features.kernel:
-            row_entries = program.rows.entries // program.rows.n
+            row_entries = program.terms.rows.entries // program.terms.n
         forming = n * row_entries * min(row_entries, side) / 2
         work = _ITERATIONS * (forming + factoring) + _WORK_PER_ENTRY * n * row_entries
     else:  # a native solver stops between steps, but may first need a factor of K

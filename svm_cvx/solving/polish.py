@@ -12,17 +12,19 @@ from dataclasses import replace
 from itertools import islice
 
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.certificate.dual_point import feasible_dual_point
 from svm_cvx.certificate.evaluation import Evaluation, best_of
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
-from svm_cvx.core.terms import Block
+from svm_cvx.core.terms import Block, Segments
 from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import EPS, Array, power_of_two_near
+from svm_cvx.data.arrays import EPS, Array, Matrix, power_of_two_near
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.active_set import (
+    InMultipliers,
     Kinks,
     Quadratic,
     constraint_kinks,
@@ -31,9 +33,9 @@ from svm_cvx.solvers.active_set import (
     solve_active_sets,
 )
 from svm_cvx.solvers.entry import NoPointError, Settings
-from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, Cholesky, NormalEquations
+from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, NormalEquations
 from svm_cvx.solvers.newton.solver import NEWTON
-from svm_cvx.solvers.transforms import Plan, in_units, run_solver
+from svm_cvx.solvers.transforms import Plan, in_units, on_explicit_features, run_solver
 from svm_cvx.solving.projection import project_and_evaluate
 
 _CERTIFIED_CANDIDATES = 3  # an answer that holds already is not worth a longer search
@@ -52,9 +54,7 @@ _CONSTANT = 1e-14  # a column this much smaller than a row holds only rounding e
 _L1_DAMPING = 1e-6  # of a typical term's curvature, for a weight that has none of its own
 _B_DAMPING = 1e-4  # of the curvature that a weight would have in b's place
 _KERNEL_SETS = 5  # active sets to try; each costs two products with K
-_CHOLESKY_SPEED = 10  # a factorisation takes the cube of its side, over this, in multiplications
-_RIDGE = 1e-12  # of K's diagonal; it makes K definite, and refinement then removes its effect
-_REFINEMENTS = 3  # each removes several digits of the ridge's effect
+_REFINEMENTS = 3  # the first move is large beside the room, and so is its own rounding
 _NOTHING_TO_GAIN = 1e-12  # a certificate error at which Newton's method has nothing left to gain
 _NEWTON_TOL = 1e-13  # so that it goes on until it stalls
 
@@ -68,7 +68,7 @@ def polish(program: Program, evaluation: Evaluation, settings: Settings) -> Eval
     if settings.expired:  # each refinement would cost a certificate
         return evaluation
     tol = settings.tol
-    if not evaluation.certificate.holds and program.alpha_total is not None:
+    if not evaluation.certificate.holds and program.totals and program.is_standard:
         offsets = best_offsets(program, evaluation.answer, evaluation.margins)
         moved = project_and_evaluate(program, replace(offsets.answer, slack=None), tol)
         evaluation = best_of(evaluation, moved)
@@ -99,7 +99,7 @@ def rescale(program: Program, evaluation: Evaluation, tol: float) -> Evaluation:
 
     That raises every margin only in a classifier.
     """
-    if not program.is_classifier or not tol < evaluation.error < math.inf:
+    if not program.model.targets_are_one or not tol < evaluation.error < math.inf:
         return evaluation
     answer = evaluation.answer
     loss = program.convex_loss
@@ -124,7 +124,7 @@ def _combine(program: Program, first: Evaluation, second: Evaluation, tol: float
     best = best_of(first, second)
     upper = min(first, second, key=lambda evaluation: evaluation.certificate.primal_objective)
     lower = max(first, second, key=lambda evaluation: evaluation.certificate.dual_objective)
-    if best.certificate.holds or upper is lower or upper.answer.w is None:
+    if best.certificate.holds or not best.has_proof or upper is lower or upper.answer.w is None:
         return best
     mixed = replace(upper.answer, alpha=lower.answer.alpha, multipliers=lower.answer.multipliers)
     return best_of(best, project_and_evaluate(program, mixed, tol))
@@ -153,13 +153,13 @@ def refinements(program: Program, evaluation: Evaluation, settings: Settings) ->
     if program.features.kernel:
         budget *= _KERNEL_FACTOR
         solve_hinge = _kernel_hinge
-    elif program.rows.in_memory and _PASSES * program.rows.entries <= budget:
+    elif program.rows.in_memory and _PASSES * program.terms.rows.entries <= budget:
         solve_hinge = _linear_hinge
     else:
         return
     budget = min(budget, clock.work_until(settings.deadline))
     if program.loss.piecewise_linear:
-        unit = power_of_two_near(program.task.unit_at(evaluation.answer))
+        unit = power_of_two_near(program.model.unit_at(evaluation.answer))
         restated = in_units(program, unit)
         answer = restated.enter(evaluation.answer)
         assert answer
@@ -180,47 +180,53 @@ def _linear_hinge(program: Program, evaluation: Evaluation, budget: float) -> It
     answer = evaluation.answer
     terms = program.terms
     alpha, unit = _alpha_and_unit(program, answer)
-    trial = alpha + unit * (terms.targets - evaluation.margins)
+    trial = alpha - unit * terms.as_block().distances(evaluation.margins)
     free = int(np.count_nonzero((trial > 0) & (trial < program.costs)))
     if program.penalty.l1:  # a weight of zero is a free kink too
         free += int(np.count_nonzero(answer.weights == 0))
-    if program.beyond_rows or free * min(free, terms.d) * terms.d > budget:
+    if program.nonaffine_part or free * min(free, terms.d) * terms.d > budget:
         return
 
     used = np.flatnonzero(program.costs)
-    block = terms.as_block(arrays.compact(program.X)).take(used)
-    on_terms = Kinks(
-        A=replace(block, X=arrays.centred(block.X, terms.centre)).margin_matrix(),
-        target=np.full(len(used), block.targets),
-        low=np.zeros(len(used)),
-        high=block.costs,
-        unit=unit[used],
-        multipliers=alpha[used],
-    )
-    model, kinks = _linear_system(program, answer, on_terms)
+    block = terms.as_block(arrays.compact(program.terms.X)).take(used)
+    A = replace(block, X=arrays.centred(block.X, terms.centre)).margin_matrix()
+    A = A if block.E is None else arrays.with_columns(A, block.E)
+    on_terms = _kinks_of(block, A, alpha[used], unit[used])
+    in_full = np.zeros(len(used))
+    if block.slacks is not None:
+        on_terms, T, in_full = _unshared(on_terms, block.sharing)
+    model, kinks = _linear_system(program, answer, on_terms, linear_term=-in_full @ A)
+
+    d = terms.d
     constraints = program.centred_constraints
-    for z, found in solve_active_sets(model, kinks):
-        if program.alpha_total is not None:
-            answer = replace(answer, level=z[-1])
-            z = z[:-1]
-        alpha = terms.scatter(used, np.clip(found[: len(used)], 0.0, block.costs))
-        others = found[len(used) :]
-        multipliers = constraints.unpack(others[: len(constraints.h)]) if constraints else {}
-        exact = replace(answer, w=z[:-1], b=z[-1], alpha=alpha, slack=None, multipliers=multipliers)
-        yield exact.uncentred(terms.centre)
+    for z, found in solve_active_sets(model, kinks, kinks.A @ model.z):
+        own, others = np.split(found, [len(used)])
+        own = own if block.slacks is None else in_full + own @ T
+        yield replace(
+            answer,
+            w=z[:d],
+            b=z[d],
+            beta=z[d + 1 :],
+            alpha=terms.scatter(used, np.clip(own, 0.0, block.costs)),
+            slack=None,
+            multipliers=constraints.unpack(others[: len(constraints.h)]) if constraints else {},
+        ).uncentred(terms.centre)
 
 
-def _linear_system(program: Program, answer: Answer, on_terms: Kinks) -> tuple[Quadratic, Kinks]:
-    """Return the ridge as a quadratic, and the kinks of the terms, the constraints and L1."""
+def _linear_system(
+    program: Program, answer: Answer, on_terms: Kinks, linear_term: Array
+) -> tuple[Quadratic, Kinks]:
+    """Return the smooth part over z = (w, b, beta), and the kinks of terms, constraints and L1."""
     penalty = program.penalty
+    d = program.rows.d
     column_scale = program.terms.column_scale
     row_length = float(np.linalg.norm(column_scale)) or 1.0
     column_scale = np.where(column_scale > _CONSTANT * row_length, column_scale, row_length)
-    column_scale = np.append(column_scale, 1.0)
+    column_scale = np.append(column_scale, np.ones(1 + len(program.g)))
     typical_alpha = float(np.median(on_terms.unit))
 
     parts = [on_terms]
-    v = on_terms.multipliers @ on_terms.A
+    v = on_terms.multipliers @ on_terms.A - linear_term
     if constraints := program.centred_constraints:
         packed = constraints.pack(answer.multipliers)
         parts.append(
@@ -228,97 +234,76 @@ def _linear_system(program: Program, answer: Answer, on_terms: Kinks) -> tuple[Q
         )
         v = v - packed @ constraints.G
     if penalty.l1:
-        parts.append(l1_kinks(penalty, answer.weights, v[:-1], column_scale))
+        parts.append(l1_kinks(penalty, answer.weights, v[:d], column_scale))
 
-    z = answer.point(program.rows.centre)
-    curvature = np.append(np.full(program.rows.d, penalty.l2), 0.0)
+    z = np.append(answer.point(program.rows.centre), answer.beta)
+    curvature = np.append(np.full(d, penalty.l2), np.zeros(len(z) - d))
     damping = np.where(curvature > 0, 0.0, _L1_DAMPING * typical_alpha * column_scale**2)
     if penalty.l2:
-        damping[-1] = _B_DAMPING * penalty.l2 / row_length**2 or damping[-1]
-    level_damping = damping[-1]
+        damping[d:] = _B_DAMPING * penalty.l2 / row_length**2 or damping[d]
     if not program.fit_intercept:
-        damping[-1] = np.inf
-    model = Quadratic(z=z, gradient=curvature * z, hessian=curvature, damping=damping)
-    kinks = join_kinks(parts)
-    if program.alpha_total is None:
-        return model, kinks
-    # The level is one more unknown after b, which lowers every margin.
-    model = Quadratic(
-        z=np.append(z, answer.level),
-        gradient=np.append(model.gradient, -program.alpha_total),
-        hessian=np.append(curvature, 0.0),
-        damping=np.append(damping, level_damping),
-    )
-    return model, replace(kinks, A=arrays.with_columns(kinks.A, -np.ones(len(kinks.target))))
+        damping[d] = np.inf
+    gradient = curvature * z + np.append(np.zeros(d + 1), program.g) + linear_term
+    return Quadratic(z=z, gradient=gradient, hessian=curvature, damping=damping), join_kinks(parts)
 
 
 def _kernel_hinge(program: Program, evaluation: Evaluation, budget: float) -> Iterator[Answer]:
-    """Do the same with a kernel, where the unknowns are the free multipliers, b and any level."""
-    gram = program.features.gram(program.rows)
-    block = program.terms.as_block()
-    signs = block.signs
-    alpha, unit = _alpha_and_unit(program, evaluation.answer)
-    b = evaluation.answer.b
-    level = evaluation.answer.level
-    sums, totals = _sums_to_keep(program)
-    margins = evaluation.margins
+    """Do the same with a kernel, where the unknowns are the free multipliers, b and beta."""
+    answer = evaluation.answer
+    terms = program.terms
+    alpha, unit = _alpha_and_unit(program, answer)
     if len(alpha) * np.count_nonzero(alpha) > budget:
         return
+    if terms.slacks is not None:
+        explicit = on_explicit_features(program)
+        entered = replace(evaluation, answer=explicit.enter(answer) or answer)
+        yield from map(explicit.restore, _linear_hinge(explicit.program, entered, budget))
+        return
 
-    seen = set()
-    for _ in range(_KERNEL_SETS):
-        trial = alpha + unit * block.shortfalls(margins)
-        at_cost = (trial >= block.costs) & (block.costs > 0)
-        at_zero = (trial <= 0) | (block.costs == 0)
-        free = np.flatnonzero(~at_cost & ~at_zero)
-        active_set = at_cost.tobytes(), at_zero.tobytes()
-        if len(free) ** 3 / _CHOLESKY_SPEED > budget or active_set in seen:
-            return
-        seen.add(active_set)
-        beta = signs * np.where(at_cost, block.costs, np.where(at_zero, 0.0, alpha))
-
-        if len(free):
-            wanted_scores = (signs * (block.targets + level))[free]
-            score_errors = wanted_scores - gram.product(beta, free) - b
-            lacks = totals - sums @ beta
-            change, shifts = _onto_margin(gram.block(free), score_errors, sums[:, free], lacks)
-            beta[free] += change
-            if program.fit_intercept:
-                b += shifts[0]
-            if program.alpha_total is not None:
-                level -= shifts[-1]
-        alpha = beta * signs
-        margins = signs * (gram.product(beta) + b) - level
-        clipped = np.clip(alpha, 0.0, block.costs)
-        yield replace(evaluation.answer, b=b, level=level, alpha=clipped, slack=None)
+    first = int(not program.fit_intercept)  # of the unknowns (b, beta)
+    columns = np.column_stack([terms.signs] if terms.E is None else [terms.signs, terms.E])
+    kinks = _kinks_of(terms.as_block(), columns[:, first:], alpha, unit)
+    model = InMultipliers(
+        z=np.append(answer.b, answer.beta)[first:],
+        g=np.append(0.0, program.g)[first:],
+        gram=program.gram,
+        signs=program.signs,
+        budget=budget,
+    )
+    for z, alpha in islice(solve_active_sets(model, kinks, evaluation.margins), _KERNEL_SETS):
+        b = 0.0 if first else z[0]
+        clipped = np.clip(alpha, 0.0, terms.costs)
+        yield replace(answer, b=b, beta=z[1 - first :], alpha=clipped, slack=None)
 
 
-def _sums_to_keep(program: Program) -> tuple[Array, Array]:
-    """Return the equations on beta = alpha s: the balance, from b, and the total, from a level."""
-    sums = np.array([np.ones(program.terms.n), program.signs])
-    totals = np.array([0.0, program.alpha_total or 0.0])
-    present = [program.fit_intercept, program.alpha_total is not None]
-    return sums[present], totals[present]
+def _kinks_of(block: Block, A: Matrix, alpha: Array, unit: Array) -> Kinks:
+    return Kinks(
+        A=A,
+        target=np.full(len(alpha), block.targets),
+        low=np.zeros(len(alpha)),
+        high=block.costs,
+        unit=unit,
+        multipliers=alpha,
+    )
 
 
-def _onto_margin(K: Array, errors: Array, sums: Array, lacks: Array) -> tuple[Array, Array]:
-    """Solve K change + sums' shifts = errors, together with sums change = lacks."""
-    size = K.diagonal().max() or 1.0
-    # K can be singular in just the directions that the sums fix. Adding their squares mends that.
-    system = K + size * (sums.T @ sums)
-    system.flat[:: len(K) + 1] += _RIDGE * size
-    cholesky = Cholesky(system)
-    from_shifts = np.array([cholesky.solve(row) for row in sums]).reshape(sums.shape)
-    inverse = np.linalg.pinv(from_shifts @ sums.T)  # singular if the free terms have one sign
-    change = np.zeros(len(K))
-    shifts = np.zeros(len(sums))
-    for _ in range(_REFINEMENTS):
-        left = lacks - sums @ change
-        more = cholesky.solve(errors - K @ change + (size * left - shifts) @ sums)
-        more_shifts = inverse @ (sums @ more - left)
-        change += more - more_shifts @ from_shifts
-        shifts += more_shifts
-    return change, shifts
+def _unshared(kinks: Kinks, runs: Segments) -> tuple[Kinks, Matrix, Array]:
+    """Give each term a kink of its own, in the place of a slack that it shares.
+
+    A slack is the largest of zero and its terms' shortfalls. Near an answer, one of those with the
+    most multiplier surely is that largest, so it is paid in full and the others are measured from
+    it. If it is a term, the zero takes its place among them. Returns the kinks, the matrix T that
+    made their rows, and what each term is paid in full: alpha is that plus T' times the
+    multipliers.
+    """
+    alpha = kinks.multipliers
+    mu = kinks.high - runs.spread(runs.sum(alpha))
+    leads = runs.leaders(alpha) & (alpha > mu)
+    membership = sp.csr_array((np.ones(len(alpha)), (np.arange(len(alpha)), runs.owners)))
+    T = sp.diags_array(1.0 * ~leads) - membership @ membership.T @ sp.diags_array(1.0 * leads)
+    multipliers = np.where(leads, np.maximum(mu, 0.0), alpha)
+    own = replace(kinks, A=T @ kinks.A, target=T @ kinks.target, multipliers=multipliers)
+    return own, T, kinks.high * leads
 
 
 def _more_newton(
@@ -326,8 +311,8 @@ def _more_newton(
 ) -> Iterator[Answer]:
     """For a smooth loss, Newton's method is the exact solve."""
     answer = evaluation.answer
-    n = program.rows.n
-    width = program.features.width(program.rows)
+    n = program.terms.n
+    width = program.width
     is_affordable = n * width * min(n, width) <= budget
     if not is_affordable or evaluation.error < _NOTHING_TO_GAIN or NEWTON.objection(program):
         return
@@ -338,11 +323,11 @@ def _more_newton(
 
 def leave_room(program: Program, evaluation: Evaluation, settings: Settings) -> Evaluation:
     """Move alpha the least that balances it and draws v back, and keep that if it proves more."""
-    is_pure_l1 = not program.penalty.l2 and not program.constraints
+    is_pure_l1 = not program.penalty.l2 and not program.constraints and program.is_standard
     if evaluation.certificate.holds or not is_pure_l1 or not program.rows.in_memory:
         return evaluation
     loss = program.convex_loss
-    block = program.terms.as_block(program.X)
+    block = program.terms.as_block(program.terms.X)
     alpha = loss.clip(block, evaluation.answer.alpha)
     v, v_size = program.terms.total(_v_and_size, alpha)
     limits = np.maximum(1 - _ROOM * v_size, 0.0)
@@ -351,7 +336,7 @@ def leave_room(program: Program, evaluation: Evaluation, settings: Settings) -> 
     if not 0 < len(columns) <= MAX_HESSIAN_COLUMNS or work > clock.work_until(settings.deadline):
         return evaluation
 
-    X = arrays.centred(arrays.take_columns(program.X, columns), program.rows.centre[columns])
+    X = arrays.centred(arrays.take_columns(program.terms.X, columns), program.rows.centre[columns])
     block = replace(block, X=X)
     wanted = np.append(np.clip(v, -limits, limits)[columns], 0.0)
     # Each alpha moves in proportion to its distance from its bounds.

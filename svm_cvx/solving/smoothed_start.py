@@ -6,7 +6,7 @@ Widths are in units of the margin. None of these numbers can change the optimum,
 """
 
 import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -93,7 +93,7 @@ class SmoothedStart:
 
     z: Array
     width: float
-    level: float = 0.0
+    beta: Array = field(default_factory=partial(np.zeros, 0))
 
 
 def terms_to_keep(d: int) -> int:
@@ -105,7 +105,7 @@ def smoothed_start(
     program: Program, settings: Settings, *, widest: float = _WIDEST
 ) -> SmoothedStart:
     """Narrow the band to `widest`, and until it holds few terms or narrowing no longer helps."""
-    unit = program.task.unit
+    unit = program.model.unit
     restated = in_units(program, unit)
     found = _in_margin_units(restated.program, restated.settings_from(settings), widest)
     return SmoothedStart(z=unit * found.z, width=unit * found.width)
@@ -160,8 +160,8 @@ def _with_finite_costs(program: Program) -> Terms:
 
 def _may_hide_noise(program: Program, band: int, width: float) -> bool:
     """Say whether a regression fits so well that its band must narrow further to lose any rows."""
-    holds_most_rows = 2 * band > program.rows.once.n
-    return not program.is_classifier and holds_most_rows and width > _LEAST_NOISE
+    holds_most_rows = 2 * band > program.rows.n
+    return not program.model.targets_are_one and holds_most_rows and width > _LEAST_NOISE
 
 
 def _stopped_shrinking(band: int, previous_band: float, width: float) -> bool:
@@ -209,7 +209,9 @@ def _narrow(descent: Descent, width: float, settings: Settings) -> float:
     before = copy.copy(descent)
     descent.step(loss, *descent.derivatives(loss), settings, search=False)
     # Where only a few far rows hold a regression in some direction, this step can fly off along it.
-    if not descent.program.is_classifier and _rises(before, descent, SmoothedHinge(loss.width)):
+    if not descent.program.model.targets_are_one and _rises(
+        before, descent, SmoothedHinge(loss.width)
+    ):
         descent.z = before.z
         descent.margins = before.margins
     return loss.width
@@ -306,7 +308,7 @@ def with_swung_terms(before: Descent, after: Descent, width: float) -> Descent |
     In regression a row far from the others pulls on the fit from either side. Once it is set aside,
     nothing stops the fit from running past it. Returns None if that did not happen.
     """
-    if before.program.is_classifier:
+    if before.program.model.targets_are_one:
         return None
     radius = NARROWING * width
     step = after.z - before.z

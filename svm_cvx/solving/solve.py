@@ -11,8 +11,8 @@ import numpy as np
 from svm_cvx.certificate.infeasibility.refusals import require_consistent
 from svm_cvx.certificate.zero import flat_fit
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program, answer_in_terms
+from svm_cvx.core.problem import Problem, program_in
+from svm_cvx.core.program import Program, internal_answer
 from svm_cvx.core.report import PASSED
 from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import inputs
@@ -123,7 +123,7 @@ def solve(
 
 
 def solve_quietly(
-    problem: Problem | Declaration,
+    problem: Problem | Program | Declaration,
     *,
     form: str = "auto",
     solver: str | Solver = "auto",
@@ -152,7 +152,7 @@ def solve_quietly(
 
     plans = make_plans(program, form, solver, reduce)
     solution, outcomes = solve_by_plans(
-        problem,
+        program,
         plans,
         settings,
         began=began,
@@ -169,9 +169,9 @@ def solve_quietly(
     return solution
 
 
-def program_behind(problem: Problem | Declaration) -> Program:
+def program_behind(problem: Problem | Program | Declaration) -> Program:
     """Return a problem's program, or that of the problem which a declaration came from."""
-    return program_of(source_of(problem).problem if isinstance(problem, Declaration) else problem)
+    return program_in(source_of(problem).problem if isinstance(problem, Declaration) else problem)
 
 
 def make_settings(program: Program, tol: float, time_limit: float | None) -> Settings:
@@ -211,8 +211,8 @@ def _hint(program: Program, start: Solution | None) -> Answer | None:
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
     if record_of(start).known == "nothing":
         return None
-    rows = program.rows.once
-    hint = answer_in_terms(program, start)
+    rows = program.rows
+    hint = internal_answer(program, start)
     hint = replace(hint, b=hint.b * program.fit_intercept)
     if program.features.kernel:
         monomials = program.features.monomials
@@ -237,7 +237,7 @@ def _hint(program: Program, start: Solution | None) -> Answer | None:
 
 
 def solve_by_plans(
-    problem: Problem,
+    program: Program,
     plans: Iterable[Plan],
     settings: Settings,
     *,
@@ -247,10 +247,9 @@ def solve_by_plans(
     trace: bool = False,
 ) -> tuple[Solution | None, list[Outcome]]:
     """Return the best solution, if any, and what came of each attempt."""
-    program = program_of(problem)
     history = History(began) if trace else None
     bench = Workbench(program, history)
-    entries = program.rows.n * program.features.width(program.rows)
+    entries = program.terms.n * program.width
     with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
         if program.constraints:
             require_consistent(program, settings.deadline)
@@ -271,7 +270,7 @@ def solve_by_plans(
     best, b_interval = centred(bench.for_plan(chosen.plan).program, chosen.evaluation)
     holds = best.certificate.holds
     solution = make_solution(
-        problem,
+        program,
         best,
         b_interval=b_interval,
         chosen=chosen.attempt,

@@ -126,7 +126,7 @@ def _stand_in(
 def _unsolved(program: Program, plan: Plan, answer: Answer, tol: float) -> Outcome:
     """Return the outcome of an answer that no solver gave."""
     evaluation = evaluate_given(program, answer, tol)
-    outcome = outcome_of(plan, evaluation, Ledger(rows=program.rows.once.n), seconds=0.0)
+    outcome = outcome_of(plan, evaluation, Ledger(rows=program.rows.n), seconds=0.0)
     return replace(outcome, attempt=replace(outcome.attempt, solver=_STAND_IN, solver_gap=math.nan))
 
 
@@ -155,9 +155,9 @@ def _best_constant(program: Program) -> _Constant | None:
     loss = program.loss
     if not isinstance(loss, ConvexLoss) or isinstance(loss, HardMargin):
         return None
-    if program.alpha_total is not None:
+    if len(program.g) or not program.is_standard:
         return None
-    if program.is_classifier:
+    if program.model.targets_are_one:
         program = _with_a_term_for_each_sign(program)
     b = 0.0
     if program.fit_intercept:

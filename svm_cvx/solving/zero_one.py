@@ -40,9 +40,9 @@ def solve_zero_one(program: Program, plan: Plan, settings: Settings) -> Evaluati
     """Return the best hyperplane found, with the solver's lower bound."""
     # The heuristic's own solves are of other problems, and are neither traced nor counted.
     settings = replace(settings, listener=None, ledger=Ledger())
-    X = arrays.dense(program.X)
+    X = arrays.dense(program.rows.X)
     centre = X.mean(axis=0) * program.fit_intercept
-    centred = program.with_rows(X - centre, costs=program.costs)
+    centred = program.with_rows(X - centre)
     earlier = settings.deadline - _SEARCH_SHARE * settings.seconds_left
     best = first_answer(centred, replace(settings, deadline=earlier))
 
@@ -73,7 +73,7 @@ def _search(
     square = factor**2
     # No row that costs more than the best objective is dropped, so its cost may be capped.
     costs = np.minimum(program.costs, 2 * best.reported)
-    scaled = program.with_rows(factor * program.X, costs=costs / square)
+    scaled = program.with_rows(factor * program.rows.X, costs=costs / square)
     start = replace(best, w=best.weights / factor, reported=best.reported / square)
     declare = partial(tightened_form, known=start.reported)
 
@@ -98,7 +98,9 @@ def first_answer(program: Program, settings: Settings) -> Answer:
         part = program.subset(generator.choice(counted, size, replace=False))
         if program.fit_intercept and not np.ptp(part.signs):
             continue
-        part = part.with_rows(part.X, costs=part.costs * _COST_FACTORS[number % len(_COST_FACTORS)])
+        part = part.with_rows(
+            part.rows.X, costs=part.costs * _COST_FACTORS[number % len(_COST_FACTORS)]
+        )
         w = ipm.run(replace(part, loss=Hinge()), "primal", Settings(tol=_ROUGH_TOL)).weights
 
         while (kept := _best_band(program, w)).tobytes() not in tried:
@@ -113,12 +115,14 @@ def refit(program: Program, kept: Array) -> Answer:
     """Return the widest margin that keeps these rows."""
     index = np.flatnonzero(kept & (program.costs > 0))
     signs = program.signs[index]
-    answer = Answer(w=np.zeros(program.rows.d), b=0.0, alpha=np.zeros(program.rows.n))
+    answer = Answer(w=np.zeros(program.rows.d), b=0.0, alpha=np.zeros(program.terms.n))
     if len(index) and program.fit_intercept and not np.ptp(signs):
         answer = replace(answer, b=float(signs[0]))
     elif len(index):
         part = program.subset(index)
-        part = replace(part.with_rows(part.X, costs=np.full(len(index), np.inf)), loss=HardMargin())
+        part = replace(
+            part.with_rows(part.rows.X, costs=np.full(len(index), np.inf)), loss=HardMargin()
+        )
         widest = ipm.run(part, "primal", Settings(tol=_REFIT_TOL))
         smallest = part.terms.margins(widest.weights, widest.b).min()
         if smallest > 0:
@@ -131,14 +135,14 @@ def refit(program: Program, kept: Array) -> Answer:
 def _constant_answer(program: Program) -> Answer:
     """Return w = 0, which with an intercept can keep the costlier class."""
     if not program.fit_intercept:
-        return refit(program, np.zeros(program.rows.n, bool))
+        return refit(program, np.zeros(program.terms.n, bool))
     answers = [refit(program, program.signs == sign) for sign in (-1, 1)]
     return min(answers, key=lambda answer: answer.reported)
 
 
 def _best_band(program: Program, w: Array) -> Array:
     """Choose the best length and intercept for the direction w, and return the rows it keeps."""
-    margins = program.signs * (program.X @ w)
+    margins = program.signs * (program.rows.X @ w)
     costs = program.costs
     if not program.fit_intercept:  # put each row on the margin in turn
         lost = _cost_below(margins, costs)

@@ -10,15 +10,17 @@ import scipy.sparse as sp
 from svm_cvx.certificate.evaluation import evaluate
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import OneClass, Program, Regression, answer_in_terms, row_margins
+from svm_cvx.core.program import Program, internal_answer
 from svm_cvx.core.report import Certificate
 from svm_cvx.core.solution import Solution
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.models.nu import NuSVCProblem, OneClassProblem
+from svm_cvx.models.nu_svc import NuSVCProblem
+from svm_cvx.models.nu_svr import NuSVRProblem
+from svm_cvx.models.one_class import OneClassProblem
 from svm_cvx.models.svc import SVCProblem
-from svm_cvx.models.svr import NuSVRProblem, SVRProblem
+from svm_cvx.models.svr import SVRProblem
 from svm_cvx.solvers.peers import libsvm_answer
 from svm_cvx.solving.advice import warn_if_uncertified
 from svm_cvx.solving.solve import solve_quietly
@@ -59,7 +61,7 @@ def training_rows(estimator: Any, X: Any, y: Any) -> Matrix:
 
 
 def state_libsvm(svc: Any, X: Matrix, y: Any, weights: Any) -> tuple[Problem, Answer]:
-    """Return the problem of any of LIBSVM's five models, and its answer in terms."""
+    """Return the problem of any of LIBSVM's five models, and its internal answer."""
     if svc.kernel == "sigmoid":
         raise UnsupportedError("The sigmoid kernel is indefinite, so there is no optimum to audit.")
     gamma: str | float = "scale"
@@ -263,7 +265,7 @@ def audit(estimator: Any, X: Any, y: Any = None, sample_weight: Any = None) -> A
 
 
 def audit_answer(problem: Problem, given: Answer, name: str) -> Audit:
-    """Compare an answer in terms, which `name` gave, with the optimum."""
+    """Compare an internal answer, which `name` gave, with the optimum."""
     import pandas as pd
 
     program = program_of(problem)
@@ -271,11 +273,11 @@ def audit_answer(problem: Problem, given: Answer, name: str) -> Audit:
     if solution.certificate.relative_gap > _TOL:
         warn_if_uncertified(solution, stacklevel=4)
     if given.alpha is None:
-        given = replace(given, alpha=answer_in_terms(program, solution).alpha)
+        given = replace(given, alpha=internal_answer(program, solution).alpha)
     theirs = evaluate(program, given, _TOL)
     proof = theirs.certificate
-    stated = program.task.stated(theirs.answer)
-    margins = row_margins(program.task, program.terms.targets, theirs.answer, theirs.margins)
+    stated = program.model.stated(theirs.answer)
+    margins = program.model.row_margins(program, theirs.answer, theirs.margins)
     findings: dict[str, Any] = {
         "suboptimality": _excess(proof.primal_objective, solution.objective),
         "changed_predictions": _count_changed(program, stated, margins, solution),
@@ -307,8 +309,8 @@ def _excess(objective: float, optimum: float) -> float:
 
 
 def _count_changed(program: Program, stated: Answer, margins: Array, solution: Solution) -> int:
-    if isinstance(program.task, Regression):
-        return int((np.abs(margins - solution.margins) > _MOVED * program.task.unit).sum())
-    if isinstance(program.task, OneClass):
+    if program.model.classes is None:
+        return int((np.abs(margins - solution.margins) > _MOVED * program.model.unit).sum())
+    if program.model.predicts_by_beta:
         return int(((margins + stated.b > 0) != (solution.margins + solution.b > 0)).sum())
     return int(((program.signs * margins > 0) != (program.signs * solution.margins > 0)).sum())

@@ -17,7 +17,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import FORMS, Regression
+from svm_cvx.core.program import FORMS
 from svm_cvx.core.report import PASSED
 from svm_cvx.core.solution import Attempt
 from svm_cvx.data.arrays import is_lazy
@@ -370,7 +370,7 @@ def _data_hash(problem: Problem) -> str:
         str(X.shape[1]).encode() + lengths.digest() + columns.digest() + values.digest()
     )
     program = program_of(problem)
-    labels = program.task.y if isinstance(program.task, Regression) else program.terms.signs
+    labels = program.terms.signs if program.model.y is None else program.model.y
     for vector in (labels, problem.costs):
         digest.update(np.array(vector, "<f8").tobytes())
     return digest.hexdigest()

@@ -19,7 +19,7 @@ from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, Solver
 from svm_cvx.solvers.registry import able_solvers, find_solver, require_able
 from svm_cvx.solvers.transforms import Plan
-from svm_cvx.solving.attempts import row_signs, try_in_turn
+from svm_cvx.solving.attempts import try_in_turn
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.solve import (
     DeclaredSolvers,
@@ -104,7 +104,9 @@ def run_cell(
         [tried] = try_in_turn([plan], partial(attempt_declared, problem), settings)
         solution = package(problem, tried, [tried], began=began) if tried.evaluation else None
         return Result(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
-    solution, outcomes = solve_by_plans(problem, [plan], settings, began=began, estimate=False)
+    solution, outcomes = solve_by_plans(
+        program_of(problem), [plan], settings, began=began, estimate=False
+    )
     return Result(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
 
 
@@ -191,7 +193,7 @@ def weight_distance(program: Program, answer: Answer, margins: Array, other: Sol
     if answer.w is not None and other_w is not None:
         return float(np.linalg.norm(answer.w - other_w))
     # K (alpha y) is each row's x.w, so this needs no kernel values.
-    signs = row_signs(program)
+    signs = program.row_signs
     view = record_of(other).view
     other_products = view.products(record_of(other).margins, signs, other.b)
     changes = view.products(margins, signs, answer.b) - other_products

@@ -110,7 +110,7 @@ def compare(
         compared = list(dict.fromkeys(plan.form for plan in plans))
         fault = _disagreement(program, compared, list(solutions.values()))
         agree = fault is None
-        verdict = (fault or _agreement(compared, table)) + _collapses(table, program.rows.once.n)
+        verdict = (fault or _agreement(compared, table)) + _collapses(table, program.rows.n)
     return Comparison(table=table, solutions=solutions, agree=agree, _verdict=verdict)
 
 

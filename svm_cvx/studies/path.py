@@ -16,7 +16,9 @@ from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedE
 from svm_cvx.estimators.search.grid import checked_costs, without_noise
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA
 from svm_cvx.models.svc import SVCProblem
-from svm_cvx.models.svr import RegressionProblem, SVRProblem
+from svm_cvx.models.svr import RegressionProblem
+from svm_cvx.models.table import listing_of
+from svm_cvx.pickling import public_class
 from svm_cvx.runtime.parallel import counted
 from svm_cvx.solving.advice import warn_if_uncertified
 from svm_cvx.solving.solve import solve_quietly
@@ -110,11 +112,7 @@ def _as_estimator(problem: WithCost, options: dict[str, Any]) -> tuple[Any, Arra
     """Return the estimator that states the problem, and its y."""
     from sklearn.utils.multiclass import type_of_target
 
-    from svm_cvx.estimators.classifiers import CertifiedSVC
-    from svm_cvx.estimators.regressors import CertifiedNuSVR, CertifiedSVR
-
-    kinds = {SVCProblem: CertifiedSVC, SVRProblem: CertifiedSVR, RegressionProblem: CertifiedNuSVR}
-    kind = next(kind for stated, kind in kinds.items() if isinstance(problem, stated))
+    kind = public_class(listing_of(problem).estimator)
     arguments = arguments_of(type(problem), vars(problem))
     shared = arguments.keys() & kind().get_params()
     estimator = kind(**{name: arguments[name] for name in shared}, **options)
@@ -221,9 +219,9 @@ def path_of(
     """Return the path, given the `options` of each solve and the arguments of the `search`."""
     import pandas as pd
 
-    task = program_of(problem).task
+    model = program_of(problem).model
     if not isinstance(problem, WithCost):
-        raise UnsupportedError(f"A path runs over C, and a {task.problem_name} has none.")
+        raise UnsupportedError(f"A path runs over C, and a {model.name} has none.")
     values = checked_costs(Cs)
     _require_cv(**search)
     held_out = None

@@ -43,7 +43,7 @@ def tube(n, container=np.asarray, **model):
     X, y = regression(n)
     signs = np.repeat([1.0, -1.0], n)
     program = program_of(SVCProblem(container(np.vstack([X, X])), signs, C, **model))
-    targets = program.rows.align("targets", signs * np.tile(y, 2) - EPSILON)
+    targets = program.terms.rows.align("targets", signs * np.tile(y, 2) - EPSILON)
     return replace(program, terms=replace(program.terms, targets=targets))
 
 

@@ -31,7 +31,7 @@ def tried(problem, **options):
         program, options.get("form", "auto"), "auto", options.get("reduce", "auto")
     )
     settings = make_settings(program, 1e-6, None)
-    _, outcomes = solve_by_plans(problem, plans, settings, began=0)
+    _, outcomes = solve_by_plans(program, plans, settings, began=0)
     return [outcome.attempt for outcome in outcomes]
 
 
@@ -91,7 +91,7 @@ def test_the_last_attempt_does_not_depend_on_the_collapse(model, monkeypatch):
     def corrupt(*arguments):
         reduced = merge(*arguments)
         small = reduced.small
-        return replace(reduced, small=small.with_rows(2 * small.X, costs=small.costs))
+        return replace(reduced, small=small.with_rows(2 * small.rows.X, costs=small.costs))
 
     monkeypatch.setattr(collapse, "collapse", corrupt)
     monkeypatch.setattr(collapse.Collapse, "misplaced", lambda *_: (0, 0.0))

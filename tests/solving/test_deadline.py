@@ -10,9 +10,8 @@ from svm_cvx.certificate.infeasibility import farkas
 from svm_cvx.core.terms import Block
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.runtime import clock
-from svm_cvx.solvers import ipm, smo
+from svm_cvx.solvers import active_set, ipm, smo
 from svm_cvx.solvers.newton import descent, l1_loops, l1_step
-from svm_cvx.solving import polish
 from tests.support import attempt, blobs, calls_of, fails, replace_solvers
 
 
@@ -60,7 +59,7 @@ def test_a_witness_is_sought_only_if_there_is_time(seconds, searched, monkeypatc
 
 @pytest.mark.parametrize(("seconds", "polished"), [(0.01, False), (math.inf, True)])
 def test_an_active_set_is_solved_only_if_there_is_time(seconds, polished, monkeypatch):
-    systems = calls_of(monkeypatch, polish, "_onto_margin")
+    systems = calls_of(monkeypatch, active_set, "_refined")
     monkeypatch.setattr(clock, "now", lambda: 0.0)
     problem = SVCProblem(*blobs(1_200, 2), 1e3, kernel="rbf", gamma=1e4)
     options = {"solver": "smo", "solver_options": {"max_steps": 3_000}, "tol": 1e-12}

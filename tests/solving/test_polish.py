@@ -6,7 +6,7 @@ from sklearn.svm import SVC
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify
-from svm_cvx.solving import polish
+from svm_cvx.solvers import active_set
 from tests.support import attempt, blobs, calls_of, data_file, libsvm, solved_at_once
 
 
@@ -50,7 +50,7 @@ def test_the_polish_of_a_kernel_copes_with_repeated_rows(intercept, monkeypatch)
     problem = SVCProblem(
         np.tile(X, (2, 1)), np.tile(y, 2), 2**15, kernel="rbf", gamma=2, fit_intercept=intercept
     )
-    systems = calls_of(monkeypatch, polish, "_onto_margin")
+    systems = calls_of(monkeypatch, active_set, "_refined")
     found = attempt(
         problem,
         solver="piqp",

@@ -39,14 +39,14 @@ def constrained_bounds(
     dual_terms -= dual.sum_error * (found.sums.dual_size + sizes @ np.abs(constraints.h))
 
     stationary_w = None
-    if not constraints.beyond_rows:
+    if not constraints.nonaffine_part:
         lower = lower_bound(program.penalty, dual_terms, largest_v)
     elif point:
         conjugate = Conjugate(
             program=program,
             slopes=np.append(v, dual.imbalance),
             v_error=largest_v - np.abs(v),
-            imbalance_error=dual.sum_error * found.alpha_sum * constraints.b_beyond_rows,
+            imbalance_error=dual.sum_error * found.alpha_sum * constraints.b_in_nonaffine,
             planes=_planes_below_loss(program, answer, dual),
             near=point,
         )
@@ -58,7 +58,7 @@ def constrained_bounds(
         lower=lower,
         upper=upper,
         moved=moved,
-        independent=not constraints.beyond_rows,
+        independent=not constraints.nonaffine_part,
         penalty=penalty,
         feasible_scale=found.sums.feasible_scale,
         margins=found.margins,
@@ -76,7 +76,7 @@ def _planes_below_loss(program: Program, answer: Answer, dual: DualPoint) -> Arr
     """
     assert program.constraints
     may_fall = program.least_objective < 0 and not program.penalty.l2
-    if not (may_fall or program.constraints.b_beyond_rows):
+    if not (may_fall or program.constraints.b_in_nonaffine):
         return None
 
     def planes(block: Block, given_alpha: Array) -> Array:
@@ -95,7 +95,7 @@ def _displacement(program: Program, answer: Answer, point: FeasiblePoint | None)
     z = answer.point(program.rows.centre)
     move = np.append(point.z[: len(z) - 1], point.z[-1]) - z
     w_sizes = np.maximum(program.units_near(z[:-1])[:-1], np.abs(z[:-1]))
-    sizes = np.append(w_sizes, program.task.unit + abs(z[-1]))
+    sizes = np.append(w_sizes, program.model.unit + abs(z[-1]))
     return float(np.abs(move / sizes).max())
 
 

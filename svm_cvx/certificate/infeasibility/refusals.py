@@ -9,7 +9,6 @@ from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 from svm_cvx.certificate.infeasibility.farkas import ExactRows, as_fractions, find_witness
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import with_zero_columns
-from svm_cvx.core.features import MonomialFeatures
 from svm_cvx.core.losses import HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block
@@ -58,9 +57,9 @@ def require_separable(program: Program, deadline: float, *, among: Array | None 
     chosen = terms.costs > 0 if among is None else terms.scatter(among, np.ones(len(among), bool))
     block, numbers = terms.originals(chosen)
     kernel = program.features.kernel
-    if isinstance(program.features, MonomialFeatures):  # a witness must hold before rounding
+    if program.features.written_out:  # a witness must hold before rounding
         block = replace(block, X=arrays.take(program.features.X, numbers))
-        kernel = program.features.source.kernel
+        kernel = program.features.written_out.kernel
     weights = _contradictory_pair(block.X, block.signs)
     if weights is None:
         weights = _common_point(program, kernel, block, numbers, deadline)
@@ -113,7 +112,7 @@ def _common_point(
             return find_witness(A, block.targets, np.zeros(A.shape[1] - 1), deadline, exact_rows)
         case Precomputed() | Function() if len(numbers) <= MAX_FACTORED_ROWS:
             # Here the matrix is the data, and is not a rounded image of them.
-            K = program.features.gram(program.rows).block(numbers)
+            K = program.gram.block(numbers)
             A = replace(block, X=K).margin_matrix(intercept)
             return find_witness(A, block.targets, np.zeros(len(numbers)), deadline)
     return None  # the RBF and Laplacian kernels, at least, separate any distinct rows

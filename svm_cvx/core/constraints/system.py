@@ -63,7 +63,7 @@ class Constraints:
         return [name for name in self.general if not is_affine(self.named[name])]
 
     @property
-    def beyond_rows(self) -> str | None:
+    def nonaffine_part(self) -> str | None:
         """Name what G and h leave out, if anything. It has no dual in closed form."""
         if self.penalty is not None:
             return "a penalty of your own"
@@ -83,7 +83,7 @@ class Constraints:
         return self.penalty is not None and involves(self.penalty, [self.b])
 
     @property
-    def b_beyond_rows(self) -> bool:
+    def b_in_nonaffine(self) -> bool:
         """Whether the penalty or a general constraint holds b."""
         return self.b_in_penalty or any(involves(self.named[n], [self.b]) for n in self.general)
 
@@ -121,7 +121,7 @@ class Constraints:
     @property
     def involve_b(self) -> bool:
         """Whether any constraint, or the penalty, holds the intercept."""
-        return bool(self.b_beyond_rows or self.on_b.any())
+        return bool(self.b_in_nonaffine or self.on_b.any())
 
     def moved(self, centre: Array, scale: float = 1.0) -> "Constraints":
         """Return all this for the problem with rows scale * (x - centre), and P / scale^2."""

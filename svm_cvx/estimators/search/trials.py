@@ -11,7 +11,7 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from svm_cvx.core.problem import Problem
+from svm_cvx.core.problem import Problem, program_in
 from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
@@ -228,7 +228,8 @@ def _solve(
     solutions = []
     for number, (index, problem) in enumerate(problems):
         start = last.solutions[number] if last else None
-        stated = problem if C is None else problem.replace(C=C)
+        program = program_in(problem)
+        stated = program if C is None else program.model.at_cost(program, C)
         rows.append(index)
         solutions.append(solve_quietly(stated, start=start, **options))
     return rows, solutions

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
-from svm_cvx.core.problem import Problem, program_of
+from svm_cvx.core.problem import Problem, program_of, state_problem
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
@@ -18,9 +18,8 @@ from svm_cvx.files.exchange.expansion import Expansion
 from svm_cvx.files.exchange.libsvm_reading import LibsvmModel
 from svm_cvx.files.tables.dataset import Encoding, Known, ReadOptions
 from svm_cvx.files.tables.read import read_file
-from svm_cvx.models.nu import NuSVCProblem, OneClassProblem
-from svm_cvx.models.svc import SVCProblem
-from svm_cvx.models.svr import NuSVRProblem, SVRProblem
+from svm_cvx.models.table import MODELS
+from svm_cvx.pickling import public_class
 from svm_cvx.solvers.peers import answer_from_coefficients
 from svm_cvx.studies.auditing import Audit, audit_answer
 
@@ -29,22 +28,7 @@ _SAME_COST = 1e-6  # svm-train takes C as it was typed, but others may keep it a
 _DIGITS = 8  # that svm-train keeps of a feature
 
 
-@dataclass(frozen=True, kw_only=True)
-class _Kind:
-    """A problem class, and those of its arguments that a model file does not record."""
-
-    problem: Any
-    required: tuple[str, ...]
-    optional: tuple[str, ...] = ()
-
-
-_KINDS = {
-    "c_svc": _Kind(problem=SVCProblem, required=("C",), optional=("class_weight",)),
-    "nu_svc": _Kind(problem=NuSVCProblem, required=("nu",)),
-    "one_class": _Kind(problem=OneClassProblem, required=("nu",)),
-    "epsilon_svr": _Kind(problem=SVRProblem, required=("C",), optional=("epsilon",)),
-    "nu_svr": _Kind(problem=NuSVRProblem, required=("C", "nu")),
-}
+_KINDS = {model.libsvm: model for model in MODELS}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,14 +60,14 @@ def audit_libsvm(model: LibsvmModel, path: Path, arguments: dict[str, Any]) -> F
 
 def _check_arguments(kind: str, arguments: dict[str, Any]) -> None:
     known = _KINDS[kind]
-    for name in known.required:
+    for name in known.libsvm_needs:
         if name not in arguments:
             raise InvalidProblemError(
                 f"A model file of {kind} does not record {name}. Give the argument {name} as "
                 "svm-train had it, where the defaults are a C of 1 and a nu of 0.5."
             )
     for name in arguments:
-        if name not in known.required + known.optional:
+        if name not in known.libsvm_needs + known.libsvm_allows:
             raise InvalidProblemError(f"The argument {name} does not apply to a model of {kind}.")
 
 
@@ -140,10 +124,8 @@ def _audit_pairs(
 
 
 def _problem(expansion: Expansion, X: Matrix, y: Array, arguments: dict[str, Any]) -> Problem:
-    kind = _KINDS[expansion.kind].problem
-    data = (X,) if kind is OneClassProblem else (X, y)
-    problem: Problem = kind(*data, kernel=expansion.kernel, **expansion.parameters, **arguments)
-    return problem
+    kind = public_class(_KINDS[expansion.kind].problem)
+    return state_problem(kind, X, y, kernel=expansion.kernel, **expansion.parameters, **arguments)
 
 
 def _audit(problem: Problem, weights: Array, b: float, arguments: dict[str, Any]) -> Audit:

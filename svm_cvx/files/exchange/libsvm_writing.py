@@ -8,11 +8,12 @@ import scipy.sparse as sp
 
 from svm_cvx.data import arrays
 from svm_cvx.errors import UnsupportedError
-from svm_cvx.estimators.base import problem_name_of, training_of
+from svm_cvx.estimators.base import training_of
 from svm_cvx.files.exchange.expansion import Expansion, Fitted
 from svm_cvx.files.exchange.fidelity import libsvm_intercepts
 from svm_cvx.files.models.steps import Steps
 from svm_cvx.kernels.functions import Gaussian, Laplacian, Linear, Polynomial, Precomputed
+from svm_cvx.models.table import listing_of
 
 # By our name for each. LIBSVM also has the sigmoid, which is indefinite.
 KERNEL_TYPES = {
@@ -23,15 +24,6 @@ KERNEL_TYPES = {
 }
 _KERNEL_NAMES = {Linear: "linear", Polynomial: "poly", Gaussian: "rbf", Precomputed: "precomputed"}
 _PARAMETERS = {"poly": ("degree", "gamma", "coef0"), "rbf": ("gamma",)}
-_KINDS = {
-    "SVCProblem": "c_svc",
-    # Once fitted, the two predict alike, and LIBSVM's Python package crashes on a nu_svc of more
-    # than two classes.
-    "NuSVCProblem": "c_svc",
-    "OneClassProblem": "one_class",
-    "SVRProblem": "epsilon_svr",
-    "NuSVRProblem": "nu_svr",
-}
 _RANGE_HEADER = "x\n0 1\n"  # the features go to where the two ends of their ranges are 0 and 1
 _LABELS = np.iinfo(np.int32)  # LIBSVM keeps a label in an int of C
 
@@ -46,7 +38,9 @@ def expansion_of(steps: Steps) -> Expansion:
     weights = sp.coo_array(arrays.scale_rows(sums.weights, fitted.factors))
     name = _KERNEL_NAMES[type(fitted.kernel)]
     shared: dict[str, Any] = {
-        "kind": _KINDS[problem_name_of(steps.estimator)],
+        # Once fitted, a nu_svc predicts as a c_svc does, and LIBSVM's Python package crashes on one
+        # of more than two classes.
+        "kind": listing_of(steps.estimator).libsvm.replace("nu_svc", "c_svc"),
         "kernel": name,
         "parameters": {key: getattr(fitted.kernel, key) for key in _PARAMETERS.get(name, ())},
     }

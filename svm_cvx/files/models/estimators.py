@@ -12,24 +12,17 @@ from svm_cvx.estimators.multiclass import Fit
 from svm_cvx.files.models.pooling import Entry, pooled, pooled_vectors, unpooled, vectors_at
 from svm_cvx.files.models.solutions import build_solution, describe_solution
 from svm_cvx.files.tables.dataset import Encoding
+from svm_cvx.models.table import MODELS, listing_of
 from svm_cvx.pickling import public_class
-
-MODELS = {
-    "svc": "CertifiedSVC",
-    "nu_svc": "CertifiedNuSVC",
-    "svr": "CertifiedSVR",
-    "nu_svr": "CertifiedNuSVR",
-    "one_class": "CertifiedOneClassSVM",
-}
 
 
 def describe_estimator(estimator: CertifiedEstimator) -> Entry:
     """Return its entry, whose fit is None if it has none."""
-    model = next(key for key, name in MODELS.items() if isinstance(estimator, public_class(name)))
+    model = listing_of(estimator)
     attributes = vars(estimator)
-    names = inspect.signature(public_class(MODELS[model])).parameters
+    names = inspect.signature(public_class(model.estimator)).parameters
     return {
-        "model": model,
+        "model": model.in_files,
         "parameters": {name: attributes[name] for name in names if name in attributes},
         "fit": _describe_fit(estimator) if "solutions_" in attributes else None,
     }
@@ -37,7 +30,8 @@ def describe_estimator(estimator: CertifiedEstimator) -> Entry:
 
 def build_estimator(entry: Entry) -> CertifiedEstimator:
     """Return the estimator of an entry. A parameter that came later has its default."""
-    estimator: CertifiedEstimator = public_class(MODELS[entry["model"]])(**entry["parameters"])
+    kind = {model.in_files: model.estimator for model in MODELS}[entry["model"]]
+    estimator: CertifiedEstimator = public_class(kind)(**entry["parameters"])
     if entry["fit"] is not None:
         _build_fit(estimator, entry["fit"])
     return estimator

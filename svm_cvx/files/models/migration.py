@@ -11,9 +11,9 @@ import numpy as np
 
 from svm_cvx.data.arrays import Array
 from svm_cvx.estimators.multiclass import Rows, sides_in, used_rows
-from svm_cvx.files.models.estimators import MODELS
 from svm_cvx.files.models.pooling import UNKNOWN, Entry, pooled, pooled_vectors, vectors_at
 from svm_cvx.files.models.solutions import describe_attempt, describe_certificate, describe_solution
+from svm_cvx.models.table import BY_CLASS, MODELS
 
 # The keys of a file's "classifier" that were attributes of the estimator, with an underscore.
 _FITTED = (
@@ -52,7 +52,7 @@ def entry_of_pickle(kind: str, state: dict[str, Any]) -> tuple[Entry, dict[str, 
 
     The public objects among them are already today's, since a pickle opens from the inside out.
     """
-    if kind in MODELS.values():
+    if kind in [model.estimator for model in MODELS]:
         return _pickled_estimator(kind, dict(state))
     if kind.endswith("Problem"):
         return _pickled_problem(dict(state))
@@ -212,7 +212,7 @@ def _require_same_vectors(entries: list[Entry], rows: Rows, vectors: Entry) -> N
 def _pickled_estimator(kind: str, state: dict[str, Any]) -> tuple[Entry, dict[str, Any]]:
     """The parameters stay in `state`, since they are attributes today as well."""
     entry: Entry = {
-        "model": next(model for model, name in MODELS.items() if name == kind),
+        "model": BY_CLASS[kind].in_files,
         "parameters": {},
         "fit": None,
     }

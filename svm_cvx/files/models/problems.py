@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from svm_cvx.core.identifiers import count_on_past
 from svm_cvx.core.losses import TermLoss
-from svm_cvx.core.problem import Problem, arguments_of, data_of, name_features
+from svm_cvx.core.problem import Problem, arguments_of, name_features, program_of
 from svm_cvx.files.models.pooling import Entry
 from svm_cvx.pickling import public_class
 from svm_cvx.solving.declarations.declaration import Declaration, Original, declare, source_of
@@ -15,7 +15,7 @@ def describe_problem(problem: Problem, kind: str) -> Entry:
     arguments = arguments_of(public_class(kind), vars(problem))
     if isinstance(loss := arguments.get("loss"), TermLoss):  # as a registered solver gets it
         arguments["loss"] = loss.name
-    return {"arguments": arguments, "column_names": data_of(problem).feature_names}
+    return {"arguments": arguments, "column_names": program_of(problem).model.feature_names}
 
 
 def build_problem(entry: Entry, kind: str) -> Problem:

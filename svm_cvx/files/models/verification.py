@@ -14,8 +14,8 @@ import scipy.sparse as sp
 from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
 from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
 from svm_cvx.core.given_answer import checked_parts
-from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import level_for, row_margins, view_of
+from svm_cvx.core.problem import program_in
+from svm_cvx.core.program import Program, stated_answer
 from svm_cvx.core.report import Certificate
 from svm_cvx.core.solution import RowView, Solution, answer_of, record_of
 from svm_cvx.data import arrays
@@ -25,7 +25,7 @@ from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, extent_of, training_of
 from svm_cvx.estimators.fitting import split_into_problems
 from svm_cvx.estimators.multiclass import sides_of
-from svm_cvx.solving.attempts import predictor_of, row_signs
+from svm_cvx.solving.attempts import predictor_of
 from svm_cvx.solving.exact_check import exact_certificate, require_provable
 
 _SAME = 1e-12  # a data file may hold the rows to fewer digits than the fit had them
@@ -48,12 +48,12 @@ def verify_estimator(
         count = len(sides_of(estimator.multiclass, split.classes))
     _require(count == len(estimator.solutions_) == len(training.rows), "binary problems")
     certificates = []
-    for (rows, problem), stored_rows, solution in zip(
+    for (rows, part), stored_rows, solution in zip(
         split.problems, training.rows, estimator.solutions_, strict=True
     ):
         same_rows = stored_rows is None if rows is None else _close(stored_rows, rows)
         _require(same_rows, "rows of a binary problem")
-        certificates.append(_verify_solution(problem, solution, tol, exact))
+        certificates.append(_verify_solution(program_in(part), solution, tol, exact))
     if all(certificate.holds for certificate in certificates):
         if split.classes is not None:
             _require(_close(estimator.class_weight_, split.class_weight), "class weights")
@@ -87,21 +87,20 @@ def verify_feature_names(estimator: CertifiedEstimator, names: list[str]) -> Non
         _require(stored == names or set(stored) != set(names), "order of the features")
 
 
-def _verify_solution(problem: Problem, solution: Solution, tol: float, exact: bool) -> Certificate:
-    program = program_of(problem)
+def _verify_solution(program: Program, solution: Solution, tol: float, exact: bool) -> Certificate:
     if exact:
         require_provable(program)
     answer = answer_of(solution)
     parts = checked_parts(program, w=answer.w, b=answer.b, alpha=answer.alpha)
     _require((solution.w is None) == bool(program.features.kernel), "kernel")
-    stated = replace(answer, **parts, level=level_for(program, solution))
-    answer = program.task.in_terms(stated)
+    stated = replace(stated_answer(program, solution), **parts)
+    answer = program.model.internal(stated)
     evaluation = evaluate_given(program, answer, tol)
     certificate = evaluation.certificate
     if exact:
         certificate = exact_certificate(program, stated, certificate)
     if certificate.holds:
-        _verify_predictor(problem, solution, evaluation)
+        _verify_predictor(program, solution, evaluation)
         if solution.certificate.tol != tol:  # the tolerance chooses how carefully sums are taken
             evaluation = evaluate(program, answer, solution.certificate.tol)
         if answer.w is None and _claims_more(solution.certificate, evaluation.certificate):
@@ -112,16 +111,15 @@ def _verify_solution(problem: Problem, solution: Solution, tol: float, exact: bo
         _require(low <= solution.b <= high, "range of intercepts")
         record = record_of(solution)
         _require(record.piecewise_linear == program.loss.piecewise_linear, "loss")
-        _require(_close(record.costs, problem.costs), "costs")
-        _require(_everywhere(record.signs * row_signs(program) >= 0), "labels")
-        _verify_view(record.view, view_of(program.task, evaluation.answer))
+        _require(_close(record.costs, program.model.row_costs(program)), "costs")
+        _require(_everywhere(record.signs * program.row_signs >= 0), "labels")
+        _verify_view(record.view, program.model.view(evaluation.answer))
     return certificate
 
 
-def _verify_predictor(problem: Problem, solution: Solution, evaluation: Evaluation) -> None:
+def _verify_predictor(program: Program, solution: Solution, evaluation: Evaluation) -> None:
     stored = record_of(solution).predictor
-    program = program_of(problem)
-    derived = predictor_of(problem, program.task.stated(evaluation.answer))
+    derived = predictor_of(program, program.model.stated(evaluation.answer))
     _require(np.asarray(stored.classes).tolist() == np.asarray(derived.classes).tolist(), "classes")
     _require(stored.columns == derived.columns, "number of features")
     _require(np.array_equal(stored.weights, derived.weights), "weights")
@@ -134,14 +132,12 @@ def _verify_predictor(problem: Problem, solution: Solution, evaluation: Evaluati
         _require(_close(*(getattr(kernel, name, 0) for kernel in kernels)), name)
 
     # The centres change scores only through rounding, which the training rows bring out.
-    view = view_of(program.task, evaluation.answer)
-    margins = row_margins(
-        program.task, program.terms.targets, evaluation.answer, evaluation.margins
-    )
-    scores = view.products(margins, row_signs(program), derived.b) + derived.b
+    view = program.model.view(evaluation.answer)
+    margins = program.model.row_margins(program, evaluation.answer, evaluation.margins)
+    scores = view.products(margins, program.row_signs, derived.b) + derived.b
     rounding_error = evaluation.margin_error + arrays.EPS * abs(derived.b)
     allowed = _SAME_SCORE * (view.unit + abs(margins)) + _SCORE_ROUNDING * rounding_error
-    predicted = solution.decision_function(problem.X)
+    predicted = solution.decision_function(program.rows.X)
     _require(_everywhere(abs(predicted - scores) <= allowed), "predictions")
     _require(np.shape(solution.margins) == margins.shape, "margins")
     _require(_everywhere(abs(margins - solution.margins) <= allowed), "margins")

@@ -1,6 +1,6 @@
 """`newton` with a kernel or on few rows, where w is a weighted sum of the rows' features.
 
-It minimises beta' K beta / 2 + the sum of cost * loss, over beta = alpha s and b. At the optimum
+It minimises coef' K coef / 2 + the sum of cost * loss, over coef = alpha s and b. At the optimum
 each alpha is -cost * slope, and a step solves that condition to first order, as in Chapelle.
 
     (K + diag(1 / curvatures)) u + b = right,    where u adds up to zero if there is a b
@@ -70,38 +70,38 @@ def descend(program: Program, settings: Settings) -> Answer:
 
 
 class _KernelDescent:
-    """The point (beta, b), with its scores K beta."""
+    """The point (coef, b), with its scores K coef."""
 
     def __init__(self, program: Program, settings: Settings) -> None:
         self._block = program.terms.as_block()
         self._loss = program.convex_loss
-        gram = program.features.gram(program.rows)
-        self._gram = gram.cached() if len(gram.once.sizes) <= rows_that_fit({}) else gram
+        gram = program.gram
+        self._gram = gram.cached() if gram.n_rows <= rows_that_fit({}) else gram
         self._fit_intercept = program.fit_intercept
         self._settings = settings
         self._steps = KernelSteps(self._gram, program.fit_intercept, settings)
-        self.beta = np.zeros(program.terms.n)
+        self.coef = np.zeros(program.terms.n)
         self.scores = np.zeros(program.terms.n)
         self.b = 0.0
-        self.objective = self._objective_at(self.beta, self.scores, self.b)
+        self.objective = self._objective_at(self.coef, self.scores, self.b)
 
     @property
     def margins(self) -> Array:
         return np.asarray(self._block.signs * (self.scores + self.b))
 
     def answer(self) -> Answer:
-        return Answer(w=None, b=self.b, alpha=self.beta * self._block.signs)
+        return Answer(w=None, b=self.b, alpha=self.coef * self._block.signs)
 
     def feasible_alpha(self) -> Array:
-        return self._loss.clip(self._block, self.beta * self._block.signs)
+        return self._loss.clip(self._block, self.coef * self._block.signs)
 
     def try_start(self, start: Answer) -> None:
-        beta = start.alpha * self._block.signs
-        scores = self._gram.product(beta)
-        objective = self._objective_at(beta, scores, start.b)
+        coef = start.alpha * self._block.signs
+        scores = self._gram.product(coef)
+        objective = self._objective_at(coef, scores, start.b)
         if objective < self.objective:
             self.objective = objective
-            self.beta = beta
+            self.coef = coef
             self.scores = scores
             self.b = float(start.b)
 
@@ -111,7 +111,7 @@ class _KernelDescent:
         margins = self.margins
         alpha = self.feasible_alpha()
         paid = self._loss.paid(block, margins)
-        clipped = np.abs(alpha * block.signs - self.beta)
+        clipped = np.abs(alpha * block.signs - self.coef)
         gap = np.abs(paid + alpha * margins - self._loss.dual_terms(block, alpha)).sum()
         gap += clipped @ np.abs(block.shortfalls(margins))
 
@@ -125,55 +125,55 @@ class _KernelDescent:
         """Take one step, and return the largest change in a margin that a full one makes."""
         block = self._block
         margins = self.margins
-        wanted = self._wanted_beta(margins)
+        wanted = self._wanted_coef(margins)
         curvatures = curvatures_of(self._loss, block, margins)
-        d_beta = self._direction(wanted - self.beta, curvatures, allowed_gap)
+        d_coef = self._direction(wanted - self.coef, curvatures, allowed_gap)
         if self._settings.expired:
             return 0.0
-        d_scores = self._gram.product(d_beta)
+        d_scores = self._gram.product(d_coef)
         # Where no term has any curvature, this caps the step in b at one margin.
         b_curvature = max(curvatures.sum(), abs(wanted.sum()) / self._loss.longest_b_step, TINY)
         d_b = self._fit_intercept * (wanted.sum() - curvatures @ d_scores) / b_curvature
         change = d_scores + d_b
 
         def slope_at(length: float) -> float:
-            penalty_slope = (self.beta + length * d_beta) @ d_scores
+            penalty_slope = (self.coef + length * d_coef) @ d_scores
             moved = margins + length * block.signs * change
-            return float(penalty_slope - self._wanted_beta(moved) @ change)
+            return float(penalty_slope - self._wanted_coef(moved) @ change)
 
-        # Where K is singular, beta can be far from right while the objective shows nothing.
+        # Where K is singular, coef can be far from right while the objective shows nothing.
         length = 1.0
         if (first_slope := slope_at(0.0)) < -_UNSEEN * self.objective:
             length = line_search(slope_at, first_slope=first_slope, longest=_LONGEST_STEP)
         if not length:
             return 0.0
-        self.beta = self.beta + length * d_beta
+        self.coef = self.coef + length * d_coef
         self.scores = self.scores + length * d_scores
         self.b += float(length * d_b)
-        self.objective = self._objective_at(self.beta, self.scores, self.b)
+        self.objective = self._objective_at(self.coef, self.scores, self.b)
         return float(np.abs(change).max())
 
     def _direction(self, lack: Array, curvatures: Array, allowed_gap: float) -> Array:
-        """Solve d_beta + curvatures * (K d_beta + d_b) = lack, with beta + d_beta balanced."""
+        """Solve d_coef + curvatures * (K d_coef + d_b) = lack, with coef + d_coef balanced."""
         sizes = self._gram.sizes
         is_flat = curvatures <= _FLAT * min(curvatures.max(), 1 / (sizes @ sizes))
-        d_beta = np.where(is_flat, lack, 0.0)
+        d_coef = np.where(is_flat, lack, 0.0)
         curved = np.flatnonzero(~is_flat)
         if not len(curved):
-            return d_beta
+            return d_coef
         if self._fit_intercept:  # one term takes the imbalance, so that the rest add up to zero
-            d_beta[curvatures.argmax()] -= (self.beta + d_beta).sum()
-        right = (lack - d_beta)[curved] / curvatures[curved] - self._gram.product(d_beta, curved)
-        d_beta[curved] += self._steps.solve(curved, curvatures[curved], right, allowed_gap)
-        return d_beta
+            d_coef[curvatures.argmax()] -= (self.coef + d_coef).sum()
+        right = (lack - d_coef)[curved] / curvatures[curved] - self._gram.product(d_coef, curved)
+        d_coef[curved] += self._steps.solve(curved, curvatures[curved], right, allowed_gap)
+        return d_coef
 
-    def _wanted_beta(self, margins: Array) -> Array:
+    def _wanted_coef(self, margins: Array) -> Array:
         block = self._block
         return np.asarray(-block.signs * block.weigh(self._loss.slopes(margins, block.targets)))
 
-    def _objective_at(self, beta: Array, scores: Array, b: float) -> float:
+    def _objective_at(self, coef: Array, scores: Array, b: float) -> float:
         margins = self._block.signs * (scores + b)
-        return float(beta @ scores / 2 + self._loss.paid(self._block, margins).sum())
+        return float(coef @ scores / 2 + self._loss.paid(self._block, margins).sum())
 
 
 class KernelSteps:
@@ -196,7 +196,8 @@ class KernelSteps:
             self._most_factored = MAX_FACTORED_ROWS
         matrix = self._gram.block(index)
         matrix.flat[:: len(index) + 1] += 1 / curvatures
-        u, _ = RowEquations(matrix, self._fit_intercept).solve(right, total=0.0)
+        sums = np.ones((int(self._fit_intercept), len(index)))
+        u, _ = RowEquations(matrix, sums).solve(right, totals=0.0)
         return u
 
     def _iterative(

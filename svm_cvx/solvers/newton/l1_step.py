@@ -248,7 +248,7 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
         box = Box(
             low=np.where(is_weight & (signs >= 0), -start, -np.inf),
             high=np.where(is_weight & (signs <= 0), -start, np.inf),
-            beta=step,
+            coef=step,
             gradient=-slopes - l1 * signs,
         )
         solver.solve(hessian, box, _HESSIAN_ACCURACY, finish=True)

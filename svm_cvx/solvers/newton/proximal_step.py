@@ -55,7 +55,7 @@ def proximal_step(
     diagonal = hessian.diagonal()
     damping = _DAMPING * diagonal + _FLAT_DAMPING * (diagonal == 0) * objective
     step = _minimise_model(program, z, gradient, hessian + np.diag(damping), objective, settings)
-    if not exact or program.beyond_rows or settings.expired:
+    if not exact or program.nonaffine_part or settings.expired:
         return step
     if not program.fit_intercept:
         damping[-1] = np.inf
@@ -130,8 +130,8 @@ def _refine(
         parts.append(l1_kinks(penalty, np.where(is_zero, 0.0, model.z[:-1]), v[:-1], column_scale))
 
     kinks = join_kinks(parts)
-    for z, found in solve_active_sets(model, kinks):
-        projected = np.clip(kinks.trial(z, found), kinks.low, kinks.high)
+    for z, found in solve_active_sets(model, kinks, kinks.A @ model.z):
+        projected = np.clip(kinks.trial(kinks.A @ z, found), kinks.low, kinks.high)
         if np.abs(projected - found).max(initial=0.0) <= _EXACT * np.abs(found).max(initial=0.0):
             return z, constraints.unpack(found[: len(constraints.h)]) if constraints else {}
     return model.z, multipliers

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.features import MonomialFeatures
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block, Terms
 from svm_cvx.data.arrays import Array, RowVector
@@ -49,7 +48,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
         return in_multipliers.descend(program, settings)
     if not _has_few_rows(program):
         return _in_weights(program, settings)
-    with_w = partial(program.features.from_dual, terms=program.terms)
+    with_w = program.with_w
     answer = with_w(in_multipliers.descend(program, settings.reporting_through(with_w)))
     if answer.status in (OPTIMAL, TIME_LIMIT):
         return answer
@@ -58,7 +57,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
 
 
 def _has_few_rows(program: Program) -> bool:
-    rows = program.rows
+    rows = program.terms.rows
     is_wide = rows.n <= MAX_HESSIAN_COLUMNS and rows.d > max(rows.n, SMALL_HESSIAN)
     return is_wide and rows.in_memory and program.ridge_only
 
@@ -75,7 +74,7 @@ def _in_weights(program: Program, settings: Settings) -> Answer:
         rough, _, _ = _descend(program, thinned(terms, spacing), z, roughly)
         z = rough.z
     descent, objective, status = _descend(program, terms, z, settings)
-    if isinstance(program.features, MonomialFeatures) and status == OPTIMAL:
+    if program.features.written_out and status == OPTIMAL:
         # People rebuild a kernel's scores from alpha, which is only as accurate as the gradient.
         tighter = replace(settings, tol=settings.tol**3)
         descent, objective, _ = _descend(program, terms, descent.z, tighter)
@@ -174,7 +173,7 @@ def _size_of_step(descent: Descent, before: Array, change: RowVector) -> float:
 
 def _is_noise(descent: Descent, move: float, previous_move: float, objective: float) -> bool:
     """Say whether the steps have become rounding error, or Clarabel's if nothing refines them."""
-    is_unseen = bool(descent.program.beyond_rows) and -descent.last_slope < _UNSEEN * objective
+    is_unseen = bool(descent.program.nonaffine_part) and -descent.last_slope < _UNSEEN * objective
     return not move > _NO_MOVE or (previous_move <= move and (move < _NOISE or is_unseen))
 
 

@@ -7,19 +7,18 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from svm_cvx.core.constraints.auxiliary import unused_name
 from svm_cvx.core.constraints.tracing import is_finite, require_convex_constraint
 from svm_cvx.core.constraints.translation import as_stated, is_approximated
+from svm_cvx.core.form import Form
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program, Regression, require_form
+from svm_cvx.core.program import Program, require_form
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.display import describe_change, describe_form
 from svm_cvx.forms.extensions import build_form
-from svm_cvx.forms.form import Form
 from svm_cvx.forms.formula import Formula
 from svm_cvx.forms.zero_one import describe_zero_one, tightened_form
 from svm_cvx.pickling import Pickled
@@ -119,7 +118,9 @@ class Declaration(Pickled):
             objective=None if objective is source.original.objective else objective,
             constraints=dict.fromkeys(self.constraints) | new_constraints(self),
             variables=self.variables,
-            margins=self.margins if source.program.is_classifier else None,  # they have symbols
+            margins=self.margins
+            if source.program.model.targets_are_one
+            else None,  # they have symbols
         )
 
 
@@ -227,9 +228,10 @@ def declare(problem: Problem, form: str) -> Declaration:
     if reason := program.features.explicit_objection():
         raise UnsupportedError(f'CVXPY cannot take {reason}. solve(problem, solver="smo") can.')
     if not program.costs.all():
-        program = program.subset(np.flatnonzero(program.costs))
-    if isinstance(program.task, Regression):  # a form in the user's units has the user's own y
-        program = replace(program, task=replace(program.task, offset=0.0))
+        program = program.subset(np.flatnonzero(program.row_costs))
+    # A form in the user's units has the user's own y.
+    program = replace(program, model=replace(program.model, offset=0.0))
+
     is_convex = isinstance(program.loss, ConvexLoss)
     declared = build_form(program, form) if is_convex else tightened_form(program)
     describe = partial(describe_form if is_convex else describe_zero_one, declared, program)
@@ -241,7 +243,7 @@ def declare(problem: Problem, form: str) -> Declaration:
         variables=dict(declared.variables),
         constraints=dict(constraints),
     )
-    factor = program.with_explicit_features().X if has_w and program.features.kernel else None
+    factor = program.with_explicit_features().terms.X if has_w and program.features.kernel else None
     return Declaration(
         program=declared.program,
         variables=declared.variables,
@@ -259,10 +261,7 @@ def declare(problem: Problem, form: str) -> Declaration:
 
 
 def _margins(form: Form, program: Program) -> cp.Expression:
-    X = program.with_explicit_features().rows.once.X
+    X = program.with_explicit_features().rows.X
     w = form.variables["w"]
     b = form.variables.get("b", cp.Constant(0.0))
-    if isinstance(program.task, Regression):
-        return program.task.y - (X @ w + b)
-    y = program.signs
-    return sp.diags_array(y) @ X @ w + y * b
+    return program.model.margins(program, X, w, b)

@@ -3,9 +3,9 @@
 At the optimum, whatever ties the rows' alphas together pulls on each with a force: its multiplier
 times its gradient. In the textbook dual that force on a term of sign s is its margin,
 
-    s (x.w + b) - level
+    s (x.w + b) + lift
 
-where w comes from the constraint "v" or from the kernel, b from "balance" and the level from
+where w comes from the constraint "v" or from the kernel, b from "balance" and the lift from
 "total". The force does not depend on how a constraint is written. So it is added up here, taken
 apart in the same way, and divided by the factor on the objective.
 """
@@ -19,7 +19,6 @@ import numpy as np
 from svm_cvx.core.constraints.translation import affine_parts
 from svm_cvx.core.constraints.violations import is_affine
 from svm_cvx.core.identifiers import involves
-from svm_cvx.core.program import Regression
 from svm_cvx.data.arrays import Array
 from svm_cvx.solving.declarations.declaration import new_constraints
 from svm_cvx.solving.declarations.probing import PROBES, Point, Probe, common_factor
@@ -36,7 +35,7 @@ class Prices:
     w: Array
     on_alpha: float
     b: float
-    level: float
+    lift: float  # of every margin
     rows_are_plain: bool  # whether each alpha still has its own box and its own term
 
 
@@ -70,17 +69,16 @@ def prices_in(probe: Probe, multipliers: dict[str, Any]) -> Prices | None:
 
     w = -forces.on_v
     signs = program.signs
-    rest = forces.on_terms - (signs * (program.X @ w) if forces.ties_v else 0.0)
+    rest = forces.on_terms - (signs * (program.terms.X @ w) if forces.ties_v else 0.0)
     positive = rest[signs > 0].mean()
     negative = rest[signs < 0].mean() if (signs < 0).any() else positive
     b = (positive - negative) / 2
-    level = -(positive + negative) / 2
-    noise = _NOISE * max(np.abs(forces.on_terms).max(), scale * program.task.unit)
-    if not np.abs(rest - (signs * b - level)).max() <= noise:
+    lift = (positive + negative) / 2
+    noise = _NOISE * max(np.abs(forces.on_terms).max(), scale * program.model.unit)
+    if not np.abs(rest - (signs * b + lift)).max() <= noise:
         return None
 
-    has_level = program.alpha_total is not None
-    moves_the_margin = not has_level and abs(level) > noise
+    moves_the_margin = not program.totals and abs(lift) > noise
     box = probe.original.constraints.keys() & _BOX
     has_its_box = box <= declaration.constraints.keys() - new_constraints(declaration).keys()
     is_plain = bool(plain_scale) and has_its_box and not forces.bounds_a_row
@@ -88,7 +86,7 @@ def prices_in(probe: Probe, multipliers: dict[str, Any]) -> Prices | None:
         w=w / scale,
         on_alpha=curvature / scale,
         b=float(b / scale) if program.fit_intercept or abs(b) > noise else 0.0,
-        level=float(level / scale) if has_level or moves_the_margin else 0.0,
+        lift=float(lift / scale) if program.totals or moves_the_margin else 0.0,
         rows_are_plain=is_plain and not moves_the_margin,
     )
 
@@ -96,8 +94,8 @@ def prices_in(probe: Probe, multipliers: dict[str, Any]) -> Prices | None:
 def _forces(probe: Probe, alphas: list[cp.Variable], multipliers: dict[str, Any]) -> _Forces | None:
     """Add up the forces of all but the bounds on single rows, which belong to the loss."""
     program = probe.program
-    terms = program.rows.n
-    rows = program.rows.once.n
+    terms = program.terms.n
+    rows = program.rows.n
     v = [probe.original.variables["v"]] if "v" in probe.original.variables else []
     forces = _Forces(on_terms=np.zeros(terms), on_v=np.zeros(program.rows.d))
     for name, constraint in probe.declaration.constraints.items():
@@ -131,13 +129,13 @@ def _gradients(name: str, constraint: Any, first: list[cp.Variable]) -> Any:
 
 def _linear_scale(probe: Probe, alphas: list[cp.Variable]) -> float | None:
     """Return the factor on the linear term: on a margin of 1, or on a regression's targets."""
-    task = probe.program.task
-    rows = probe.program.rows.once.n
-    if isinstance(task, Regression):
+    y = probe.program.model.y
+    rows = probe.program.rows.n
+    if y is not None:
         steps = probe.random.normal(size=(PROBES, rows))
         directions = np.hstack([steps, -steps])  # along which epsilon's term cancels
-        expected = 2 * steps @ task.y
-    elif probe.program.alpha_total is None:
+        expected = 2 * steps @ y
+    elif not probe.program.totals:
         directions = np.ones((1, rows))
         expected = np.array([float(rows)])
     else:
@@ -154,8 +152,8 @@ def _linear_scale(probe: Probe, alphas: list[cp.Variable]) -> float | None:
 def _curvature(probe: Probe, alphas: list[cp.Variable]) -> float | None:
     """Return the factor on K in the objective, from how the alphas of different rows interact."""
     program = probe.program
-    terms = program.rows.n
-    rows = program.rows.once.n
+    terms = program.terms.n
+    rows = program.rows.n
     size = _alpha_size(probe, alphas)
     values = []
     expected = []
@@ -177,8 +175,8 @@ def _scores_of(probe: Probe, alpha: Array) -> Array:
     program = probe.program
     weights = alpha * program.signs
     if program.features.kernel:
-        return program.features.gram(program.rows).product(weights)
-    return np.asarray(program.X @ (weights @ program.X))
+        return program.gram.product(weights)
+    return np.asarray(program.terms.X @ (weights @ program.terms.X))
 
 
 def _alpha_size(probe: Probe, alphas: list[cp.Variable]) -> float:

@@ -11,7 +11,6 @@ import numpy as np
 from cvxpy.constraints import Equality, Inequality
 
 from svm_cvx.core.identifiers import involves
-from svm_cvx.core.program import OneClass
 from svm_cvx.data.arrays import Array
 from svm_cvx.solving.declarations.declaration import Declaration, new_constraints, source_of
 
@@ -99,8 +98,8 @@ class _RowTerms:
 
     def __init__(self, probe: Probe) -> None:
         self._probe = probe
-        self._rows = probe.program.rows.once.n
-        self._is_one_class = isinstance(probe.program.task, OneClass)
+        self._rows = probe.program.rows.n
+        self._is_one_class = probe.program.model.predicts_by_beta
         own = probe.original.variables
         self._offset = own.get("rho" if self._is_one_class else "b")
         self._by_row = own.get("margins", own.get("residuals"))
@@ -177,7 +176,7 @@ class _RowTerms:
         solved = {v.id: probe.solved[v.id] for v in self._foreign}
         effect = np.ravel(probe.value(node, solved) - probe.value(node, {}))
         return _has_one_sign(
-            effect * np.where(factors < 0, -1, 1), _SOLVED * probe.program.task.unit
+            effect * np.where(factors < 0, -1, 1), _SOLVED * probe.program.model.unit
         )
 
 

@@ -9,10 +9,9 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.features import alpha_that_gives
 from svm_cvx.core.identifiers import involves
 from svm_cvx.core.problem import program_of
-from svm_cvx.core.program import OneClass, Regression
 from svm_cvx.core.solution import Known
 from svm_cvx.data.arrays import Array
-from svm_cvx.forms.reading import alpha_of, level_of
+from svm_cvx.forms.reading import alpha_of, beta_of
 from svm_cvx.solving.boundary import clear_of, has_room
 from svm_cvx.solving.declarations.declaration import (
     Declaration,
@@ -51,22 +50,26 @@ def read_declared(declaration: Declaration, values: Any) -> tuple[Reading, Array
     reading = read(probe, primal, duals)
 
     answer = reading.answer
-    if isinstance(whole.task, Regression):  # the declaration has the user's own y
-        answer = replace(answer, b=answer.b - whole.task.offset)
+    answer = replace(
+        answer, b=answer.b - whole.model.offset
+    )  # the declaration has the user's own y
     alpha = whole.terms.scatter(np.flatnonzero(whole.costs), answer.alpha)
     answer = replace(answer, alpha=alpha, multipliers=duals)
-    margins = whole.margins_at(answer)
-    if isinstance(whole.task, OneClass) and reading.known != "nothing":
-        on_or_inside = margins >= -_ON_BOUNDARY * abs(answer.level)
+    if whole.totals:
+        margins = whole.margins_at(answer)
+    else:  # a beta is then by how much a change has widened a regression's tube
+        margins = whole.margins_at(replace(answer, beta=np.zeros(0))) + answer.beta.sum()
+    if whole.model.predicts_by_beta and reading.known != "nothing":
+        on_or_inside = margins >= -_ON_BOUNDARY * abs(answer.beta[0])
         if reading.known == "all":
             on_or_inside |= has_room(whole, answer, margins)
         lowered = clear_of(whole, answer, margins, on_or_inside)
-        margins = margins + (answer.level - lowered.level)
+        margins = margins + (answer.beta - lowered.beta)
         answer = lowered
 
     slack = None
     if reading.slack is not None:
-        slack = np.zeros(whole.rows.once.n)
+        slack = np.zeros(whole.rows.n)
         slack[np.flatnonzero(source.problem.costs)] = reading.slack
     return Reading(answer=answer, known=reading.known, slack=slack), margins
 
@@ -82,14 +85,16 @@ def _from_primal(probe: Probe, primal: dict[str, Any], duals: dict[str, Any]) ->
     program = source.program
     own = {name: value for name, value in primal.items() if name in source.original.variables}
     alpha = alpha_of({}, {name: duals[name] for name in _ON_MARGINS if name in duals})
-    if isinstance(alpha, list) or np.shape(alpha) != (program.rows.n,):
-        alpha = np.full(program.rows.n, 0.0 if program.features.kernel else np.nan)
+    if isinstance(alpha, list) or np.shape(alpha) != (program.terms.n,):
+        alpha = np.full(program.terms.n, 0.0 if program.features.kernel else np.nan)
 
     known: Known = "scores" if scores_are_plain(probe) else "nothing"
     if known == "scores" and (scale := _scale_of_plain_rows(probe)):
         known = "all"
         alpha = alpha / scale
-    answer = Answer(w=own["w"], b=float(own.get("b", 0.0)), alpha=alpha, level=level_of(own, {}))
+    answer = Answer(
+        w=own["w"], b=float(own.get("b", 0.0)), alpha=alpha, beta=beta_of(program, own, {})
+    )
     if source.factor is not None:  # the objective may have changed, so alpha need not give this w
         alpha = alpha_that_gives(answer.weights, alpha, program.signs, source.factor)
         answer = replace(answer, w=None, alpha=alpha)
@@ -121,18 +126,22 @@ def _scale_of_plain_rows(probe: Probe) -> float | None:
 
 def _from_dual(probe: Probe, primal: dict[str, Any], duals: dict[str, Any]) -> Reading:
     program = source_of(probe.declaration).program
-    alpha = alpha_of(primal, duals) if isinstance(program.task, Regression) else primal["alpha"]
-    alpha = np.pad(alpha, (0, program.rows.n - len(alpha)))  # a change may have dropped alpha*
+    alpha = primal["alpha"] if program.model.y is None else alpha_of(primal, duals)
+    alpha = np.pad(alpha, (0, program.terms.n - len(alpha)))  # a change may have dropped alpha*
     has_kernel = bool(program.features.kernel)
     prices = prices_in(probe, duals)
     if prices is None:
         w = None if has_kernel else np.full(program.rows.d, np.nan)
-        level = 0.0 if program.alpha_total is None else np.nan
-        return Reading(answer=Answer(w=w, b=np.nan, alpha=alpha, level=level), known="nothing")
+        beta = np.full(len(program.g), np.nan)
+        return Reading(answer=Answer(w=w, b=np.nan, alpha=alpha, beta=beta), known="nothing")
 
-    answer = Answer(w=None, b=prices.b, alpha=alpha, level=prices.level)
+    direction = program.totals.direction if program.totals else 1.0
+    beta = np.array([] if program.model.targets_are_one else [direction * prices.lift])
+    answer = Answer(w=None, b=prices.b, alpha=alpha, beta=beta)
     if has_kernel:
         answer = replace(answer, alpha=prices.on_alpha * alpha)
     else:
-        answer = replace(answer, w=prices.w + prices.on_alpha * (alpha * program.signs) @ program.X)
+        answer = replace(
+            answer, w=prices.w + prices.on_alpha * (alpha * program.signs) @ program.terms.X
+        )
     return Reading(answer=answer, known="all" if prices.rows_are_plain else "scores")

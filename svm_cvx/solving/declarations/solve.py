@@ -145,7 +145,7 @@ def attempt_declared(declaration: Declaration, plan: Plan, settings: Settings) -
     run = plan.solver.run
     assert isinstance(run, CvxpyRun)
     ledger = settings.ledger
-    ledger.rows = program_of(source_of(declaration).problem).rows.once.n
+    ledger.rows = program_of(source_of(declaration).problem).rows.n
     with crashes_as_failures(settings):
         with ledger.building():
             conic = ConeProgram(declaration.program, quadratic=_takes_squares(run.solver))
@@ -184,7 +184,7 @@ def package(
     assert isinstance(evaluation, _Checked)
     history = History(began, [outcome.ledger for outcome in outcomes]) if trace else None
     return make_solution(
-        source_of(declaration).problem,
+        program_of(source_of(declaration).problem),
         evaluation,
         b_interval=(evaluation.answer.b, evaluation.answer.b),
         chosen=chosen.attempt,

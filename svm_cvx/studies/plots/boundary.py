@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svm_cvx.core.problem import Problem, data_of, program_of
+from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.solution import BoundaryView, Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.models.nu import OneClassProblem
+from svm_cvx.models.one_class import OneClassProblem
 from svm_cvx.models.svr import RegressionProblem
 from svm_cvx.studies.plots.canvas import (
     BLUE,
@@ -174,7 +174,10 @@ def plot_boundary(
             "dimension."
         )
     X = arrays.dense(problem.X)
-    names = [str(name) for name in data_of(problem).feature_names or ("feature 1", "feature 2")[:d]]
+    names = [
+        str(name)
+        for name in program_of(problem).model.feature_names or ("feature 1", "feature 2")[:d]
+    ]
     signs = program_of(problem).signs
     unit = record_of(solution).view.unit
     points = X if d == 2 else np.column_stack([X, signs * _margin_scores(solution)[-1]])
@@ -243,7 +246,7 @@ def _draw_classes(
         names = ["outlier", "inlier"]
         signs = np.where(solution.roles == "outlier", -1, 1)
     else:
-        names = [f"class {label}" for label in data_of(problem).classes]
+        names = [f"class {label}" for label in np.asarray(program_of(problem).model.classes)]
         signs = program_of(problem).signs
     legend = {}
     styles: dict[int, Any] = {

@@ -53,7 +53,7 @@ def solution_in(fitted: Any) -> Solution:
 
 def require_drawable(problem: Problem, solution: Solution | None) -> None:
     """Refuse rows that are not at hand, and a solution of other rows."""
-    rows = program_of(problem).rows.once
+    rows = program_of(problem).rows
     rows.require_in_memory("This picture shows every row, so it needs them in memory.")
     if solution is not None and len(solution.alpha) != rows.n:
         raise InvalidProblemError("The solution is of another problem: their rows differ.")

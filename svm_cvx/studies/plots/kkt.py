@@ -9,10 +9,10 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.given_answer import checked_parts, completed
 from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Regression
 from svm_cvx.core.solution import answer_of
 from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.models.svr import RegressionProblem
 from svm_cvx.studies.plots.canvas import (
     VISIBLE,
     draw_against_curve,
@@ -64,16 +64,16 @@ def plot_kkt(
     require_drawable(problem, solution)
     given: dict[str, Any] = {"w": None} | checked_parts(program, **parts)
     stated = Answer(**given, multipliers=program.zero_multipliers())
-    evaluation = evaluate(program, completed(program, program.task.in_terms(stated)), _ANY_TOL)
+    evaluation = evaluate(program, completed(program, program.model.internal(stated)), _ANY_TOL)
     answer = evaluation.answer
-    if isinstance(program.task, Regression):
+    if isinstance(problem, RegressionProblem):
         return draw_tube_kkt(program, answer, evaluation.margins, ax)
 
     counted = program.costs > 0
     margins = evaluation.margins[counted]
     x_label = "margin y f(x)"
-    if program.alpha_total is not None:
-        margins = CLASS_TARGET + margins / program.task.unit_at(answer)
+    if program.totals:
+        margins = CLASS_TARGET + margins / program.model.unit_at(answer)
         x_label = "margin / rho"
     if isinstance(loss, HardMargin):
         u = answer.alpha[counted] / (np.abs(answer.alpha).max() or 1.0)

@@ -5,12 +5,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.problem import data_of
-from svm_cvx.core.program import Program, Regression, row_margins, view_of
-from svm_cvx.core.solution import Solution
+from svm_cvx.core.problem import program_of
+from svm_cvx.core.program import Program
+from svm_cvx.core.solution import Solution, TubeView
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
-from svm_cvx.forms.textbook import row_costs
 from svm_cvx.models.svr import RegressionProblem
 from svm_cvx.studies.plots.canvas import (
     BLUE,
@@ -59,26 +58,26 @@ def draw_tube(
     if len(shown):
         edges = (predictions + epsilon * np.sign(solution.margins))[shown]
         ax.vlines(x[shown], edges, y[shown], color=RED, lw=0.9, zorder=3.2, label=name)
-    feature = str((data_of(problem).feature_names or ["feature 1"])[0])
+    feature = str((program_of(problem).model.feature_names or ["feature 1"])[0])
     finish(ax, feature if has_one_feature else "prediction", "target")
     return ax, np.column_stack([x, y])
 
 
 def draw_tube_kkt(program: Program, answer: Answer, margins: Array, ax: "Axes | None") -> "Axes":
-    """Draw each row's (alpha - alpha*) / cost against its residual, for an answer in terms."""
-    task = program.task
-    assert isinstance(task, Regression)
-    view = view_of(task, answer)
-    costs = row_costs(program)
+    """Draw each row's (alpha - alpha*) / cost against its residual, for an internal answer."""
+    model = program.model
+    view = model.view(answer)
+    assert isinstance(view, TubeView)
+    costs = program.row_costs
     counted = costs > 0
-    residuals = row_margins(task, program.terms.targets, answer, margins)[counted]
-    u = task.stated(answer).alpha[counted] / costs[counted]
-    epsilon = task.half_width(answer)
+    residuals = model.row_margins(program, answer, margins)[counted]
+    u = model.stated(answer).alpha[counted] / costs[counted]
+    epsilon = view.epsilon
 
     def optimal(residuals: Array) -> Array:
         above = -program.convex_loss.slopes(epsilon - residuals, 0.0)
         below = -program.convex_loss.slopes(epsilon + residuals, 0.0)
-        return np.asarray(2 * task.quantile * above - 2 * (1 - task.quantile) * below)
+        return np.asarray(2 * view.quantile * above - 2 * (1 - view.quantile) * below)
 
     blur = VISIBLE * view.unit
     allowed = VISIBLE * (1.0 if program.loss.piecewise_linear else view.unit)
