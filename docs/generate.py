@@ -15,7 +15,6 @@ import cvxpy as cp
 import svm_cvx
 from svm_cvx.core.losses import LOSSES, REGRESSION_LOSSES
 from svm_cvx.core.problem import program_of
-from svm_cvx.core.program import forms_of
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.solvers.registry import SOLVERS
 
@@ -80,7 +79,7 @@ def _solver_table(
                 continue
             able = [entry for entry in SOLVERS.values() if entry.objection(program) is None]
             cells = [
-                ", ".join(e.name for e in able if form in e.forms and form in forms_of(program))
+                ", ".join(e.name for e in able if form in e.forms and form in program.forms)
                 for form in ("primal", "hinge", "dual")
             ]
             lines.append(f"| {model} | {name} | {' | '.join(cells)} |")

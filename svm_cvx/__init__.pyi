@@ -1,7 +1,6 @@
 # The one list of public names. Each is imported when it is first used.
 from .core.loss_interface import Loss as Loss
-from .core.report import Certificate as Certificate
-from .core.solution import Solution as Solution
+from .core.solution import Certificate as Certificate, Solution as Solution
 from .errors import (
     InfeasibleError as InfeasibleError,
     InvalidProblemError as InvalidProblemError,

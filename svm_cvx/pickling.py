@@ -4,6 +4,7 @@ Users' pickles name `svm_cvx.pickling.blank` and nothing else of ours, so that n
 """
 
 import pkgutil
+from functools import cache
 from typing import Any, Self
 
 # Users receive these too, though they never name them.
@@ -38,6 +39,7 @@ def blank(kind: str | type) -> Any:
     return object.__new__(public_class(kind) if isinstance(kind, str) else kind)
 
 
+@cache
 def public_class(name: str) -> Any:
     """Return the class that users know by this name, wherever it is kept."""
     return pkgutil.resolve_name(_UNLISTED.get(name, f"svm_cvx:{name}"))

@@ -12,8 +12,8 @@ import pytest
 
 import svm_cvx
 from svm_cvx import OneClassProblem
+from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.certificate.infeasibility import refusals
-from svm_cvx.certificate.verdict import conclude
 from tests.support import OVERLAP, SIGNS, blobs
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"

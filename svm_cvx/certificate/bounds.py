@@ -8,7 +8,6 @@ take one pass over the centred rows. With a kernel, w and v are sums of alpha s 
 features: w takes alpha as it was given, and v takes the feasible alpha. Both need only K (alpha s).
 """
 
-import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial, reduce
@@ -20,15 +19,15 @@ import numpy as np
 from svm_cvx.certificate import rounding
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.losses import ConvexLoss
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import ConvexLoss, Penalty
 from svm_cvx.core.program import Program
-from svm_cvx.core.terms import Block
+from svm_cvx.core.terms import Block, Segments
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import EPS, Array, Matrix, RowVector
+from svm_cvx.data.arrays import EPS, Array, Matrix, Numbers, RowVector
 from svm_cvx.data.centring import shift_intercept
 
-# An allowance above these shares of the tolerance calls for extended precision.
+# An allowance above these shares of the tolerance calls for extended precision. A program
+# in a stack does without, and gets it on its own if its certificate then fails.
 _V_SHARE = 0.25
 
 _SCORE_SHARE = 0.1
@@ -38,12 +37,12 @@ _SCORE_SHARE = 0.1
 class Bounds:
     """lower <= optimum <= upper, and what was found on the way."""
 
-    lower: float
-    upper: float
-    moved: float  # how far the w that gave `upper` may be from the answer's
+    lower: Numbers
+    upper: Numbers
+    moved: Numbers  # how far the w that gave `upper` may be from the answer's
     independent: bool = True  # whether `lower` rests on no solver
-    penalty: float  # R at the answer's w, from above
-    feasible_scale: float
+    penalty: Numbers  # R at the answer's w, from above
+    feasible_scale: Numbers
     margins: RowVector
     observations: list[Any]  # what the observer said of each block
     stationary_w: Array | None = None  # where R*(v) is attained, if a solver had to find that
@@ -71,10 +70,10 @@ Observer = Callable[[Block, TermValues, Array, Array | None], Any]
 class TermSums:
     """The totals over one block or several."""
 
-    paid: float
-    dual: float
-    dual_size: float
-    feasible_scale: float  # 1, unless a hard margin is not met
+    paid: Numbers
+    dual: Numbers
+    dual_size: Numbers
+    feasible_scale: Numbers  # 1, unless a hard margin is not met
 
     def __add__(self, other: "TermSums") -> "TermSums":
         return TermSums(
@@ -146,19 +145,21 @@ def evaluate_terms(
         dual_terms=loss.dual_terms(block, alpha),
     )
     sums = TermSums(
-        paid=values.paid.sum(),
-        dual=values.dual_terms.sum() - lost_to_targets,
+        paid=block.programs.sum(values.paid),
+        dual=block.programs.sum(values.dual_terms) - lost_to_targets,
         dual_size=loss.dual_size(block, alpha, values.dual_terms),
         feasible_scale=loss.feasible_scale(block, lowest_margins),
     )
     return values, sums
 
 
-def upper_bound(penalty: float, sums: TermSums, sum_error: float, linear_terms: Array) -> float:
-    """Return P at (w, b) times the feasible scale s >= 1, for which R(s w) <= s^2 R(w)."""
+def upper_bound(penalty: Numbers, sums: TermSums, sum_error: Numbers, linear: Array) -> Numbers:
+    """Return P at (w, b) times the feasible scale s >= 1, for which R(s w) <= s^2 R(w).
+
+    `linear` holds the terms of g.beta.
+    """
     objective = np.square(sums.feasible_scale) * penalty + sums.paid
-    linear = linear_terms.sum() + sum_error * np.abs(linear_terms).sum()
-    return float(objective * (1 + sum_error) + linear)
+    return objective * (1 + sum_error) + (linear.sum() + sum_error * np.abs(linear).sum())
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +170,7 @@ class LinearPass:
     sums: TermSums
     v: Array  # the sum of alpha s x, at the feasible alpha
     v_size: Array  # the sum of alpha |x|
-    alpha_sum: float
+    alpha_sum: Numbers
     observations: list[Any]
 
 
@@ -179,7 +180,7 @@ def linear_bounds(
     """Bound the optimum of a problem without constraints."""
     w = answer.weights
     found = linear_pass(program, answer, dual, observe)
-    penalty = rounding.norm_factor(len(w)) * program.penalty.value(w)
+    penalty = rounding.norm_factor(program.rows.d) * program.penalty.value(w)
     dual_terms = found.sums.dual - dual.sum_error * found.sums.dual_size
 
     v_error: Any = 0.0
@@ -193,15 +194,16 @@ def linear_bounds(
     largest_v = rounding.largest_v(found.v, found.v_size, dual.sum_error)
     lower = lower_bound(program.penalty, dual_terms, largest_v + v_error)
     allowance = lower_bound(program.penalty, dual_terms, np.abs(found.v)) - lower
-    size = _size(program, dual_terms, lower)
-    if allowance > _V_SHARE * tol * size:  # the terms of v cancel
+    # Only a classifier's dual terms are sure to show the size of the optimum.
+    size = abs(dual_terms if program.model.targets_are_one else lower)
+    if not program.terms.is_stack and allowance > _V_SHARE * tol * size:  # v's terms cancel
         largest_v = _largest_extended_v(program, answer, dual, found)
         lower = lower_bound(program.penalty, dual_terms, largest_v + v_error)
 
     return Bounds(
         lower=lower,
         upper=upper_bound(penalty, found.sums, dual.sum_error, program.g * answer.beta),
-        moved=float((found.sums.feasible_scale - 1) * np.linalg.norm(w)),
+        moved=(found.sums.feasible_scale - 1) * np.sqrt(np.vecdot(w, w)),
         penalty=penalty,
         feasible_scale=found.sums.feasible_scale,
         margins=found.margins,
@@ -209,9 +211,9 @@ def linear_bounds(
     )
 
 
-def lower_bound(penalty: Penalty, dual_terms: float, largest_v: Array) -> float:
+def lower_bound(penalty: Penalty, dual_terms: Numbers, largest_v: Array) -> Numbers:
     """Return D. R* grows with each |v_j|, so it is taken at their upper bounds."""
-    factor = rounding.norm_factor(len(largest_v))
+    factor = rounding.norm_factor(largest_v.shape[-1])
     if penalty.l2:
         return dual_terms - factor * penalty.conjugate(largest_v)
     # For pure L1, R* is 0 if no |v_j| exceeds 1, and alpha is shrunk until that is so. The dual
@@ -237,15 +239,10 @@ def linear_pass(program: Program, answer: Answer, dual: DualPoint, observe: Obse
     )
 
 
-def _size(program: Program, dual_terms: float, lower: float) -> float:
-    """Return about the size of the optimum. Only a classifier's dual terms are sure to show it."""
-    return abs(dual_terms if program.model.targets_are_one else lower)
-
-
 def _margin_errors(
-    w: Array, b: float, centre: Array, entry_error: float, magnitudes: Matrix
+    w: Array, b: Numbers, centre: Array, entry_error: float, magnitudes: Matrix, programs: Segments
 ) -> Array:
-    errors = rounding.margin_errors(magnitudes, w, b)
+    errors = rounding.margin_errors(magnitudes, w, b, programs)
     if entry_error:
         sizes = np.abs(w)
         errors += rounding.entry_errors(magnitudes @ sizes, np.abs(centre) @ sizes, entry_error)
@@ -254,24 +251,25 @@ def _margin_errors(
 
 def _pass_block(
     w: Array,
-    b: float,
-    margin_errors: Callable[[Matrix], Array],
+    b: Numbers,
+    margin_errors: Callable[[Matrix, Segments], Array],
     shifts: Shifts | None,
     dual: DualPoint,
     observe: Observer,
     block: Block,
     given_alpha: Array,
     slack: Array | None,
-) -> tuple[Array, tuple[TermSums, Array, Array, float, Any]]:
+) -> tuple[Array, tuple[TermSums, Array, Array, Numbers, Any]]:
     magnitudes = arrays.magnitudes(block.X)
-    margins = block.margins(w, b)
-    errors = margin_errors(magnitudes)
+    programs = block.programs
+    margins = block.signs * (programs.products(block.X, w) + programs.spread(b))
+    errors = margin_errors(magnitudes, programs)
     alpha = dual.alpha(block, given_alpha)
     values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
-    v = arrays.weighted_sum(block.X, alpha * block.signs)
-    v_size = arrays.weighted_sum(magnitudes, alpha)
+    v = programs.weighted_sums(block.X, alpha * block.signs)
+    v_size = programs.weighted_sums(magnitudes, alpha)
     observation = observe(block, values, given_alpha, slack)
-    return values.margins, (sums, v, v_size, alpha.sum(), observation)
+    return values.margins, (sums, v, v_size, programs.sum(alpha), observation)
 
 
 def _largest_extended_v(
@@ -286,7 +284,7 @@ def _largest_extended_v(
     sums = program.terms.total(v_and_imbalance, answer.alpha)
     v = sums[:-2].astype(float)
     alpha_sum, imbalance = sums[-2:]
-    longest_sum = program.terms.rows.longest_sum
+    longest_sum = program.terms.longest_sum
     missed = abs(float(imbalance))
     if totals := program.totals:  # prescribed ones are left to `mass_to_move`
         excess = max(float(alpha_sum - totals.total), 0.0) + EPS * found.alpha_sum
@@ -312,43 +310,41 @@ def kernel_bounds(
     alpha = dual.alpha(block, answer.alpha)
     weights = np.array([answer.alpha, alpha]) * block.signs  # those of w, then those of v
     weight_sizes = np.abs(weights)
-    absolute_weights = weight_sizes @ gram.sizes
+    programs = block.programs
 
     precision: Any = np.float64
-    score_errors = rounding.kernel_score_errors(weight_sizes, gram.errors, gram.sizes, precision)
+    errors_in = partial(rounding.kernel_score_errors, weight_sizes, programs=programs)
+    score_errors = errors_in(gram.errors, gram.sizes, precision)
     allowed_error = _SCORE_SHARE * tol * program.model.unit_at(answer)
-    if precise or score_errors[0].sum() > allowed_error * len(alpha):
+    is_coarse = score_errors[0].sum() > allowed_error * len(alpha)
+    if precise or (is_coarse and not program.terms.is_stack):
         gram = program.with_precise_kernel().gram
         precision = np.longdouble
-        score_errors = rounding.kernel_score_errors(
-            weight_sizes, gram.errors, gram.sizes, precision
-        )
+        score_errors = errors_in(gram.errors, gram.sizes, precision)
     scores = np.asarray(gram.product(np.asarray(weights.T, precision)).T, float)
 
-    w_squared, v_squared = (
-        rounding.largest_squared_norm(
-            weights=weights[k],
-            scores=scores[k],
-            score_errors=score_errors[k],
-            absolute_weight=absolute_weights[k],
-            error=dual.sum_error,
-            eigenvalue_bound=gram.eigenvalue_bound,
-        )
-        for k in range(2)
+    w_squared, v_squared = rounding.largest_squared_norm(
+        weights=weights,
+        scores=scores,
+        score_errors=score_errors,
+        sizes=gram.sizes,
+        error=dual.sum_error,
+        eigenvalue_bound=gram.eigenvalue_bound,
+        programs=programs,
     )
     if dual.mass_to_move:
         counted = block.costs > 0
         largest_score = (np.abs(scores[1]) + score_errors[1])[counted].max()
         largest_size = gram.sizes[counted].max()
         v_squared += rounding.moved_mass_effect(dual.mass_to_move, largest_score, largest_size)
-    margins = block.signs * (scores[0] + answer.b)
+    margins = block.signs * (scores[0] + programs.spread(answer.b))
     errors = rounding.kernel_margin_errors(score_errors[0], margins)
     shifts = shifts_of(program, answer)
     values, sums = evaluate_terms(dual.loss, shifts, block, margins, errors, alpha)
     return Bounds(
         lower=sums.dual - dual.sum_error * sums.dual_size - v_squared / 2,
         upper=upper_bound(w_squared / 2, sums, dual.sum_error, program.g * answer.beta),
-        moved=(sums.feasible_scale - 1) * math.sqrt(abs(w_squared)),
+        moved=(sums.feasible_scale - 1) * np.sqrt(abs(w_squared)),
         penalty=w_squared / 2,
         feasible_scale=sums.feasible_scale,
         margins=values.margins,

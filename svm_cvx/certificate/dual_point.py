@@ -11,8 +11,7 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.program import Program, Totals
 from svm_cvx.core.terms import Block
-from svm_cvx.data.arrays import TINY, Array
-from svm_cvx.data.rows import scale_by_sign
+from svm_cvx.data.arrays import TINY, Array, Numbers
 
 _BALANCED = 1e-7  # an imbalance below this share of alpha is a solver's noise, and is shrunk away
 _MET = 1e-14  # a total that is missed by less than this share is left to the allowance
@@ -29,15 +28,16 @@ class DualPoint:
     loss: ConvexLoss
     shrink: Array  # a factor for the negative sign and one for the positive
     multipliers: Array  # of the affine constraints
-    imbalance: (
-        float  # what is left of it, which only a penalty or a general constraint on b absorbs
-    )
-    sum_error: float
+    imbalance: float  # that is left, which only a penalty or a general constraint on b absorbs
+    sum_error: Numbers
     mass_to_move: float = 0.0  # where totals are prescribed, an exactly feasible alpha is this near
 
     def alpha(self, block: Block, given: Array) -> Array:
         """Return the feasible alpha of these terms."""
-        return scale_by_sign(block.signs, self.loss.clip(block, given), self.shrink)
+        negative, positive = block.programs.spread(self.shrink)
+        return np.asarray(
+            self.loss.clip(block, given) * np.where(block.signs > 0, positive, negative)
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,20 +68,20 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
         on_b = -multipliers * constraints.on_b
         totals += [-on_b[on_b < 0].sum(), on_b[on_b > 0].sum()]
 
-    shrink = np.ones(2)
+    shrink = np.ones_like(totals)
+    lighter = np.minimum(*totals)
     imbalance = 0.0
-    if program.fit_intercept:
+    if program.fit_intercept and constraints and constraints.b_in_nonaffine:
         difference = float(totals[1] - totals[0])
-        heavier = int(difference > 0)
-        noise = 0.0 if constraints and constraints.b_in_penalty else _BALANCED * sum(totals)
-        if constraints and constraints.b_in_nonaffine and abs(difference) > noise:
-            imbalance = difference
-        elif totals[heavier] > 0:
-            shrink[heavier] = totals[1 - heavier] / totals[heavier]
-    if prescribed and totals.min() > prescribed.by_sign:
-        shrink *= prescribed.by_sign / totals.min()
-    if not shrink.min() >= TINY:  # it has lost its digits, and only zero surely balances
-        shrink[:] = 0.0
+        noise = 0.0 if constraints.b_in_penalty else _BALANCED * sum(totals)
+        imbalance = difference if abs(difference) > noise else 0.0
+    if program.fit_intercept and not imbalance:
+        np.divide(lighter, totals, out=shrink, where=totals > lighter)
+    if prescribed and lighter > prescribed.by_sign:
+        shrink *= prescribed.by_sign / lighter
+    # A smaller factor has lost its digits, and then only zero surely balances.
+    shrink *= np.minimum(*shrink) >= TINY
+
     if constraints:
         multipliers = np.where(on_b == 0, 1.0, shrink.take(on_b > 0)) * multipliers
     return DualPoint(
@@ -89,7 +89,7 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
         shrink=shrink,
         multipliers=multipliers,
         imbalance=imbalance,
-        sum_error=rounding.sum_error(program.terms.rows.longest_sum, len(multipliers)),
+        sum_error=rounding.sum_error(program.terms.longest_sum, len(multipliers)),
     )
 
 
@@ -108,7 +108,7 @@ def _with_prescribed_totals(program: Program, totals: Totals, answer: Answer) ->
         shrink=np.ones(2),
         multipliers=np.zeros(0),
         imbalance=0.0,
-        sum_error=rounding.sum_error(program.terms.rows.longest_sum, 0),
+        sum_error=rounding.sum_error(program.terms.longest_sum, 0),
     )
 
 
@@ -128,4 +128,4 @@ def _totals_by_sign(loss: ConvexLoss, block: Block, alpha: Array) -> Array:
     """Add up each sign's clipped alpha."""
     clipped = loss.clip(block, alpha)
     positive = clipped * (block.signs > 0)
-    return np.array([(clipped - positive).sum(), positive.sum()])
+    return np.array([block.programs.sum(clipped - positive), block.programs.sum(positive)])

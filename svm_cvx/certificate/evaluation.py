@@ -1,26 +1,41 @@
 """From an answer to its certificate: a feasible dual point, bounds, residuals and a verdict."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.certificate.bounds import kernel_bounds, linear_bounds
+from svm_cvx.certificate.bounds import Bounds, kernel_bounds, linear_bounds
 from svm_cvx.certificate.constrained.bounds import constrained_bounds
 from svm_cvx.certificate.dual_point import feasible_dual_point
-from svm_cvx.certificate.residuals import diagnose, observe_block
-from svm_cvx.certificate.verdict import certificate_error, conclude, w_distance_bound
+from svm_cvx.certificate.residuals import Diagnosis, diagnose, observe_block
 from svm_cvx.certificate.zero import attains_zero
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import Certificate, Residuals
 from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import RowVector
+from svm_cvx.data.arrays import Numbers, RowVector
 from svm_cvx.data.centring import shift_intercept
+
+# The answer itself must be feasible, and not merely lie near a point that is.
+_FEASIBILITY = (
+    "stationarity_b",
+    "stationarity_rho",
+    "stationarity_epsilon",
+    "stationarity_beta",
+    "primal_feasibility",
+    "dual_feasibility",
+    "constraint_feasibility",
+)
+_NEGATIVE_GAP = -1e-12  # bounds that cross by more than this show that something is wrong
+_EXACT = 1e-9  # no solver's tolerance leaves residuals this small by chance
+_SMALLEST_OBJECTIVE = 1e-280  # below this, underflow voids the allowances for rounding
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,16 +51,54 @@ class Evaluation:
     has_proof: bool = True  # or else only the residuals tell a good answer from a bad one
     unpolished: "Evaluation | None" = None  # the solver's own answer, if this is another
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The least tolerance at which the certificate would hold."""
         if not self.has_proof:
             return max(self.certificate.kkt.values())
-        return certificate_error(self.certificate.relative_gap, self.certificate.kkt)
+        return float(certificate_error(self.certificate.relative_gap, self.certificate.kkt))
 
     def polished_from(self, own: "Evaluation") -> "Evaluation":
         """Return this evaluation, with a note of the solver's own answer if that was replaced."""
         return self if self.answer is own.answer else replace(self, unpolished=own)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Proofs:
+    """The bounds and the residuals of a program, or of each program in a stack."""
+
+    answer: Answer  # as it was judged
+    bounds: Bounds
+    diagnosis: Diagnosis
+    tol: float
+    modulus: float  # of the penalty's strong convexity
+    least_objective: float
+    zero_is_exact: bool
+
+    @property
+    def errors(self) -> Numbers:
+        """The least tolerance at which each certificate would hold."""
+        gaps = relative_gap(self.bounds.lower, self.bounds.upper)
+        return certificate_error(gaps, self.diagnosis.kkt)
+
+    def certificate(self, number: Any, worst_rows: tuple[int, ...]) -> Certificate:
+        """Return the certificate of one program of a stack or, given (), of the only one."""
+        lower = float(self.bounds.lower[number])
+        upper = float(self.bounds.upper[number])
+        distance = w_distance_bound(lower, upper, self.modulus)
+        if distance < math.inf:
+            distance += float(np.asarray(self.bounds.moved)[number])
+        return conclude(
+            lower=lower,
+            upper=upper,
+            independent=self.bounds.independent,
+            w_distance_bound=distance,
+            kkt={name: float(values[number]) for name, values in self.diagnosis.kkt.items()},
+            worst_rows=worst_rows,
+            tol=self.tol,
+            least_objective=self.least_objective,
+            zero_is_exact=self.zero_is_exact,
+        )
 
 
 def best_of(*evaluations: Evaluation) -> Evaluation:
@@ -69,7 +122,6 @@ def evaluate_given(program: Program, answer: Answer, tol: float) -> Evaluation:
     return best_of(quick, evaluate(program, answer, tol, precise=True))
 
 
-@np.errstate(all="ignore")
 def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = False) -> Evaluation:
     """Certify an answer, using nothing of the solver's but its point.
 
@@ -77,6 +129,22 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
     """
     if not isinstance(program.loss, ConvexLoss):
         return evaluate_count(program, answer, tol)
+    proofs = prove(program, answer, tol, precise=precise)
+    worst_rows = proofs.diagnosis.worst_rows(0, program.terms.n, program.rows.n)
+    return Evaluation(
+        answer=proofs.answer,
+        certificate=proofs.certificate((), worst_rows),
+        margins=proofs.bounds.margins,
+        penalty=float(proofs.bounds.penalty),
+        margin_error=float(proofs.diagnosis.margin_error),
+        feasible_scale=proofs.bounds.feasible_scale,
+        has_proof=program.is_standard,
+    )
+
+
+@np.errstate(all="ignore")
+def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False) -> Proofs:
+    """Bound the optimum of a convex program, or of each in a stack, and measure the residuals."""
     program = program.as_answered(answer)
     answer = program.as_stored(answer)
     dual = feasible_dual_point(program, answer)
@@ -86,36 +154,22 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
     elif program.constraints:
         bounds_of = constrained_bounds
     bounds = bounds_of(program, answer, dual, tol, partial(observe_block, dual.loss))
-    # An overflow leaves NaN, which proves nothing.
-    upper = math.inf if math.isnan(bounds.upper) else bounds.upper
-    if is_zero := attains_zero(program, answer):
-        upper = 0.0
-    least_objective = program.least_objective
-    # Only a standard program's dual point was made feasible.
-    is_bound = program.is_standard and bounds.lower > least_objective
-    lower = float(bounds.lower) if is_bound else least_objective
-    distance = w_distance_bound(lower, upper, program.penalty.l2)
-
     diagnosis = diagnose(program, answer, dual, bounds, tol)
-    certificate = conclude(
-        lower=lower,
-        upper=upper,
-        independent=bounds.independent,
-        w_distance_bound=float(distance + bounds.moved) if distance < math.inf else math.inf,
-        kkt=diagnosis.kkt,
-        worst_rows=diagnosis.worst_rows,
+
+    # An overflow leaves NaN, which proves nothing. Nor does a dual point that was not repaired.
+    is_zero = bool(program.model.y_range) and attains_zero(program, answer)
+    upper = np.where(is_zero, 0.0, np.fmin(bounds.upper, math.inf))
+    least_objective = program.least_objective
+    is_bound = program.is_standard & (bounds.lower > least_objective)
+    lower = np.where(is_bound, bounds.lower, least_objective)
+    return Proofs(
+        answer=answer,
+        bounds=replace(bounds, lower=lower, upper=upper, observations=[]),
+        diagnosis=diagnosis,
         tol=tol,
+        modulus=program.penalty.l2,
         least_objective=least_objective,
         zero_is_exact=is_zero,
-    )
-    return Evaluation(
-        answer=answer,
-        certificate=certificate,
-        margins=bounds.margins,
-        penalty=bounds.penalty,
-        margin_error=diagnosis.margin_error,
-        feasible_scale=bounds.feasible_scale,
-        has_proof=program.is_standard,
     )
 
 
@@ -143,3 +197,60 @@ def evaluate_count(program: Program, answer: Answer, tol: float) -> Evaluation:
     )
     margins = CLASS_TARGET + distances
     return Evaluation(answer=answer, certificate=certificate, margins=margins, penalty=penalty)
+
+
+def conclude(
+    *,
+    lower: float,
+    upper: float,
+    independent: bool,
+    w_distance_bound: float,
+    kkt: Mapping[str, float],
+    worst_rows: tuple[int, ...],
+    tol: float,
+    least_objective: float = 0.0,
+    zero_is_exact: bool = False,
+) -> Certificate:
+    """Return the certificate, which holds if its `certificate_error` is at most `tol`.
+
+    An upper bound of 0 closes the gap only with `zero_is_exact`, since it may be an underflow.
+    """
+    if not independent and lower > upper:  # a known point beats the solver's bound
+        lower = least_objective
+    gap = 0.0 if zero_is_exact and lower == upper == 0 else float(relative_gap(lower, upper))
+    return Certificate(
+        primal_objective=upper,
+        dual_objective=lower,
+        relative_gap=gap,
+        holds=bool(certificate_error(gap, kkt) <= tol),
+        kkt=Residuals(kkt),
+        w_distance_bound=w_distance_bound,
+        independent=independent,
+        tol=tol,
+        worst_rows=worst_rows,
+    )
+
+
+def relative_gap(lower: Numbers, upper: Numbers) -> Numbers:
+    """Return the gap over the larger bound in size, which is P unless a bound is negative."""
+    size = np.maximum(abs(upper), -lower)
+    is_usable = (size > _SMALLEST_OBJECTIVE) & (size < math.inf)
+    return np.divide(upper - lower, size, out=np.full(size.shape, math.inf), where=is_usable)[()]
+
+
+def certificate_error(gap: Numbers, kkt: Mapping[str, Numbers]) -> Numbers:
+    """Return the least tolerance at which the certificate holds."""
+    worst = np.maximum.reduce([gap, *[kkt[name] for name in _FEASIBILITY if name in kkt]])
+    return np.where(gap >= _NEGATIVE_GAP, worst, math.inf)[()]
+
+
+def is_exact(kkt: Mapping[str, Numbers]) -> Any:
+    """Say whether the residuals show that an answer's active set is solved already."""
+    return np.maximum.reduce(list(kkt.values())) < _EXACT
+
+
+def w_distance_bound(lower: float, upper: float, modulus: float) -> float:
+    """Bound |w - w*| at the point that gave `upper`, since P is strongly convex in w."""
+    if not modulus or upper == math.inf:
+        return math.inf
+    return math.sqrt(2 * max(upper - lower, 0.0) / modulus)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from svm_cvx.core.terms import ONE, Segments
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import EPS, Array, Matrix
+from svm_cvx.data.arrays import EPS, Array, Matrix, Numbers
 from svm_cvx.kernels.functions import TILE_COLUMNS
 
 _SINGLE_OPERATIONS = 8  # roundings outside a sum: a loss's formula, a cost, the last few additions
@@ -18,7 +19,7 @@ _EXTENDED_EPS = float(np.finfo(np.longdouble).eps)
 _SCIP_EPSILON = 1e-9  # SCIP takes numbers that agree to this share for equal
 
 
-def sum_error(longest_sum: int, constraints: int) -> float:
+def sum_error(longest_sum: Numbers, constraints: int) -> Numbers:
     """Bound the relative error of a sum over the terms, and of the balance of alpha with it."""
     return 2 * (longest_sum + constraints + _SINGLE_OPERATIONS) * EPS
 
@@ -37,12 +38,13 @@ def norm_factor(d: int) -> float:
     return 1 + (d + _SINGLE_OPERATIONS) * EPS
 
 
-def margin_errors(magnitudes: Matrix, w: Array, b: float) -> Array:
+def margin_errors(magnitudes: Matrix, w: Array, b: Numbers, programs: Segments = ONE) -> Array:
     """Bound the error of each margin, given |X| for the centred rows."""
-    used = int(np.count_nonzero(w))  # a weight of zero rounds nothing
-    products = min(arrays.longest_row(magnitudes), used)
+    used = (w != 0).sum(axis=-1)  # a weight of zero rounds nothing
+    products = np.minimum(arrays.longest_row(magnitudes), used)
     roundings = products + 3  # centring x, shifting b, and adding b
-    return np.asarray(roundings * EPS * (magnitudes @ np.abs(w) + abs(b)))
+    sizes = programs.products(magnitudes, np.abs(w)) + programs.spread(abs(b))
+    return np.asarray(programs.spread(roundings * EPS) * sizes)
 
 
 def target_errors(targets: Array, epsilon: float) -> Array:
@@ -77,9 +79,9 @@ def entry_errors(centred_sizes: Array, offset_sizes: Any, entry_error: float) ->
     return np.asarray(entry_error * (centred_sizes + offset_sizes))
 
 
-def largest_v(v: Array, v_size: Array, error: float) -> Array:
+def largest_v(v: Array, v_size: Array, error: Numbers) -> Array:
     """Bound |v|, entry by entry, given the sizes of its terms and the sum's relative error."""
-    return np.asarray(np.abs(v) + error * v_size)
+    return np.asarray(np.abs(v) + np.asarray(error)[..., None] * v_size)
 
 
 def largest_extended_v(v: Array, v_size: Array, balance: float, longest_sum: int) -> Array:
@@ -87,16 +89,18 @@ def largest_extended_v(v: Array, v_size: Array, balance: float, longest_sum: int
     return largest_v((1 + EPS) * v, v_size, balance + longest_sum * _EXTENDED_EPS)
 
 
-def kernel_score_errors(weight_sizes: Array, errors: Array, sizes: Array, precision: Any) -> Array:
+def kernel_score_errors(
+    weight_sizes: Array, errors: Array, sizes: Array, precision: Any, programs: Segments = ONE
+) -> Array:
     """Bound the error of each entry of K weights, for each row of |weights|.
 
     `errors` and `sizes` are the Gram matrix's.
     """
-    n = len(sizes)
-    additions = min(n, TILE_COLUMNS) + n // TILE_COLUMNS + 2  # within a tile, then across them
+    n: Numbers = len(sizes) if programs is ONE else programs.sizes
+    additions = np.minimum(n, TILE_COLUMNS) + n // TILE_COLUMNS + 2  # within a tile, then across
     summing = additions * (EPS if precision is np.float64 else _EXTENDED_EPS) / 2 + EPS / 2
-    in_values = (weight_sizes @ errors)[:, None] * errors
-    in_sums = (summing * (weight_sizes @ sizes))[:, None] * sizes
+    in_values = programs.spread(programs.dot(weight_sizes, errors)) * errors
+    in_sums = programs.spread(summing * programs.dot(weight_sizes, sizes)) * sizes
     return np.asarray(in_values + in_sums)
 
 
@@ -110,16 +114,19 @@ def largest_squared_norm(
     weights: Array,
     scores: Array,
     score_errors: Array,
-    absolute_weight: float,
-    error: float,
+    sizes: Array,
+    error: Numbers,
     eigenvalue_bound: float,
-) -> float:
-    """Bound weights' K weights, given the computed scores K weights and `sum_error`."""
-    computed = weights.dot(scores)
-    first_order = np.abs(weights).dot(score_errors + 2 * error * np.abs(scores))
-    second_order = (error * absolute_weight) ** 2
-    indefinite = 2 * eigenvalue_bound * weights.dot(weights)
-    return float(computed + first_order + second_order + indefinite)
+    programs: Segments,
+) -> Array:
+    """Bound u' K u for each row u of `weights`, given the computed scores K u and `sum_error`."""
+    weight_sizes = np.abs(weights)
+    computed = programs.dot(weights, scores)
+    in_scores = score_errors + 2 * programs.spread(error) * np.abs(scores)
+    first_order = programs.dot(weight_sizes, in_scores)
+    second_order = (error * programs.dot(weight_sizes, sizes)) ** 2
+    indefinite = 2 * eigenvalue_bound * programs.dot(weights, weights)
+    return np.asarray(computed + first_order + second_order + indefinite)
 
 
 def count_factor(n: int, d: int) -> float:

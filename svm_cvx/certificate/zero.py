@@ -13,7 +13,7 @@ import numpy as np
 from svm_cvx.certificate.dual_point import feasible_dual_point
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import Certificate
 from svm_cvx.core.terms import Block
 from svm_cvx.errors import InvalidProblemError
 

@@ -16,8 +16,7 @@ from svm_cvx.cli.output import draw, print_json, print_table, say, working
 from svm_cvx.cli.preparing import plain, prepared
 from svm_cvx.cli.samples import Sample, sample_of
 from svm_cvx.cli.tasks import problem_of
-from svm_cvx.core.report import Certificate, status_of
-from svm_cvx.core.solution import Solution
+from svm_cvx.core.solution import Certificate, Solution, status_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.estimators.base import CertifiedEstimator, remember

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, RowVector, is_lazy
+from svm_cvx.data.arrays import Array, Numbers, RowVector
 from svm_cvx.data.centring import shift_intercept
 
 Multipliers = Mapping[str, Any]  # of the constraints, by name
@@ -19,13 +19,13 @@ class Answer:
     """A proposed solution, which nothing has checked yet. With a kernel there is no w."""
 
     w: Array | None
-    b: float
+    b: Numbers
     alpha: RowVector
     beta: Array = field(default_factory=partial(np.zeros, 0))  # empty also while it is not known
     slack: RowVector | None = None
     multipliers: Multipliers = field(default_factory=dict)
-    status: str = "optimal"  # as the solver put it
-    reported: float = math.nan  # the objective that the solver claimed
+    status: Any = "optimal"  # as the solver put it; a stack has a list
+    reported: Numbers = math.nan  # the objective that the solver claimed
     borrowed_alpha: bool = False  # whether alpha is not the solver's, and serves only the bound
     b_was_rounded: bool = False  # whether the targets' offset took digits from the user's b
     bound: float = 0.0  # a mixed-integer solver's lower bound
@@ -35,14 +35,6 @@ class Answer:
         """w, for code that a kernel never reaches."""
         assert self.w is not None
         return self.w
-
-    @property
-    def is_finite(self) -> bool:
-        """Whether every number is, among those that are in memory."""
-        parts = [0.0 if self.w is None else self.w, self.b, self.beta]
-        if not is_lazy(self.alpha):
-            parts.append(self.alpha)
-        return bool(np.isfinite(np.concatenate(parts, axis=None)).all())
 
     def point(self, centre: Array) -> Array:
         """Return z = (w, b), with the intercept that goes with rows centred there."""

@@ -7,6 +7,7 @@ point bound it everywhere, and closely if that point is near the lowest. docs/ro
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -127,10 +128,8 @@ def _own_error(value: Array) -> Array:
     return np.where(np.isfinite(value), _STEP_ERROR * np.abs(value), 0.0)
 
 
-def resolve_loss(loss: str | Loss) -> TermLoss:
-    """Look up a loss by name, or check one of the user's."""
-    if isinstance(loss, str) and loss in LOSSES:
-        return LOSSES[loss]
+def checked_loss(loss: Any) -> TermLoss:
+    """Check a loss that is not the name of a built-in one."""
     if not isinstance(loss, Loss):
         raise InvalidProblemError(
             f"Unknown loss {loss!r}. Use one of {', '.join(LOSSES)}, or an instance of a subclass "

@@ -1,7 +1,8 @@
-"""The losses. Each is one class, which answers whatever the package asks of a loss."""
+"""The two parts of an objective: the losses, each of which is one class, and the penalty."""
 
 import math
 from abc import ABC, abstractmethod
+from dataclasses import dataclass
 from functools import cached_property
 
 import cvxpy as cp
@@ -10,7 +11,7 @@ import numpy as np
 from svm_cvx.core.conic import EXPONENTIAL, INTEGER, cones_of
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.terms import CLASS_TARGET, Block, Targets
-from svm_cvx.data.arrays import TINY, Array
+from svm_cvx.data.arrays import TINY, Array, Numbers
 
 _BELOW_ONE = float(np.nextafter(1.0, 0.0))  # keeps ln(1 - u) finite at u = 1
 
@@ -88,9 +89,9 @@ class ConvexLoss(TermLoss, Loss):
         u = block.per_cost(alpha)
         return block.weigh(self.dual(np.minimum(u, self.dual_limit)))
 
-    def dual_size(self, block: Block, alpha: Array, dual_terms: Array) -> float:
+    def dual_size(self, block: Block, alpha: Array, dual_terms: Array) -> Numbers:
         """Return the size that rounding in the sum of the dual terms is relative to."""
-        return float(np.abs(dual_terms).sum() + (np.abs(block.targets) * alpha).sum())
+        return block.programs.sum(np.abs(dual_terms) + np.abs(block.targets) * alpha)
 
     def ceilings(self, costs: Array) -> Array:
         """Return the largest alpha that each term may have."""
@@ -174,8 +175,8 @@ class Hinge(SlackLoss):
     def dual_terms(self, block: Block, alpha: Array) -> Array:
         return np.asarray(block.targets * alpha)
 
-    def dual_size(self, block: Block, alpha: Array, dual_terms: Array) -> float:
-        return float(np.abs(dual_terms).sum())
+    def dual_size(self, block: Block, alpha: Array, dual_terms: Array) -> Numbers:
+        return block.programs.sum(np.abs(dual_terms))
 
     def slack_cost(self, slack: cp.Expression) -> cp.Expression:
         return slack
@@ -344,3 +345,49 @@ REGRESSION_LOSSES: dict[str, SlackLoss] = {
 
 def _entropy(u: Array) -> Array:
     return -u * np.log(np.maximum(u, TINY))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Penalty:
+    """The elastic net R(w) = (1 - l1)/2 |w|^2 + l1 |w|_1, where l1 is 0 for the usual SVM."""
+
+    l1: float = 0.0
+
+    @property
+    def l2(self) -> float:
+        return 1.0 - self.l1
+
+    def value(self, w: Array) -> Numbers:
+        return self.l2 / 2 * np.vecdot(w, w) + (self.l1 * np.abs(w).sum() if self.l1 else 0.0)
+
+    def expression(self, w: cp.Expression) -> cp.Expression:
+        if not self.l1:
+            return cp.sum_squares(w) / 2
+        if not self.l2:
+            return cp.norm1(w)
+        return self.l2 / 2 * cp.sum_squares(w) + self.l1 * cp.norm1(w)
+
+    def threshold(self, v: Array) -> Array:
+        """Move each entry towards zero by `l1`, stopping there."""
+        return v - np.clip(v, -self.l1, self.l1) if self.l1 else v
+
+    def conjugate(self, v: Array) -> Numbers:
+        """Return R*(v), the largest v.w - R(w), for l1 < 1."""
+        excess = self.threshold(v)
+        return np.vecdot(excess, excess) / (2 * self.l2)
+
+    def gap(self, w: Array, v: Array, objective: float) -> float:
+        """Estimate what the penalty adds to P - D, which is R(w) + R*(v) - v.w.
+
+        For pure L1, R* is infinite once an entry of v exceeds 1. Shrinking alpha until none does
+        costs that share of the objective.
+        """
+        if self.l2:
+            return float(self.value(w) + self.conjugate(v) - v @ w)
+        shrinkage = 1 - 1 / np.abs(v).max(initial=1.0)
+        return float(abs(self.value(w) - v @ w) + shrinkage * objective)
+
+    def stationarity(self, w: Array, v: Array) -> Numbers:
+        """Measure how far v is from being a subgradient of R at w; it is |w - v| without L1."""
+        residual = (1 + self.l2) * w - self.threshold(w + v)
+        return np.sqrt(np.vecdot(residual, residual))

@@ -6,6 +6,7 @@ import numbers
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import fields, replace
+from functools import cache
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -101,9 +102,10 @@ def state_problem(kind: type[Problem], X: Any, y: Any, **arguments: Any) -> Prob
     return kind(**data, **arguments)
 
 
-def argument_names(kind: type[Any]) -> list[str]:
+@cache
+def argument_names(kind: type) -> tuple[str, ...]:
     """Return the arguments of a problem class."""
-    return [field.name for field in fields(kind) if not field.name.startswith("_")]
+    return tuple(field.name for field in fields(kind) if not field.name.startswith("_"))
 
 
 def arguments_of(kind: type[Problem], attributes: dict[str, Any]) -> dict[str, Any]:

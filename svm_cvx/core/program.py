@@ -12,6 +12,7 @@ found. b has a place of its own since centring moves it, and since users' constr
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from itertools import filterfalse
 from typing import Any, ClassVar, Self, cast
 
 import cvxpy as cp
@@ -20,20 +21,71 @@ import scipy.sparse as sp
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
-from svm_cvx.core.features import Features
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.losses import ConvexLoss, TermLoss
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import ConvexLoss, Penalty, TermLoss
 from svm_cvx.core.solution import RowView, Solution, answer_of
 from svm_cvx.core.terms import Block, Terms, terms_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.rows import MemoryRows, Rows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.gram import Gram, linear_gram
+from svm_cvx.kernels.functions import Kernel, Polynomial
+from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, linear_gram
+from svm_cvx.kernels.monomials import Monomials, monomials_of
+
+_LEAST_DIRECTION = 1e-7  # of a factor's longest; its square is K's own rounding
 
 FORMS = ("primal", "hinge", "dual")
 _SMALLEST_WEIGHT = 1e-150  # the square of its inverse is still finite
+
+
+@dataclass(frozen=True, kw_only=True)
+class Features:
+    """The space that w lives in. With a kernel an answer is (alpha, b), and w is implied."""
+
+    kernel: Kernel | None = None  # as the user named it
+    K: Gram | None = None  # of the data's rows; only a stack keeps one without a kernel
+    # If the rows are rounded monomials: which ones, and of which rows.
+    written_out: Monomials | None = None
+    X: Matrix = None
+
+    @cached_property
+    def monomials(self) -> Monomials | None:
+        """A polynomial kernel's, if they can be computed."""
+        if not (self.K and isinstance(self.kernel, Polynomial)):
+            return None
+        found = monomials_of(self.kernel, self.K.left.shape[1])
+        return found if found and found.stay_in_range(self.K.left) else None
+
+    @property
+    def entry_error(self) -> float:
+        """The share by which an entry of the rows may differ from the true one."""
+        return self.written_out.error if self.written_out else 0.0
+
+    def subset(self, rows: Array) -> "Features":
+        """Return the features of some of the rows."""
+        X = None if self.X is None else arrays.take(self.X, rows)
+        return replace(self, K=self.K.subset(rows) if self.K and self.kernel else None, X=X)
+
+    def explicit_objection(self) -> str | None:
+        """Say why the features cannot be written out, if they cannot."""
+        if not self.K or len(self.K.sizes) <= MAX_FACTORED_ROWS:
+            return None
+        return (
+            f"a kernel on {len(self.K.sizes):,} rows, since the limit for a dense Gram matrix is "
+            f"{MAX_FACTORED_ROWS:,} rows"
+        )
+
+
+def features_of(gram: Gram | None) -> Features:
+    """Return the features that this Gram matrix stands for, or the rows themselves."""
+    return Features(kernel=gram.source if gram else None, K=gram)
+
+
+def alpha_that_gives(w: Array, alpha: Array, signs: Array, factor: Array) -> Array:
+    """Return the nearest alpha for which the sum of alpha s times the rows of K's factor is w."""
+    lack = w - (alpha * signs) @ factor
+    return np.asarray(alpha + signs * np.linalg.lstsq(factor.T, lack, _LEAST_DIRECTION)[0])
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,10 +206,30 @@ class Program:
     constraints: Constraints | None = None  # which hold a penalty of the user's own, too
     C: float = 1.0  # the factor of every cost that the user stated apart from the weights
 
+    # These follow from the rest.
     rows: Rows = field(init=False)  # of the data, however many terms each one has
+    totals: Totals | None = field(init=False)
+    # Whether each term has its own slack, and E is absent or only sets totals. The certificate
+    # proves such a program, and every built-in model is one.
+    is_standard: bool = field(init=False)
+    least_objective: float = field(init=False)  # the lower bound that needs no proof
+    may_vanish: bool = field(init=False)  # whether every target is 0, so that w may be too
 
     def __post_init__(self) -> None:
-        vars(self).update(rows=self.terms.rows.source)
+        terms = self.terms
+        totals = None if terms.E is None else self._totals_of(terms.E)
+        falls = self.g < 0 if self.beta_is_nonnegative else self.g != 0
+        penalty = self.constraints.penalty if self.constraints else None
+        can_fall = bool(np.count_nonzero(falls)) or (
+            penalty is not None and not penalty.is_nonneg()
+        )
+        vars(self).update(
+            rows=terms.rows.source,
+            totals=totals,
+            is_standard=terms.slacks is None and (terms.E is None or totals is not None),
+            least_objective=-np.inf if can_fall else 0.0,
+            may_vanish=can_fall and totals is not None and not np.any(terms.targets),
+        )
 
     @property
     def signs(self) -> Array:
@@ -206,43 +278,7 @@ class Program:
     def gram(self) -> Gram:
         """The dot products of the terms' centred features."""
         K = self.features.K or linear_gram(arrays.centred(self.rows.X, self.rows.centre))
-        return K.repeated(self.terms.rows.copies)
-
-    @cached_property
-    def totals(self) -> Totals | None:
-        E = self.terms.E
-        if E is None or E.shape[1] > 1 or abs(E[0, 0]) != 1 or (E[0, 0] != E).any():
-            return None
-        total = float(self.g[0] * E[0, 0])
-        if not total > 0:
-            return None
-        return Totals(
-            direction=float(E[0, 0]),
-            total=total,
-            by_sign=total / 2 if self.fit_intercept else total,
-            is_limit=self.beta_is_nonnegative,
-        )
-
-    @cached_property
-    def is_standard(self) -> bool:
-        """Whether each term has its own slack, and E is absent or only sets totals.
-
-        The certificate proves such a program, and every built-in model is one.
-        """
-        return self.terms.slacks is None and (self.terms.E is None or self.totals is not None)
-
-    @cached_property
-    def may_vanish(self) -> bool:
-        """Whether every target is 0. The optimum is then minus R(w), and w itself may be zero."""
-        return self.least_objective < 0 and bool(self.totals) and not np.any(self.terms.targets)
-
-    @cached_property
-    def least_objective(self) -> float:
-        """The lower bound that needs no proof: 0, unless beta or a penalty can make P negative."""
-        falls_with_beta = (self.g < 0).any() if self.beta_is_nonnegative else self.g.any()
-        penalty = self.constraints.penalty if self.constraints else None
-        falls_with_w = penalty is not None and not penalty.is_nonneg()
-        return -np.inf if falls_with_beta or falls_with_w else 0.0
+        return K if self.terms.n == self.rows.n else K.repeated(self.terms.rows.copies)
 
     @cached_property
     def sign_groups(self) -> list[Array]:
@@ -253,6 +289,23 @@ class Program:
     @cached_property
     def cones(self) -> frozenset[str]:
         return self.loss.cones | (self.constraints.cones if self.constraints else frozenset())
+
+    @cached_property
+    def forms(self) -> list[str]:
+        """The forms that this program has."""
+        return list(filterfalse(self._form_objection, FORMS))
+
+    def require_form(self, form: str) -> None:
+        """Refuse a form that is unknown or that this program does not have."""
+        if not isinstance(form, str) or form not in FORMS:
+            raise InvalidProblemError(f"Unknown form {form!r}. The forms are {', '.join(FORMS)}.")
+        if form not in self.forms:
+            raise UnsupportedError(
+                f"There is no {form} form here: {self._form_objection(form)}. Use "
+                f"{' or '.join(self.forms)}."
+            )
+        if refusal := self.loss.size_objection(self.terms.n):
+            raise UnsupportedError(refusal)
 
     @cached_property
     def row_length(self) -> float:
@@ -312,7 +365,11 @@ class Program:
         """Complete an answer (alpha, b) that was found from `gram` alone."""
         if self.features.kernel:
             return answer
-        w = self.terms.total(Block.combine, answer.alpha)[:-1]
+
+        def sum_rows(block: Block, alpha: Array) -> Array:
+            return block.programs.weighted_sums(block.X, alpha * block.signs)
+
+        w = self.terms.total(sum_rows, answer.alpha)
         return replace(answer, w=w).uncentred(self.rows.centre)
 
     def v_of(self, answer: Answer) -> Array:
@@ -364,6 +421,26 @@ class Program:
         rows = MemoryRows(X, weights=block.costs[: X.shape[0]], may_centre=may_centre)
         return terms_of(block, rows.repeated(self.terms.rows.copies))
 
+    def _totals_of(self, E: Array) -> Totals | None:
+        direction = float(E[0, 0])
+        total = float(self.g[0] * direction)
+        if E.shape[1] > 1 or abs(direction) != 1 or np.ptp(E) or not total > 0:
+            return None
+        return Totals(
+            direction=direction,
+            total=total,
+            by_sign=total / 2 if self.fit_intercept else total,
+            is_limit=self.beta_is_nonnegative,
+        )
+
+    def _form_objection(self, form: str) -> str | None:
+        constraints = self.constraints
+        if form == "dual" and constraints and constraints.nonlinear:
+            return f"constraint {constraints.nonlinear[0]!r} is not affine"
+        if form == "dual" and constraints and constraints.nonaffine_part:
+            return f"no formula gives the dual of {constraints.nonaffine_part}"
+        return self.loss.form_objection(form)
+
 
 def internal_answer(program: Program, solution: Solution) -> Answer:
     """Return the point of a solution as the core takes it."""
@@ -374,28 +451,3 @@ def stated_answer(program: Program, solution: Solution) -> Answer:
     """Return the point of a solution, with its rho or its epsilon if the program has a beta."""
     beta = [getattr(solution, program.model.beta_name) or 0.0 for _ in program.g]
     return replace(answer_of(solution), beta=np.array(beta))
-
-
-def forms_of(program: Program) -> list[str]:
-    """Return the forms that this problem has."""
-    return [form for form in FORMS if _objection(program, form) is None]
-
-
-def require_form(program: Program, form: str) -> None:
-    """Refuse a form that is unknown or that this problem does not have."""
-    if not isinstance(form, str) or form not in FORMS:
-        raise InvalidProblemError(f"Unknown form {form!r}. The forms are {', '.join(FORMS)}.")
-    if reason := _objection(program, form):
-        raise UnsupportedError(
-            f"There is no {form} form here: {reason}. Use {' or '.join(forms_of(program))}."
-        )
-    if refusal := program.loss.size_objection(program.terms.n):
-        raise UnsupportedError(refusal)
-
-
-def _objection(program: Program, form: str) -> str | None:
-    if form == "dual" and program.constraints and program.constraints.nonlinear:
-        return f"constraint {program.constraints.nonlinear[0]!r} is not affine"
-    if form == "dual" and program.nonaffine_part:
-        return f"no formula gives the dual of {program.nonaffine_part}"
-    return program.loss.form_objection(form)

@@ -1,17 +1,25 @@
-"""The part of a fitted model that scores new rows."""
+"""Scoring new rows: the part of a fitted model that does it, and the one scorer of any number."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.arrays import Array, Matrix, Numbers, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.data.inputs import in_pandas
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.functions import FEW_SPARSE_ROWS, Kernel
+from svm_cvx.kernels.functions import (
+    FEW_SPARSE_ROWS,
+    Gaussian,
+    Kernel,
+    Precomputed,
+    accurate_on,
+    gaussian_for,
+)
 from svm_cvx.kernels.monomials import Monomials
 
 # New rows are prepared for a kernel this many at a time. That bounds the memory, and so few narrow
@@ -19,6 +27,7 @@ from svm_cvx.kernels.monomials import Monomials
 CHUNK_ROWS = FEW_SPARSE_ROWS
 
 INLIER_LABELS: Array = arrays.read_only(np.array([-1, 1]))  # of an outlier and an inlier
+Sides = list[tuple[int | None, int]]  # each model's negative class, or None, and its positive one
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +41,7 @@ class Predictor:
     columns: int
     feature_names: tuple[Any, ...] | None
     weights: Array
-    b: float
+    b: Numbers
     centre: Array
     kernel: Kernel | None = None
     references: Matrix | None = None
@@ -52,19 +61,7 @@ class Predictor:
             raise InvalidProblemError(
                 f"X has {X.shape[1]} columns, but the model was trained on {self.columns}."
             )
-        return finite_scores(self._scores, X)
-
-    def _scores(self, X: Matrix) -> Array:
-        if self.monomials:
-            return self.monomials.apply(self._linear_scores, X)
-        if self.kernel is None:
-            return self._linear_scores(X)
-        right = self.kernel.column_tiles(self.kernel.right(self.references))
-        scores = np.full(X.shape[0], self.b)
-        for start in range(0, len(scores), CHUNK_ROWS):
-            left = self.kernel.left(X[start : start + CHUNK_ROWS])
-            scores[start : start + CHUNK_ROWS] += self.kernel.product(left, right, self.weights)
-        return scores
+        return Scorer([self]).scores(X)[:, 0]
 
     def predict(self, X: Any) -> RowVector:
         """Return the label of each row or, in regression, its score."""
@@ -75,10 +72,6 @@ class Predictor:
         if is_lazy(positive):
             return positive.map_blocks(self.classes.take, meta=self.classes[:0])
         return self.classes.take(positive)
-
-    def _linear_scores(self, X: Matrix) -> Array:
-        b = shift_intercept(self.b, self.weights, self.centre)
-        return np.asarray(arrays.centred(X, self.centre) @ self.weights + b)
 
     def _by_name(self, X: Any) -> Any:
         names = inputs.column_names(X)
@@ -91,14 +84,165 @@ class Predictor:
         return X[list(self.feature_names or ())]
 
 
-def finite_scores(scores_of: Callable[[Matrix], Array], X: Matrix) -> Array:
-    """Score the rows, and refuse one whose score overflows, since even its sign may be wrong."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        scores = scores_of(X)
-    if not np.isfinite(scores).all():
-        row = np.argwhere(~np.isfinite(scores))[0, 0]
-        raise InvalidProblemError(
-            f"The score of row {row} is not finite. Check that the row is in the units of the "
-            "training rows."
+class Scorer:
+    """Scores rows for several models at once.
+
+    `used` holds the numbers of the training rows that each kernel model refers to, so that a row's
+    kernel values are computed once for all. `sides` tells which rows can share their weights'
+    table. A `kernel` stands in for the models' own, and then takes those numbers as its references.
+    """
+
+    def __init__(
+        self,
+        predictors: list[Predictor],
+        used: Sequence[Array] = (),
+        sides: Sides | None = None,
+        kernel: Precomputed | None = None,
+    ) -> None:
+        self._predictors = predictors
+        # The models by what scores them. Those of a polynomial kernel can be of both kinds.
+        self._kinds: list[tuple[list[int], Callable[[Matrix], Array]]] = []
+        if linear := [k for k, predictor in enumerate(predictors) if not predictor.kernel]:
+            scores_of = _Hyperplanes([predictors[k] for k in linear]).scores
+            monomials = predictors[linear[0]].monomials
+            self._kinds.append(
+                (linear, partial(monomials.apply, scores_of) if monomials else scores_of)
+            )
+        if expanded := [k for k, predictor in enumerate(predictors) if predictor.kernel]:
+            expansions = _Expansions(
+                [predictors[k] for k in expanded],
+                list(used),
+                [sides[k] for k in expanded if sides],
+                kernel,
+            )
+            self._kinds.append((expanded, expansions.scores))
+
+    def scores(self, X: Matrix) -> Array:
+        """Return a column for each model. Refuse an overflow, since even its sign may be wrong."""
+        if is_lazy(X):
+            return np.column_stack([np.asarray(p.decision_function(X)) for p in self._predictors])
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = _side_by_side([(models, scores_of(X)) for models, scores_of in self._kinds])
+        if not np.isfinite(scores).all():
+            row = np.argwhere(~np.isfinite(scores))[0, 0]
+            raise InvalidProblemError(
+                f"The score of row {row} is not finite. Check that the row is in the units of the "
+                "training rows."
+            )
+        return scores
+
+
+class _Hyperplanes:
+    """Linear models. Those whose rows were centred at the same point share one matrix product."""
+
+    def __init__(self, predictors: list[Predictor]) -> None:
+        by_centre: dict[bytes, list[int]] = {}
+        for number, predictor in enumerate(predictors):
+            by_centre.setdefault(predictor.centre.tobytes(), []).append(number)
+        self._groups = []
+        for numbers in by_centre.values():
+            members = [predictors[number] for number in numbers]
+            weights = np.column_stack([member.weights for member in members])
+            b = np.array([shift_intercept(m.b, m.weights, m.centre) for m in members])
+            self._groups.append((numbers, members[0].centre, weights, b))
+
+    def scores(self, X: Matrix) -> Array:
+        return _side_by_side(
+            [(models, arrays.centred(X, centre) @ w + b) for models, centre, w, b in self._groups]
         )
-    return scores
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Group:
+    """Support vectors that take part in the same problems: one class's, or all of them."""
+
+    problems: Array
+    columns: list[Matrix]  # the vectors, prepared for the kernel
+    weights: Array  # a row for each vector, and a column for each of those problems
+
+
+class _Expansions:
+    """Kernel models. A support vector's kernel values are computed once, for all its problems."""
+
+    def __init__(
+        self, predictors: list[Predictor], used: list[Array], sides: Sides, kernel: Kernel | None
+    ) -> None:
+        self._b = np.array([predictor.b for predictor in predictors])
+        if len(predictors) == 1:
+            [only] = predictors
+            self._kernel = kernel or common_kernel(predictors, only.references)
+            self._groups = [
+                self._group(used[0] if kernel else only.references, [0], only.weights[:, None])
+            ]
+            return
+
+        if kernel:
+            references, vectors = np.unique(np.concatenate(used), return_inverse=True)
+        else:
+            references, vectors = distinct_references(predictors, used)
+        problems = np.repeat(np.arange(len(used)), [len(rows) for rows in used])
+        weights = np.concatenate([predictor.weights for predictor in predictors])
+        self._kernel = kernel or common_kernel(predictors, references)
+
+        # A weight is alpha times the label, so in a pair its sign tells the vector's class.
+        classes = np.zeros(references.shape[0], int)
+        if sides and sides[0][0] is not None:
+            classes[vectors] = np.array(sides)[problems, (weights > 0).astype(int)]
+        self._groups = []
+        for label in np.unique(classes):
+            members = np.flatnonzero(classes == label)
+            entries = np.flatnonzero(classes[vectors] == label)
+            own_problems, columns = np.unique(problems[entries], return_inverse=True)
+            table = np.zeros((len(members), len(own_problems)))
+            table[np.searchsorted(members, vectors[entries]), columns] = weights[entries]
+            self._groups.append(self._group(references[members], own_problems, table))
+
+    def scores(self, X: Matrix) -> Array:
+        scores = np.empty((X.shape[0], len(self._b)))
+        for start in range(0, len(scores), CHUNK_ROWS):
+            left = self._kernel.left(arrays.row_range(X, start, start + CHUNK_ROWS))
+            totals = np.repeat(self._b[:, None], left.shape[0], axis=1)
+            for group in self._groups:
+                totals[group.problems] += self._kernel.product(left, group.columns, group.weights).T
+            scores[start : start + CHUNK_ROWS] = totals.T
+        return scores
+
+    def _group(self, references: Matrix, problems: Any, weights: Array) -> _Group:
+        tiles = self._kernel.column_tiles(self._kernel.right(references))
+        return _Group(problems=problems, columns=tiles, weights=weights)
+
+
+def distinct_references(predictors: list[Predictor], used: list[Array]) -> tuple[Matrix, Array]:
+    """Return each of the predictors' references once, and the place there of each of them in turn.
+
+    `used` holds their numbers among the training rows, which a precomputed kernel refers to.
+    """
+    numbers, first, places = np.unique(np.concatenate(used), return_index=True, return_inverse=True)
+    if isinstance(predictors[0].kernel, Precomputed):
+        return numbers, places
+    order = np.argsort(first)
+    starts = np.cumsum([0, *(len(predictor.weights) for predictor in predictors)])
+    pieces = np.split(first[order], np.searchsorted(first[order], starts[1:-1]))
+    parts = [
+        arrays.take(predictor.references, piece - start)
+        for predictor, piece, start in zip(predictors, pieces, starts[:-1], strict=True)
+    ]
+    return arrays.stack(parts)[np.argsort(order)], places
+
+
+def common_kernel(predictors: list[Predictor], references: Matrix) -> Kernel:
+    """The problems' kernels differ at most in the centre of a Gaussian, so choose one for all."""
+    kernel = predictors[0].kernel
+    assert kernel
+    if len(predictors) == 1 or not isinstance(kernel, Gaussian) or not references.shape[0]:
+        return kernel
+    fast = gaussian_for(references, kernel.gamma, mean=np.asarray(references.mean(axis=0)))
+    return accurate_on(fast, references)[0]
+
+
+def _side_by_side(parts: list[tuple[list[int], Array]]) -> Array:
+    """Join columns of scores, each part of which comes with the numbers of its models."""
+    if len(parts) == 1:
+        return parts[0][1]
+    order = np.argsort([model for models, _ in parts for model in models])
+    return np.hstack([scores for _, scores in parts])[:, order]

@@ -11,14 +11,19 @@ rows twice, with the signs +1 and -1 and the targets s y - epsilon.
 
 A term pays c times the loss of its shortfall. Consecutive terms may instead share one slack. They
 then have the same cost, and only the one with the largest shortfall pays it.
+
+A *stack* holds the terms of many small programs end to end. Every sum over terms is then one for
+each program, and b, w and each bound gain an axis. A program on its own is the case of one segment.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector
@@ -35,30 +40,79 @@ MEDIAN = 0.5  # the quantile at which both sides cost C
 
 
 class Segments:
-    """Runs of consecutive terms. A sum over them has an entry for each run, on its last axis."""
+    """Runs of consecutive terms. What is found for each run stands on the last axis."""
 
     def __init__(self, sizes: Array) -> None:
         self.sizes = sizes
         self.starts = np.cumsum(sizes) - sizes
         self.owners = np.repeat(np.arange(len(sizes)), sizes)  # each term's run
+        self._has_terms = slice(None) if sizes.all() else sizes > 0
 
     def sum(self, values: Array) -> Any:
         """Add up each run."""
-        return np.add.reduceat(values, self.starts, axis=-1)
+        return self._reduce(np.add, values, 0.0)
 
-    def largest(self, values: Array) -> Any:
-        """Return the largest of each run's values and 0."""
-        return np.maximum(np.maximum.reduceat(values, self.starts, axis=-1), 0.0)
+    def largest(self, values: Array, initial: float = 0.0) -> Any:
+        """Return the largest of each run's values and `initial`, or NaN if it holds one."""
+        return np.maximum(self._reduce(np.maximum, values, initial), initial)
+
+    def dot(self, first: Array, second: Array) -> Any:
+        """Return each run's dot product."""
+        return self._reduce(np.add, first * second, 0.0)
 
     def spread(self, by_run: Any) -> Any:
         """Give each term the value of its run."""
         return by_run[..., self.owners]
+
+    def products(self, X: Matrix, w: Array) -> Array:
+        """Multiply each row of X by the row of w that its run has."""
+        if not arrays.is_sparse(X):
+            return np.asarray(np.vecdot(X, w[self.owners]))
+        rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
+        return np.bincount(rows, X.data * w[self.owners[rows], X.indices], X.shape[0])
+
+    def weighted_sums(self, X: Matrix, weights: Array) -> Array:
+        """Return, in a row for each run, the sum of weight * x over its rows of X."""
+        parts = (weights, np.arange(len(weights)), np.append(self.starts, len(weights)))
+        return arrays.dense(sp.csr_array(parts) @ X)
+
+    def among(self, index: Array) -> "Segments":
+        """Return the runs of the terms with these sorted numbers."""
+        return Segments(np.bincount(self.owners[index], minlength=len(self.sizes)))
 
     def leaders(self, values: Array) -> Array:
         """Mark the first of each run's terms with the largest value."""
         marked = np.zeros(len(values), bool)
         marked[np.lexsort((-values, self.owners))[self.starts]] = True
         return marked
+
+    def _reduce(self, operation: np.ufunc, values: Array, of_none: float) -> Array:
+        found = np.full((*values.shape[:-1], len(self.sizes)), of_none)
+        starts = self.starts[self._has_terms]
+        found[..., self._has_terms] = operation.reduceat(values, starts, axis=-1)
+        return found
+
+
+class _OneSegment:
+    """All terms as one run. What is found for it has no axis of its own."""
+
+    sum = staticmethod(partial(np.add.reduce, axis=-1))
+    largest = staticmethod(partial(np.maximum.reduce, axis=-1, initial=0.0))
+    dot = staticmethod(np.vecdot)
+    products = staticmethod(operator.matmul)
+    weighted_sums = staticmethod(arrays.weighted_sum)
+
+    def spread(self, by_run: Any) -> Any:
+        return np.asarray(by_run)[..., None]
+
+    def among(self, index: Array) -> Self:
+        return self
+
+    def __reduce__(self) -> str:
+        return "ONE"
+
+
+ONE = cast(Segments, _OneSegment())
 
 
 @dataclass(kw_only=True, slots=True)  # every pass builds some, and freezing would slow that
@@ -71,6 +125,7 @@ class Block:
     costs: Array
     E: Array | None = None
     slacks: Array | None = None  # the number of each term's slack, if some share one
+    programs: Segments = ONE
     start: int = 0
 
     @property
@@ -183,17 +238,20 @@ class Terms:
     signs: RowVector
     targets: Targets
     costs: RowVector
-    E: Array | None = None  # these two need the rows in memory
+    E: Array | None = None  # these three need the rows in memory
     slacks: Array | None = None
+    programs: Segments = ONE  # in a stack, the terms of each of its programs
 
     n: int = field(init=False)
     d: int = field(init=False)
+    is_stack: bool = field(init=False)
     _own: tuple[Any, ...] = field(init=False)  # the vectors that a block gets its part of
 
     def __post_init__(self) -> None:
         own = (self.signs, self.targets, self.costs, self.E, self.slacks)
-        vars(self).update(n=self.rows.n, d=self.rows.d, _own=own)
-        if self.slacks is not None:
+        is_stack = self.programs is not ONE
+        vars(self).update(n=self.rows.n, d=self.rows.d, is_stack=is_stack, _own=own)
+        if is_stack or self.slacks is not None:
             vars(self).update(rows=cast(MemoryRows, self.rows).in_one_block())
 
     @property
@@ -204,6 +262,11 @@ class Terms:
     @property
     def centre(self) -> Array:
         return self.rows.centre
+
+    @property
+    def longest_sum(self) -> Any:
+        """The most additions that a sum over one program's terms puts a number through."""
+        return self.programs.sizes + 1 if self.is_stack else self.rows.longest_sum
 
     @cached_property
     def column_scale(self) -> Array:
@@ -229,17 +292,23 @@ class Terms:
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool = True
     ) -> tuple[RowVector, list[T]]:
         """Return an entry for each term, and a summary of each block."""
-        return self.rows.map_blocks(partial(_on_block, work), *self._own, *vectors, read_X=read_X)
+        return self.rows.map_blocks(
+            partial(_on_block, work, self.programs), *self._own, *vectors, read_X=read_X
+        )
 
     def map(
         self, work: Callable[..., Array], *vectors: RowVector, read_X: bool = True
     ) -> RowVector:
         """Return an entry for each term."""
-        return self.rows.map(partial(_on_block, work), *self._own, *vectors, read_X=read_X)
+        return self.rows.map(
+            partial(_on_block, work, self.programs), *self._own, *vectors, read_X=read_X
+        )
 
     def scan(self, work: Callable[..., T], *vectors: RowVector, read_X: bool = True) -> list[T]:
         """Return a summary of each block."""
-        return self.rows.scan(partial(_on_block, work), *self._own, *vectors, read_X=read_X)
+        return self.rows.scan(
+            partial(_on_block, work, self.programs), *self._own, *vectors, read_X=read_X
+        )
 
     def total(self, work: Callable[..., Any], *vectors: RowVector, read_X: bool = True) -> Any:
         """Return the sum of the blocks' summaries."""
@@ -294,11 +363,13 @@ class Terms:
             costs=self.costs,
             E=self.E,
             slacks=self.slacks,
+            programs=self.programs,
         )
 
 
 def _on_block(
     work: Callable[..., T],
+    programs: Segments,
     X: Matrix,
     start: int,
     signs: Array,
@@ -308,7 +379,16 @@ def _on_block(
     slacks: Array | None,
     *parts: Array,
 ) -> T:
-    block = Block(X=X, signs=signs, targets=targets, costs=costs, E=E, slacks=slacks, start=start)
+    block = Block(
+        X=X,
+        signs=signs,
+        targets=targets,
+        costs=costs,
+        E=E,
+        slacks=slacks,
+        programs=programs,
+        start=start,
+    )
     return work(block, *parts)
 
 

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
 Matrix: TypeAlias = Any  # a two-dimensional NumPy array or a SciPy CSR array
+Numbers: TypeAlias = Any  # a number or, for a stack of programs, an array with one for each
 RowVector: TypeAlias = Any  # one entry per row: a NumPy array, or a Dask array for Dask rows
 
 EPS = float(np.finfo(np.float64).eps)  # the gap between 1 and the next float
@@ -54,7 +55,9 @@ def largest(values: Array) -> float:
 
 def dense(X: Matrix) -> Array:
     """Return X as a NumPy array."""
-    return np.asarray(X.toarray() if is_sparse(X) else X)
+    if type(X) is np.ndarray:
+        return X
+    return np.asarray(X.toarray() if sp.issparse(X) else X)
 
 
 def compact(X: Matrix) -> Matrix:
@@ -72,19 +75,19 @@ def stored(X: Matrix) -> int:
 
 def longest_row(X: Matrix) -> int:
     """Count the terms in the longest dot product of a row with a vector."""
-    return int(np.diff(X.indptr).max(initial=0) if is_sparse(X) else X.shape[1])
+    return int(X.shape[1] if isinstance(X, np.ndarray) else np.diff(X.indptr).max(initial=0))
 
 
 def magnitudes(X: Matrix) -> Matrix:
     """Return |X|, entry by entry."""
-    if not is_sparse(X):
+    if isinstance(X, np.ndarray):
         return np.abs(X)
     return X if X.data.min(initial=0.0) >= 0 else _with_entries(X, np.abs(X.data))
 
 
 def squared_norms(X: Matrix) -> Array:
     """Return the squared length of each row."""
-    if not is_sparse(X):
+    if isinstance(X, np.ndarray):
         return np.asarray(np.einsum("ij,ij->i", X, X))
     return np.asarray(_with_entries(X, X.data * X.data) @ np.ones(X.shape[1]))
 
@@ -103,7 +106,7 @@ def scale_columns(X: Matrix, factors: Array) -> Matrix:
 
 def take(X: Matrix, index: Array) -> Matrix:
     """Return the rows with these numbers."""
-    return X.take(index, axis=0) if not is_sparse(X) and X.flags.c_contiguous else X[index]
+    return X.take(index, axis=0) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[index]
 
 
 def take_columns(X: Matrix, index: Array) -> Matrix:
@@ -113,7 +116,7 @@ def take_columns(X: Matrix, index: Array) -> Matrix:
 
 def row_range(X: Matrix, start: int, stop: int) -> Matrix:
     """Return consecutive rows, without SciPy's slow general slicing."""
-    if not is_sparse(X):
+    if isinstance(X, np.ndarray):
         return X[start:stop]
     pointers = X.indptr[start : stop + 1]
     entries = slice(pointers[0], pointers[-1])
@@ -132,10 +135,9 @@ def stack(parts: list[Matrix]) -> Matrix:
 
 def with_columns(X: Matrix, *columns: Array) -> Matrix:
     """Return X with further columns on its right."""
-    extra = np.column_stack(columns)
-    if is_sparse(X):
-        return sp.hstack([X, sp.csr_array(extra)], format="csr")
-    return np.hstack([X, extra])
+    if isinstance(X, np.ndarray):
+        return np.column_stack([X, *columns])
+    return sp.hstack([X, sp.csr_array(np.column_stack(columns))], format="csr")
 
 
 def centred(X: Matrix, centre: Array) -> Matrix:

@@ -1,10 +1,11 @@
 """Moving far-off columns to the origin, which changes only the intercept and saves digits."""
 
 import math
+from itertools import repeat
 
 import numpy as np
 
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, Matrix, Numbers
 
 _SAMPLE_ROWS = 512  # enough to tell a column's size to within a few percent
 _FAR = 30.0  # deviations from zero; a nearer mean costs under two digits, so it is left alone
@@ -26,9 +27,11 @@ def choose_centre(mean: Array, deviation: Array, may_centre: bool) -> tuple[Arra
     return centre, np.hypot(deviation, mean - centre)
 
 
-def shift_intercept(b: float, w: Array, centre: Array) -> float:
+def shift_intercept(b: Numbers, w: Array, centre: Array) -> Numbers:
     """Return b + w.centre, rounded once, because its terms can cancel in every digit."""
     used = centre.nonzero()[0]
+    if w.ndim > 1:  # of a stack
+        return np.array([*map(shift_intercept, b, w, repeat(centre))]) if used.size else b
     if not used.size:
         return float(b)
     # Halves of 26 bits multiply without error, and fsum adds without error.

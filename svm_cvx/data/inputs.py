@@ -48,8 +48,7 @@ def as_flag(name: str, value: Any) -> bool:
 
 def column_names(X: Any) -> tuple[Any, ...] | None:
     """Return a data frame's column names."""
-    X = in_pandas(X)
-    return tuple(X.columns) if hasattr(X, "columns") else None
+    return tuple(in_pandas(X).columns) if hasattr(X, "columns") else None
 
 
 def as_matrix(X: Any, first_row: int = 0) -> Matrix:

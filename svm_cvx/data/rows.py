@@ -180,6 +180,11 @@ class MemoryRows(Rows):
                 joined[span] = entries
         return joined, summaries
 
+    def scan(self, work: Callable[..., T], *vectors: RowVector, read_X: bool) -> list[T]:
+        if self.copies == 1 and not read_X and self.n <= self._unread_rows:
+            return [work(None, 0, *vectors)]
+        return super().scan(work, *vectors, read_X=read_X)
+
     def select(self, mask: RowVector, *vectors: RowVector) -> tuple[Rows, list[RowVector]]:
         X, numbers = self.originals(mask)
         X = arrays.centred(X, self.centre)

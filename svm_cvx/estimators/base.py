@@ -53,7 +53,6 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     """An estimator of one problem. A classifier overrides what several problems change."""
 
     kernel: str | Callable[..., Any]
-    solutions_: list[Solution]
     support_: Array
     n_support_: Array
     dual_coef_: Array
@@ -61,6 +60,12 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     n_features_in_: int
     feature_names_in_: Array
     _training: Training
+    _solved: Fit
+
+    @property
+    def solutions_(self) -> list[Solution]:
+        check_is_fitted(self)
+        return self._solved.solutions
 
     @cached_property
     def support_vectors_(self) -> Matrix:
@@ -88,7 +93,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     @property
     def fit_status_(self) -> int:
         check_is_fitted(self)
-        return int(not all(solution.certificate.holds for solution in self.solutions_))
+        return int(not all(result.certified for result in self._solved.results))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -109,8 +114,9 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         else:
             X, y = checked_training_data(self, X, y)
         fit = solve_all(stated, X, y, sample_weight)
-        for solution in fit.solutions:
-            warn_if_uncertified(solution, stacklevel=4)
+        for result in fit.results:
+            if not result.certified:
+                warn_if_uncertified(result.solution, stacklevel=4)
         self._adopt(fit, X, y, sample_weight)
         if objects is not None:
             self._training = replace(self._training, objects=objects)
@@ -120,11 +126,10 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     def _adopt(self, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
         if sample_weight is not None and not is_lazy(sample_weight):
             sample_weight = np.array(sample_weight, dtype=float)  # the caller's may change
-        training = Training(
-            rows=fit.rows, sample_weight=sample_weight, lists_support=not is_lazy(X)
-        )
-        if is_lazy(X):
-            self._set_fit(fit, training, None, (len(fit.solutions[0].alpha), X.shape[1]))
+        in_memory = not is_lazy(X)
+        training = Training(rows=fit.rows, sample_weight=sample_weight, lists_support=in_memory)
+        if not in_memory:
+            self._set_fit(fit, training, None, (len(fit.results[0].alpha), X.shape[1]))
             self.support_vectors_ = np.zeros((0, X.shape[1]))
             return
         labels = None if fit.classes is None else np.searchsorted(fit.classes, np.asarray(y))
@@ -136,7 +141,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         self, fit: Fit, training: Training, labels: Array | None, shape: tuple[int, int]
     ) -> None:
         """Set the attributes that need no row of X."""
-        self.solutions_ = fit.solutions
+        self._solved = fit
         self._training = training
         self.shape_fit_ = shape
         self.n_features_in_ = shape[1]

@@ -10,12 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, is_lazy
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, Training, training_of
-from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor, sides_in
+from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor
 from svm_cvx.estimators.probabilities import calibrated, probabilities
-from svm_cvx.estimators.scores import Ballot, Scorer
 
 
 def _has_probabilities(classifier: "CertifiedClassifier") -> bool:
@@ -38,8 +37,6 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
     break_ties: bool
     classes_: Array
     class_weight_: Array | None
-    _scorer: Scorer
-    _ballot: Ballot
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Solve each binary problem, and warn of any that is not certified."""
@@ -53,13 +50,15 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
             return scores[:, 0]
         if self.decision_function_shape == "ovo":
             return -scores
-        return self._ballot.class_scores(scores)
+        return self._solved.ballot.class_scores(scores)
 
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes, or with "ovr" the highest score."""
         scores = self._scores(X)
         check_decision_rule(self)
-        return np.asarray(self.classes_[self._ballot.winners(scores, break_ties=self.break_ties)])
+        return np.asarray(
+            self.classes_[self._solved.ballot.winners(scores, break_ties=self.break_ties)]
+        )
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -85,9 +84,6 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         super()._set_fit(fit, training, labels, shape)
         self.classes_ = fit.classes
         self.class_weight_ = fit.class_weight
-        sides = sides_in(fit.rows, fit.classes)
-        self._scorer = Scorer(fit.solutions, fit.rows, sides)
-        self._ballot = Ballot(sides)
 
     def _coefficient_factors(self) -> Array:
         orientation = orientation_of(self._training.rows)
@@ -96,7 +92,7 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
     def _scores(self, X: Any) -> Array:
         """Return a column of scores for each binary problem."""
         X = self._checked_rows(X)
-        return self._scorer.scores(X)
+        return self._solved.scorer.scores(X if is_lazy(X) else inputs.as_matrix(X))
 
 
 def check_decision_rule(classifier: CertifiedClassifier) -> None:

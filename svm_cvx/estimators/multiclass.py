@@ -1,26 +1,61 @@
-"""Which binary problems a classifier has, and their support vectors in scikit-learn's layout."""
+"""Which binary problems a classifier has, their votes, and their layout in scikit-learn."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
 
-from svm_cvx.core.solution import Solution
+from svm_cvx.core.scoring import Scorer, Sides
+from svm_cvx.core.solution import Result, Solution
 from svm_cvx.data.arrays import Array
+from svm_cvx.kernels.gram import CachedValues, RowCache
 
 Rows = list[Array | None]  # each problem's row numbers, or None for all
 
 REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class against the rest
+CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
 
 
 @dataclass(frozen=True, kw_only=True)
 class Fit:
-    """The solved problems."""
+    """The solved problems. What prediction needs is derived from them when it is first used."""
 
     classes: Array | None = None
     class_weight: Array | None = None
     rows: Rows
-    solutions: list[Solution]
+    results: list[Result]
+
+    @cached_property
+    def solutions(self) -> list[Solution]:
+        return [result.solution for result in self.results]
+
+    @cached_property
+    def sides(self) -> Sides:
+        assert self.classes is not None
+        return sides_in(self.rows, self.classes)
+
+    @cached_property
+    def ballot(self) -> "Ballot":
+        return Ballot(self.sides)
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return self.scorer_among()
+
+    def scorer_among(self, numbers: Array | None = None, cache: RowCache | None = None) -> Scorer:
+        """Return a scorer. With a cache, it takes the numbers there of the rows to score.
+
+        `numbers` are then those of the rows that were fitted.
+        """
+        pairs = zip(self.results, self.rows, strict=True)
+        used = [used_rows(result.alpha, rows) for result, rows in pairs if result.predictor.kernel]
+        predictors = [result.predictor for result in self.results]
+        if cache and numbers is not None:
+            return Scorer(
+                predictors, [numbers[rows] for rows in used], self.sides, CachedValues(cache)
+            )
+        return Scorer(predictors, used, self.sides)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,14 +67,14 @@ class SupportVectors:
     coefficients: Array
 
 
-def sides_of(multiclass: str, classes: Array) -> list[tuple[int | None, int]]:
+def sides_of(multiclass: str, classes: Array) -> Sides:
     """Return each problem's negative class (None for the rest) and positive class, by position."""
     if len(classes) > 2 and multiclass == "ovr":
         return [(None, k) for k in range(len(classes))]
     return list(combinations(range(len(classes)), 2))
 
 
-def sides_in(rows: Rows, classes: Array) -> list[tuple[int | None, int]]:
+def sides_in(rows: Rows, classes: Array) -> Sides:
     """Return the same for a fit. Only against the rest do several problems have all the rows."""
     return sides_of("ovr" if rows[0] is None else "ovo", classes)
 
@@ -55,29 +90,34 @@ def orientation_of(rows: Rows) -> float:
     return -1.0 if len(rows) > 1 and rows[0] is not None else 1.0
 
 
-def score_factor(solution: Solution) -> float:
+def score_factor(result: Result | Solution) -> float:
     """NuSVC divides each problem's scores by its rho, which is positive near any optimum."""
-    return 1 / solution.rho if solution.rho and solution.rho > 0 else 1.0
+    return 1 / result.rho if result.rho and result.rho > 0 else 1.0
 
 
 def support_vectors(fit: Fit, labels: Array) -> SupportVectors:
     """Gather the support vectors of all the solutions, given the position of each row's class."""
     classes = fit.classes
     assert classes is not None
-    sides = sides_in(fit.rows, classes)
-    against_the_rest = sides[0][0] is None
-    coefficients = np.zeros((len(classes) if against_the_rest else len(classes) - 1, len(labels)))
-    for (negative, positive), own_rows, solution in zip(
-        sides, fit.rows, fit.solutions, strict=True
-    ):
-        index = solution.support if own_rows is None else own_rows[solution.support]
-        is_positive = labels[index] == positive
+    rows = []
+    alpha = []
+    for result, own_rows in zip(fit.results, fit.rows, strict=True):
+        support = result.support
+        rows.append(support if own_rows is None else own_rows[support])
+        alpha.append(result.alpha[support] * (score_factor(result) if result.rho else 1.0))
+
+    index = np.concatenate(rows)
+    negatives, positives = zip(*fit.sides, strict=True)
+    counts = list(map(len, rows))
+    slots = np.repeat(positives, counts)
+    is_positive = labels[index] == slots
+    against_the_rest = negatives[0] is None
+    if not against_the_rest:
         # In a pair, a row's coefficient stands at its opponent's place among the other classes.
-        slots = positive if negative is None else np.where(is_positive, negative, positive - 1)
-        signs = orientation_of(fit.rows) * np.where(is_positive, 1.0, -1.0)
-        coefficients[slots, index] = (
-            signs * score_factor(solution) * solution.alpha[solution.support]
-        )
+        slots = np.where(is_positive, np.repeat(negatives, counts), slots - 1)
+    coefficients = np.zeros((len(classes) if against_the_rest else len(classes) - 1, len(labels)))
+    signs = orientation_of(fit.rows) * np.where(is_positive, 1.0, -1.0)
+    coefficients[slots, index] = signs * np.concatenate(alpha)
 
     support = np.flatnonzero(coefficients.any(axis=0))
     by_class = support[np.argsort(labels[support], kind="stable")].astype(np.int32)
@@ -95,3 +135,35 @@ def no_support_vectors(*, classes: int) -> SupportVectors:
         class_counts=np.zeros(classes, np.int32),
         coefficients=np.zeros((1, 0)),
     )
+
+
+class Ballot:
+    """Turns the scores of the problems into those of the classes."""
+
+    def __init__(self, sides: Sides) -> None:
+        classes = 1 + max(max(negative or 0, positive) for negative, positive in sides)
+        self._is_by_pairs = sides[0][0] is not None
+        # A row for each problem, with +1 at its positive class and -1 at its negative one.
+        self.favours = np.zeros((len(sides), classes))
+        for number, (negative, positive) in enumerate(sides):
+            self.favours[number, positive] = 1.0
+            if negative is not None:
+                self.favours[number, negative] = -1.0
+        self.votes_by_default = (self.favours < 0).sum(axis=0)
+
+    def class_scores(self, scores: Array) -> Array:
+        """Return each class's votes plus a small confidence or, against the rest, its own score."""
+        if not self._is_by_pairs:
+            return scores
+        confidence = scores @ self.favours
+        small = confidence / (CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
+        return np.asarray(self._votes(scores) + small)
+
+    def winners(self, scores: Array, *, break_ties: bool) -> Array:
+        """Return each row's class by position. A tie in votes otherwise goes to the first."""
+        by_votes = self._is_by_pairs and not break_ties
+        totals = self._votes(scores) if by_votes else self.class_scores(scores)
+        return np.asarray(totals.argmax(axis=1))
+
+    def _votes(self, scores: Array) -> Array:
+        return np.asarray((scores > 0).astype(float) @ self.favours + self.votes_by_default)

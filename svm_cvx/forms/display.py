@@ -8,8 +8,7 @@ import cvxpy as cp
 
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.losses import SlackLoss
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import Penalty, SlackLoss
 from svm_cvx.core.program import Program
 from svm_cvx.forms.formula import Formula, Line, number, space
 from svm_cvx.forms.notation import CONSTANT, Notation, exponent

@@ -7,7 +7,7 @@ import numpy as np
 
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.form import Form
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import Penalty
 from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import Array
 

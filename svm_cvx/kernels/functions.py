@@ -44,7 +44,7 @@ class Kernel(ABC):
     threadsafe = True  # whether several threads may compute tiles at once
 
     def left(self, X: Matrix) -> Matrix:
-        return arrays.dense(X) if X.shape[1] <= _NARROW else X
+        return _dense_if_narrow(X)
 
     def right(self, X: Matrix) -> Matrix:
         return self.left(X)
@@ -155,9 +155,9 @@ class Gaussian(Kernel):
 
     def left(self, X: Matrix) -> Matrix:
         if self.centre is None:
-            return super().left(X)
+            return _dense_if_narrow(X)
         if self.centre.any() or not _stays_sparse(X):
-            X = arrays.centred(super().left(X), self.centre)
+            X = arrays.centred(_dense_if_narrow(X), self.centre)
         squares = -self.gamma * arrays.squared_norms(X)
         if squares.min(initial=0.0) < -_FAR_AWAY:
             X = arrays.scale_rows(X, 1.0 * (squares >= -_FAR_AWAY))
@@ -166,8 +166,8 @@ class Gaussian(Kernel):
 
     def right(self, X: Matrix) -> Matrix:
         if self.centre is None:
-            return super().left(X)
-        X = arrays.centred(super().left(X), self.centre)
+            return _dense_if_narrow(X)
+        X = arrays.centred(_dense_if_narrow(X), self.centre)
         squares = -self.gamma * arrays.squared_norms(X)
         return arrays.with_columns(X, np.ones_like(squares), squares)
 
@@ -182,7 +182,7 @@ class Gaussian(Kernel):
         if self.centre is None:
             return _decay_rounding(X)
         if self.centre.any():
-            X = arrays.centred(super().left(X), self.centre)
+            X = arrays.centred(_dense_if_narrow(X), self.centre)
         exponents = self.gamma * arrays.squared_norms(X)
         errors = gaussian_product_error(exponents, arrays.longest_row(X))
         return np.sqrt(errors), np.ones(X.shape[0])
@@ -244,12 +244,23 @@ class Function(Kernel):
         return values
 
 
-@np.errstate(over="ignore", invalid="ignore")
 def gaussian_for(X: Matrix, gamma: float, mean: Array) -> Gaussian:
-    """Return the fast form of the Gaussian kernel where it is accurate on X."""
-    fast = Gaussian(gamma=gamma, centre=np.zeros_like(mean) if _stays_sparse(X) else mean)
-    errors, _ = fast.rounding(X)
-    return fast if errors @ errors < _ACCURATE * len(errors) else Gaussian(gamma=gamma, centre=None)
+    """Return the fast form of the Gaussian kernel, for rows with this mean."""
+    return Gaussian(gamma=gamma, centre=np.zeros_like(mean) if _stays_sparse(X) else mean)
+
+
+@np.errstate(over="ignore", invalid="ignore")
+def accurate_on(kernel: Kernel, X: Matrix) -> tuple[Kernel, tuple[Array, Array] | None]:
+    """Return the kernel in its precise form if its own is too rough on X, and its `rounding`."""
+    rounding = kernel.rounding(X)
+    if rounding is None or rounding[0] @ rounding[0] < _ACCURATE * X.shape[0]:
+        return kernel, rounding
+    precise = kernel.precise()
+    return precise, rounding if precise is kernel else precise.rounding(X)
+
+
+def _dense_if_narrow(X: Matrix) -> Matrix:
+    return X if isinstance(X, np.ndarray) or X.shape[1] > _NARROW else arrays.dense(X)
 
 
 def _stays_sparse(X: Matrix) -> bool:

@@ -6,7 +6,7 @@ rest on nothing that a solver wrote.
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -16,7 +16,14 @@ from scipy.linalg.lapack import dpstrf
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
-from svm_cvx.kernels.functions import TILE_COLUMNS, Gaussian, Kernel, Linear, Precomputed
+from svm_cvx.kernels.functions import (
+    TILE_COLUMNS,
+    Gaussian,
+    Kernel,
+    Linear,
+    Precomputed,
+    accurate_on,
+)
 from svm_cvx.kernels.rounding import negative_eigenvalue_bound
 
 _CACHE_MEGABYTES = 200  # as in scikit-learn's SVC
@@ -41,7 +48,9 @@ _FEWEST_SINGLE = 4_096  # a smaller K is soon in a cache, where precision matter
 
 def rows_that_fit(options: Mapping[str, Any]) -> int:
     """Return the side of the largest K that fits, given solver options that may set its memory."""
-    megabytes = inputs.as_number("cache_size", options.get("cache_size", _CACHE_MEGABYTES), 0)
+    megabytes: float = _CACHE_MEGABYTES
+    if "cache_size" in options:
+        megabytes = inputs.as_number("cache_size", options["cache_size"], 0)
     return max(math.isqrt(int(megabytes * 2**20) // np.dtype(float).itemsize), _FEWEST_ROWS)
 
 
@@ -64,6 +73,10 @@ class RowCache:
         block = np.empty((len(rows), len(columns)))
         self.copy(rows, columns, block)
         return block
+
+    def blocks(self, rows: Array, sizes: Array) -> Array:
+        """Return, end to end, a copy of K[part][:, part] for consecutive parts of these sizes."""
+        return self._loops.gather_blocks(self._values, self._fetch(rows), rows, sizes)
 
     def whole(self) -> Array:
         """Return K, as a view that cannot be written to if its rows are kept in order."""
@@ -107,6 +120,17 @@ class RowCache:
         self._slots[missing] = np.arange(self._count, end)
         self._count = end
         return self._slots[rows]
+
+
+@dataclass(frozen=True)
+class CachedValues(Precomputed):
+    """A kernel between training rows, given by their numbers, whose values are in a cache."""
+
+    cache: RowCache
+    threadsafe = False
+
+    def tile(self, left: Matrix, right: Matrix) -> Array:
+        return self.cache.block(right, left[:, 0]).T
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +202,25 @@ class Gram:
 
     def repeated(self, copies: int) -> "Gram":
         """Return the Gram matrix of so many copies of all the rows, end to end."""
-        return self if copies == 1 else _of_terms(self, np.tile(np.arange(len(self.sizes)), copies))
+        return _of_terms(self, np.tile(np.arange(len(self.sizes)), copies))
+
+    def stacked(self, rows: Array, sizes: Array) -> "StackedGram":
+        """Return the Gram matrix of a stack of programs with these rows, so many to each."""
+        if self.cache:
+            values = self.cache.blocks(rows, sizes)
+        else:
+            parts = np.split(rows, np.cumsum(sizes[:-1]))
+            values = np.concatenate(list(map(self.block, parts)), axis=None)
+        return StackedGram(
+            kernel=self.kernel,
+            left=arrays.take(self.left, rows),
+            right=arrays.take(self.right, rows),
+            errors=self.errors[rows],
+            sizes=self.sizes[rows],
+            source=self.source,
+            values=arrays.read_only(values),
+            counts=sizes,
+        )
 
     def with_factors(self, left: Matrix, right: Matrix) -> "Gram":
         """Return the same matrix from other copies of the prepared rows."""
@@ -223,9 +265,9 @@ def make_gram(kernel: Kernel, X: Matrix, used: Array) -> Gram:
             f"matrix. The limit is {MAX_CHECKED_ROWS:,} rows, and there are {n:,}. Use fewer rows, "
             'or "rbf", "laplacian" or "poly" with coef0 >= 0.'
         )
+    kernel, rounding = accurate_on(kernel, X)
     left = kernel.left(X)
     right = kernel.right(kernel.references(X))
-    rounding = kernel.rounding(X)
     if rounding is not None:
         errors, sizes = rounding
         if not sizes.max() < _LARGEST_SIZE:
@@ -327,6 +369,32 @@ class _GramOfTerms(Gram):
     def _rows_of(self, index: Array) -> tuple[Array, Array]:
         """Return the distinct rows of these terms, and each term's place among them."""
         return np.unique(self.owners[index], return_inverse=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class StackedGram(Gram):
+    """A block for each program of a stack, and zero between them. No solver can write to them."""
+
+    values: Array  # the blocks, end to end
+    counts: Array  # of each program's terms
+
+    def blocks(self) -> list[Array]:
+        """Return each program's own K."""
+        ends = np.cumsum(self.counts**2).tolist()
+        spans = zip(self.counts.tolist(), ends, strict=True)
+        return [self.values[end - n * n : end].reshape(n, n) for n, end in spans]
+
+    def product(self, weights: Array, index: Array | None = None) -> Array:
+        from svm_cvx.kernels.gram_loops import add_rows_of_blocks
+
+        assert index is None
+        vectors = np.ascontiguousarray(weights.T).reshape(-1, len(weights))
+        totals = add_rows_of_blocks(self.values, self.counts, vectors, TILE_COLUMNS)
+        return totals.reshape(weights.T.shape).T
+
+    def subset(self, index: Array) -> Gram:
+        """Return the Gram matrix of some of one program's rows."""
+        return Gram(**{part.name: getattr(self, part.name) for part in fields(Gram)}).subset(index)
 
 
 def _of_terms(distinct: Gram, owners: Array) -> _GramOfTerms:

@@ -17,6 +17,23 @@ def gather(values: Array, slots: Array, columns: Array, block: Array) -> None:
 
 
 @compiled
+def gather_blocks(values: Array, slots: Array, columns: Array, sizes: Array) -> Array:
+    """Do the same for consecutive parts of `slots` and `columns`, and join the blocks."""
+    entries = 0
+    for n in sizes:
+        entries += n * n
+    blocks = np.empty(entries)
+    first = 0
+    place = 0
+    for n in sizes:
+        block = blocks[place : place + n * n].reshape(n, n)
+        gather(values, slots[first : first + n], columns[first : first + n], block)
+        first += n
+        place += n * n
+    return blocks
+
+
+@compiled
 def weighted_rows(vectors: Array) -> Array:
     """Return the positions at which any of the vectors is not zero."""
     rows = np.empty(vectors.shape[1], np.int64)
@@ -50,4 +67,30 @@ def add_rows(values: Array, slots: Array, rows: Array, vectors: Array, tile: int
                 for k in range(n):
                     totals[v, k] += partial[v, k]
                     partial[v, k] = 0.0
+    return totals
+
+
+@compiled
+def add_rows_of_blocks(values: Array, sizes: Array, vectors: Array, tile: int) -> Array:
+    """Do the same for square blocks that lie end to end, each with its own part of the vectors."""
+    totals = np.zeros(vectors.shape)
+    partial = np.zeros(vectors.shape[1])
+    for v in range(len(vectors)):
+        first = 0
+        place = 0
+        for n in sizes:
+            own = partial[first : first + n]
+            total = totals[v, first : first + n]
+            for i in range(n):
+                weight = vectors[v, first + i]
+                if weight != 0:
+                    row = values[place + i * n : place + (i + 1) * n]
+                    for k in range(n):
+                        own[k] += weight * row[k]
+                if (i + 1) % tile == 0 or i + 1 == n:
+                    for k in range(n):
+                        total[k] += own[k]
+                        own[k] = 0.0
+            first += n
+            place += n * n
     return totals

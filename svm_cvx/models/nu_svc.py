@@ -15,11 +15,10 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.features import features_of
 from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import Hinge
 from svm_cvx.core.problem import Problem, checked_nu, gram_of, is_linear
-from svm_cvx.core.program import Model, Program
+from svm_cvx.core.program import Model, Program, features_of
 from svm_cvx.core.solution import RowView
 from svm_cvx.core.terms import Terms
 from svm_cvx.data import arrays

@@ -11,11 +11,10 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from svm_cvx.core.features import features_of
 from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import EpsilonInsensitive
 from svm_cvx.core.problem import checked_nu, gram_of, is_linear
-from svm_cvx.core.program import Program
+from svm_cvx.core.program import Program, features_of
 from svm_cvx.data.arrays import Array, Matrix, RowVector
 from svm_cvx.data.rows import Rows
 from svm_cvx.models.svr import Regression, RegressionProblem, finite_cost, read_targets

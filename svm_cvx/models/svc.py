@@ -11,12 +11,10 @@ from typing import Any, cast
 
 import numpy as np
 
-from svm_cvx.core.custom_loss import resolve_loss
-from svm_cvx.core.features import features_of
+from svm_cvx.core.custom_loss import checked_loss
 from svm_cvx.core.form import Form
 from svm_cvx.core.loss_interface import Loss
-from svm_cvx.core.losses import ConvexLoss, HardMargin, Hinge, SlackLoss, TermLoss
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, Hinge, Penalty, SlackLoss, TermLoss
 from svm_cvx.core.problem import (
     Problem,
     gram_of,
@@ -25,8 +23,8 @@ from svm_cvx.core.problem import (
     priced,
     refuse_meaningless,
 )
-from svm_cvx.core.program import Model, Program
-from svm_cvx.core.terms import CLASS_TARGET, Terms
+from svm_cvx.core.program import Features, Model, Program, features_of
+from svm_cvx.core.terms import CLASS_TARGET, Segments, Terms
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.rows import MemoryRows, Rows, read_in_memory
@@ -34,6 +32,7 @@ from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.dual import dual
 from svm_cvx.forms.hinge import hinge
 from svm_cvx.forms.primal import hard_margin, primal
+from svm_cvx.kernels.gram import linear_gram
 
 
 @dataclass(frozen=True, eq=False, repr=False, init=False)
@@ -124,17 +123,18 @@ class SVCProblem(Problem):
         l1_ratio = inputs.as_number("l1_ratio", l1_ratio, 0, 1, closed=True)
         term_loss = resolve_loss(loss)
         linear = is_linear(kernel)
+        lazy = is_lazy(X)
         refuse_meaningless(
             convex=isinstance(term_loss, ConvexLoss),
             linear=linear,
             ridge_only=not l1_ratio and constraints is None and penalty is None,
-            lazy=is_lazy(X),
+            lazy=lazy,
         )
         if math.isinf(C):
             term_loss = _hard_margin(term_loss)
 
         weights = {"sample_weight": sample_weight, "class_weight": class_weight}
-        if is_lazy(X):
+        if lazy:
             from svm_cvx.data.dask_training import read_lazy
 
             data = read_lazy(X, y, **weights, may_centre=fit_intercept)
@@ -203,7 +203,7 @@ class Classification(Model):
     def at_cost(self, program: Program, C: float) -> Program:
         C = _checked_cost(C)
         loss = Hinge() if isinstance(program.loss, HardMargin) else program.loss
-        terms = _terms(program.rows, program.terms.signs, self.weights, C)
+        terms = priced(replace(program.terms, costs=self.weights), C)
         return replace(
             program, terms=terms, loss=_hard_margin(loss) if math.isinf(C) else loss, C=C
         )
@@ -215,6 +215,33 @@ def relabelled(program: Program, signs: Array, weights: Array, classes: Array) -
     rows = MemoryRows(program.rows.X, weights=weights, may_centre=may_centre)
     model = Classification(weights=weights, classes=arrays.read_only(classes))
     return replace(program, terms=_terms(rows, signs, weights, program.C), model=model)
+
+
+def stacked(
+    whole: Program, rows: Array, programs: Segments, *, signs: Array, weights: Array, classes: Array
+) -> Program:
+    """Return the stack of a classifier's programs on these rows. `classes` has a row for each."""
+    kernel = whole.features.kernel
+    may_centre = whole.fit_intercept and not kernel
+    data = MemoryRows(arrays.take(whole.rows.X, rows), weights=weights, may_centre=may_centre)
+    if whole.features.K:
+        K = whole.features.K.stacked(rows, programs.sizes)
+    else:
+        centred = arrays.centred(data.X, data.centre)
+        K = linear_gram(centred).stacked(np.arange(len(rows)), programs.sizes)
+    terms = Terms(rows=data, signs=signs, targets=CLASS_TARGET, costs=weights, programs=programs)
+    return replace(
+        whole,
+        terms=priced(terms, whole.C),
+        features=Features(kernel=kernel, K=K),
+        model=Classification(weights=weights, classes=classes),
+    )
+
+
+def member_of(stack: Program, number: int) -> Program:
+    """Return one of a stack's programs on its own."""
+    part = stack.subset(np.flatnonzero(stack.terms.programs.owners == number))
+    return replace(part, model=replace(part.model, classes=arrays.pick(part.model.classes, number)))
 
 
 def _terms(rows: Rows, signs: RowVector, weights: RowVector, C: float) -> Terms:
@@ -253,6 +280,11 @@ def _with_dual_loss(form: Form, program: Program) -> Form:
     if loss.dual_limit != 1:
         return form.changed(constraints=form.constraints | {"upper": alpha <= ceilings})
     return form
+
+
+def resolve_loss(loss: str | Loss) -> TermLoss:
+    """Look up a loss by name, or check one of the user's."""
+    return LOSSES[loss] if isinstance(loss, str) and loss in LOSSES else checked_loss(loss)
 
 
 def _checked_cost(C: Any) -> float:

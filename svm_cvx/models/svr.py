@@ -13,12 +13,10 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.features import features_of
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.losses import REGRESSION_LOSSES
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import REGRESSION_LOSSES, Penalty
 from svm_cvx.core.problem import Problem, gram_of, is_linear, own_parts, priced, refuse_meaningless
-from svm_cvx.core.program import Model, Program
+from svm_cvx.core.program import Model, Program, features_of
 from svm_cvx.core.solution import TubeView
 from svm_cvx.core.terms import MEDIAN, Terms
 from svm_cvx.data import arrays, inputs

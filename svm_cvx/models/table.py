@@ -1,6 +1,7 @@
 """The one table of the models. It holds only names, so reading it imports nothing heavy."""
 
 from dataclasses import dataclass
+from functools import cache
 
 from svm_cvx.pickling import is_ours
 
@@ -72,7 +73,7 @@ MODELS = (
 BY_CLASS = {name: model for model in MODELS for name in (model.problem, model.estimator)}
 
 
-def listing_of(item: object) -> Listing:
-    """Return the model of a problem or an estimator, which may be of a user's subclass."""
-    names = [kind.__name__ for kind in type(item).__mro__ if is_ours(kind)]
-    return BY_CLASS[names[0]]
+@cache
+def listing_of(kind: type) -> Listing:
+    """Return the model of a problem's or an estimator's class, which may be a user's subclass."""
+    return BY_CLASS[next(base.__name__ for base in kind.__mro__ if is_ours(base))]

@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from functools import cache
-from itertools import starmap
+from itertools import accumulate, repeat, starmap
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -82,13 +82,19 @@ def is_reported() -> bool:
     return _listener.get() is not None
 
 
-def counted(items: Iterable[T], total: int) -> Iterator[T]:
-    """Yield the items, telling the listener of each."""
-    listener = _listener.get() or (lambda done, total: None)
-    listener(0, total)
-    for done, item in enumerate(items, start=1):
-        listener(done, total)
-        yield item
+def counted(items: Iterable[T], total: int, counts: Iterable[int] | None = None) -> Iterator[T]:
+    """Yield the items, telling the listener of each. An item counts as one, or as in `counts`."""
+    listener = _listener.get()
+    if listener is None:
+        return iter(items)
+
+    def telling() -> Iterator[T]:
+        listener(0, total)
+        for item, done in zip(items, accumulate(counts or repeat(1)), strict=False):
+            listener(done, total)
+            yield item
+
+    return telling()
 
 
 def is_serial(n_jobs: int | None) -> bool:
@@ -103,14 +109,14 @@ def is_serial(n_jobs: int | None) -> bool:
 
 
 def run_jobs(
-    work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], n_jobs: int | None, total: int
+    work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], counts: list[int], n_jobs: int | None
 ) -> list[T]:
-    """Return `work(*task)` for each task, in order."""
+    """Return `work(*task)` for each task, in order. `counts` says how many fits each one is."""
+    if is_serial(n_jobs):
+        return list(counted(starmap(work, tasks), sum(counts), counts))
     from joblib import Parallel, delayed
 
-    if is_serial(n_jobs):
-        return list(counted(starmap(work, tasks), total))
     calls = (delayed(work)(*task) for task in tasks)
     if not is_reported():
         return list(Parallel(n_jobs)(calls))
-    return list(counted(Parallel(n_jobs, return_as="generator")(calls), total))
+    return list(counted(Parallel(n_jobs, return_as="generator")(calls), sum(counts), counts))

@@ -16,7 +16,7 @@ import scipy.sparse as sp
 from scipy.linalg import solve_triangular
 
 from svm_cvx.core.constraints.system import Constraints
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import Penalty
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.kernels.gram import Gram

@@ -34,6 +34,7 @@ class Ledger:
     """`iterations` is None unless the solver counts them."""
 
     iterations: int | None = None
+    by_program: list[int] = field(default_factory=list)  # the same, in a stack
     rows: int = 0  # that the solver last saw
     build_seconds: float = 0.0  # on stating the problem as the solver takes it
     certificate_seconds: float = 0.0  # on the first proof, unless a collapse steers by it
@@ -128,6 +129,7 @@ class Solver:
     takes_penalty: bool = True  # one of the user's own
     takes_totals: bool = True  # as the nu models have
     takes_any_program: bool = False  # with any E, or with terms that share a slack
+    takes_stacks: bool = False  # of small programs, each with its own block of K
     takes_declarations: bool = False
     is_function: bool = False  # that the user registered
     is_peer: bool = False  # another library, which runs only where it is named
@@ -135,6 +137,7 @@ class Solver:
     scaled: bool = False  # whether the problem is centred and scaled for it
     streams: bool = False  # whether it takes Dask rows
     option_names: frozenset[str] | None = frozenset()  # None: the solver checks them itself
+    most_of_both: float = math.inf  # rows and columns; it takes any number of one or the other
     own_objection: Callable[[Program], str | None] | None = None
     module: str = "svm_cvx"
     distribution: str | None = None  # if it is not named after the module
@@ -173,9 +176,10 @@ class Solver:
             return f"a {program.model.name}"
         if not program.rows.in_memory and self.is_foreign and program.terms.n > program.rows.n:
             return "regression on Dask data"
-        if program.own_penalty is not None and not self.takes_penalty:
+        constraints = program.constraints
+        if constraints and constraints.penalty is not None and not self.takes_penalty:
             return "a problem with a penalty of your own"
-        if program.constraints and program.constraints.named and not self.takes_constraints:
+        if constraints and constraints.named and not self.takes_constraints:
             return "a problem with constraints"
         if program.penalty.l1 and not self.takes_l1:
             return "a problem with l1_ratio"
@@ -188,6 +192,8 @@ class Solver:
         # Only the hinge collapses into something that fits in memory.
         if not (program.rows.in_memory or program.loss.piecewise_linear or self.streams):
             return f"the {program.loss.name} loss on Dask data"
+        if min(program.terms.n, program.terms.d) > self.most_of_both:
+            return f"a problem with more than {self.most_of_both:,} of both rows and columns"
         return self.own_objection(program) if self.own_objection else None
 
     def _loss_objection(self, loss: TermLoss) -> str | None:

@@ -479,12 +479,6 @@ def _in_coordinates(
     return restore(iterate(program, block, start, settings.reporting_through(restore)))
 
 
-def _too_large(program: Program) -> str | None:
-    if min(program.terms.n, program.rows.d) > MAX_SIDE:
-        return f"a problem with more than {MAX_SIDE:,} of both rows and columns"
-    return None
-
-
 ENTRY = Solver(
     name="ipm",
     run=run,
@@ -493,5 +487,5 @@ ENTRY = Solver(
     takes_any_program=True,
     takes_constraints=False,
     takes_penalty=False,
-    own_objection=_too_large,
+    most_of_both=MAX_SIDE,
 )

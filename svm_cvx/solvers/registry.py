@@ -1,12 +1,12 @@
-"""The solvers by name, and which of them can take a program."""
+"""The solvers by name, in the order in which they are listed."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
-from svm_cvx.core.program import FORMS, Program, forms_of
+from svm_cvx.core.program import FORMS
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.solvers import cd, custom, cvxpy_solvers, ipm, peers, scip, smo
 from svm_cvx.solvers.custom import FunctionRun, no_options
@@ -163,40 +163,3 @@ def _constraints(entry: Solver) -> str:
     if not entry.takes_constraints:
         return "none"
     return "convex" if entry.cones is None or entry.cones else "piecewise linear"
-
-
-def able_solvers(program: Program, forms: list[str]) -> list[Solver]:
-    """Return the installed solvers that can take the problem in one of these forms, but no peer."""
-    able = capable(SOLVERS, program, forms)
-    return [entry for entry in able if entry.installed and not entry.is_peer]
-
-
-def require_able(entry: Solver, program: Program, forms: list[str]) -> None:
-    """Refuse a solver that cannot take the problem, and name those that can."""
-    reason = entry.objection(program)
-    if reason is None and not forms_for(entry, forms):
-        reason = f"the {' or '.join(forms)} form, only the {' or '.join(entry.forms)}"
-    if reason:
-        raise UnsupportedError(f"{entry.name} cannot solve {reason}. {who_can(program, forms)}")
-
-
-def forms_for(entry: Solver, forms: list[str]) -> list[str]:
-    """Return those of these forms that the solver has."""
-    return [form for form in forms if form in entry.forms]
-
-
-def capable(names: Iterable[str], program: Program, forms: list[str]) -> Iterator[Solver]:
-    """Yield those of these solvers that could take the problem, installed or not."""
-    for name in names:
-        entry = SOLVERS[name]
-        if forms_for(entry, forms) and not entry.objection(program):
-            yield entry
-
-
-def who_can(program: Program, forms: list[str]) -> str:
-    """Name the solvers that can take the problem, for a refusal."""
-    if able := able_solvers(program, forms):
-        return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
-    if able := able_solvers(program, forms_of(program)):
-        return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
-    return "No installed solver can. Use fewer rows."

@@ -13,9 +13,10 @@ It maximises (s t).coef - coef' K coef / 2 over coef = alpha s. This file sets t
 decides when it is solved; smo_search.py does the work.
 """
 
-from dataclasses import dataclass, replace
+import math
+from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf
@@ -24,8 +25,14 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array
-from svm_cvx.kernels.gram import SINGLE_ACCURACY, Gram, in_single_precision, rows_that_fit
+from svm_cvx.data.arrays import Array, Numbers
+from svm_cvx.kernels.gram import (
+    SINGLE_ACCURACY,
+    Gram,
+    StackedGram,
+    in_single_precision,
+    rows_that_fit,
+)
 from svm_cvx.runtime.parallel import one_blas_thread
 from svm_cvx.solvers.entry import (
     ITERATION_LIMIT,
@@ -60,7 +67,7 @@ BLOCK = 512  # terms, whose kernel values fit in the processor's cache
 _STEPS = 5_000_000  # allowed by default, which is some minutes
 _STEPS_PER_TERM = 1_000  # allowed on top of those
 
-_ONE_BLOCK = 300  # terms; up to here, all of K costs less than the rounds that would spare some
+ONE_BLOCK = 300  # terms; up to here, all of K costs less than the rounds that would spare some
 _NEWCOMERS = 20  # to a block, on each side; with fewer, a round is mostly Python's time
 _NEWCOMERS_PER_SUPPORT = 0.25  # on top of those, so that the rounds grow only as a logarithm
 _WORTH_SHRINKING = 0.6  # the largest share of active terms for which copying them pays
@@ -79,19 +86,13 @@ _ZERO = 1e-15  # of the largest squared length that alpha could give w; a few ro
 _NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
 
 
-@dataclass(kw_only=True, slots=True)
-class Box:
+class Box(NamedTuple):
     """Multipliers between their bounds. `gradient` is s t - K coef, which is b on a free one."""
 
     low: Array
     high: Array
     coef: Array
     gradient: Array
-
-    @property
-    def vectors(self) -> tuple[Array, Array, Array, Array]:
-        """The four, in the order in which the compiled loops take them."""
-        return self.low, self.high, self.coef, self.gradient
 
     def free(self) -> Array:
         """Return the positions of the multipliers that are at neither bound."""
@@ -133,7 +134,13 @@ class BlockSolver:
         self._take_steps = by_sums[sums]
         self._free_loops = smo_loops
         self._settings = settings
-        self._steps_left = steps
+        self._budget = steps
+        self.start_afresh()
+
+    def start_afresh(self) -> None:
+        """Turn to another program, which has a budget of its own."""
+        self.steps_taken = 0
+        self._steps_left = self._budget
         self._ridge = _FIRST_RIDGE
 
     @property
@@ -142,7 +149,9 @@ class BlockSolver:
 
     def solve(self, K: Array, box: Box, accuracy: float, *, finish: bool) -> None:
         """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
-        K = arrays.read_only(np.ascontiguousarray(K, float))  # so that one compiled form serves
+        K = np.ascontiguousarray(K, float).view()
+        K.flags.writeable = False  # so that one compiled form serves
+        before = self.steps_taken
         self._steps_left -= _STEPS_PER_BLOCK
         work = len(K) ** 2 / 2  # at first, enough pair steps to move every term once
         since_newton = 0.0
@@ -158,6 +167,7 @@ class BlockSolver:
                 since_newton = 0.0
         if finish:
             self._finish(K, box)
+        self._settings.ledger.count(self.steps_taken - before)
 
     def _finish(self, K: Array, box: Box) -> None:
         """Take a nearly solved block to its exact optimum, if that is cheap."""
@@ -172,9 +182,9 @@ class BlockSolver:
     def _step_until(self, K: Array, box: Box, accuracy: float, work: float) -> bool:
         """Take pair steps that read about so many entries. Says whether they reached `accuracy`."""
         limit = int(min(max(work, _NEWTON_CALL), _WORK) / len(K)) + 1
-        steps = self._take_steps(K, *box.vectors, accuracy, limit)
+        steps = self._take_steps(K, *box, accuracy, limit)
         self._steps_left -= steps
-        self._settings.ledger.count(steps)
+        self.steps_taken += steps
         return steps < limit
 
     def _newton_step(self, K: Array, box: Box, free: Array) -> int:
@@ -183,7 +193,7 @@ class BlockSolver:
             system = self._free_loops.free_system(K, box.high, free, self.sums, self._ridge)
             lower, failed = dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
             if not failed:
-                return self._free_loops.free_steps(K, *box.vectors, free, lower.T, self.sums)
+                return self._free_loops.free_steps(K, *box, free, lower.T, self.sums)
             self._ridge *= _RIDGE_GROWTH
         return 0
 
@@ -195,16 +205,53 @@ def _newton_work(free: int) -> float:
 class Search:
     """The settings and the budget that all levels of the recursion share."""
 
-    def __init__(self, program: Program, settings: Settings) -> None:
+    def __init__(self, program: Program, gram: Gram, settings: Settings) -> None:
 
         steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * program.terms.n)
         steps = inputs.as_number("max_steps", steps, 0)
         sums = program.fit_intercept + len(program.g)
         self.blocks = BlockSolver(settings, sums=sums, steps=steps)
+        self.settings = settings
+        self.first_accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
+        self._is_hard = isinstance(program.loss, HardMargin)
+        # Where w may vanish, -2 D is its squared length, and below this it is only rounding.
+        self._least_square = math.nan
+        if program.may_vanish and program.totals:
+            longest = program.totals.total * np.median(gram.sizes)
+            self._least_square = _ZERO * longest**2
         self._cached_terms = rows_that_fit(settings.options)
         from svm_cvx.solvers import smo_loops
 
         self._loops = smo_loops
+
+    def converge(
+        self, improve: Callable[[float], None], box: Box, signed_targets: Array
+    ) -> tuple[Any, str, float]:
+        """Ask for ever smaller violations until the gap is closed. Returns b, the status and D."""
+        tol = self.settings.tol
+        accuracy = self.first_accuracy
+        while True:
+            improve(accuracy)
+            b, worst, violations = self.violations(box)
+            violations = np.maximum(violations, 0.0)
+            dual = float(box.coef @ (signed_targets + box.gradient) / 2)
+            if self._is_hard:
+                # Rescaling w to meet the worst term costs twice its share, and alpha as much again.
+                gap = float(4 * dual * violations.max())
+            else:
+                distance_to_bound = np.where(
+                    box.gradient > b, box.high - box.coef, box.coef - box.low
+                )
+                gap = float(distance_to_bound @ violations)
+
+            if gap <= tol * abs(dual) / 2:
+                return b, OPTIMAL, dual
+            if -2 * dual <= self._least_square:
+                return b, STALLED, dual
+            if self.blocks.stopped or not accuracy >= _FINEST:
+                return b, TIME_LIMIT if self.settings.expired else ITERATION_LIMIT, dual
+            factor = max(tol * abs(dual) / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
+            accuracy = min(accuracy, worst) * factor
 
     def violations(self, box: Box) -> tuple[Any, float, Array]:
         """Return b, the worst violation, and each term's; negative where a bound holds it.
@@ -212,7 +259,7 @@ class Search:
         Where each sign keeps its own sum it has its own b, and then there is one for each term.
         """
         if self.blocks.sums < 2:
-            return self._loops.violations_of(*box.vectors, bool(self.blocks.sums))
+            return self._loops.violations_of(*box, bool(self.blocks.sums))
         b_negative, worst_negative, negative = self._violations_of_sign(box, positive=False)
         b_positive, worst_positive, positive = self._violations_of_sign(box, positive=True)
         b = np.where(box.high > 0, b_positive, b_negative)
@@ -222,24 +269,24 @@ class Search:
         """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
         if gram.n_rows > self._cached_terms:
             self._improve_large(gram, box, accuracy)
-        elif len(box.coef) > _ONE_BLOCK:
+        elif len(box.coef) > ONE_BLOCK:
             self._improve_cached(gram.cached(), box, accuracy, finish=finish)
         else:
             self.blocks.solve(gram.whole(), box, accuracy, finish=finish)
 
     def _violations_of_sign(self, box: Box, *, positive: bool) -> tuple[float, float, Array]:
-        return self._loops.violations_of(*box.of_sign(positive).vectors, True)
+        return self._loops.violations_of(*box.of_sign(positive), True)
 
     def _choose_block(
         self, box: Box, violations: Array, b: Any, kept: Array, newcomers: int
     ) -> Array:
         """Return some violators and the kept terms. Each sum that is kept gets its own share."""
         if self.blocks.sums < 2:
-            return self._loops.choose_block(*box.vectors, violations, b, kept, newcomers)
-        centred = replace(box, gradient=box.gradient - b)
+            return self._loops.choose_block(*box, violations, b, kept, newcomers)
+        centred = box._replace(gradient=box.gradient - b)
         for positive in (False, True):
             own = np.where((box.high > 0) == positive, violations, -np.inf)
-            vectors = centred.of_sign(positive).vectors
+            vectors = centred.of_sign(positive)
             kept = self._loops.choose_block(*vectors, own, 0.0, kept, (newcomers + 1) // 2)
         return kept
 
@@ -289,7 +336,7 @@ class Search:
     ) -> None:
         part = box.take(block)
         self.blocks.solve(gram.block(block), part, accuracy, finish=finish)
-        box.gradient -= gram.product(box.take_over(part, block))
+        box.gradient[:] -= gram.product(box.take_over(part, block))
         box.gradient[block] = part.gradient
 
 
@@ -305,13 +352,21 @@ def first_alpha(program: Program, start: Answer | None) -> Array:
     if start is None and not program.totals:
         return np.zeros(len(signs))
     alpha = np.clip(start.alpha, 0.0, costs) if start else np.zeros(len(signs))
-    alpha[alpha < _DUST * arrays.largest(alpha)] = 0.0
+    programs = program.terms.programs
+    alpha[alpha < _DUST * programs.spread(programs.largest(alpha))] = 0.0
     if program.totals:
         for group in program.sign_groups:
             _change_sum(alpha, costs, group, program.totals.by_sign - alpha[group].sum())
     elif program.fit_intercept:
-        imbalance = float(alpha @ signs)
-        _change_sum(alpha, costs, np.flatnonzero(signs * imbalance > 0), -abs(imbalance))
+        imbalances = programs.dot(alpha, signs)
+        heavier = np.flatnonzero(signs * programs.spread(imbalances) > 0)
+        groups = (
+            np.split(heavier, programs.among(heavier).starts[1:])
+            if program.terms.is_stack
+            else [heavier]
+        )
+        for group, imbalance in zip(groups, np.atleast_1d(imbalances), strict=True):
+            _change_sum(alpha, costs, group, -abs(imbalance))
     return np.asarray(alpha)
 
 
@@ -334,51 +389,61 @@ def _change_sum(alpha: Array, costs: Array, among: Array, change: float) -> None
 @one_blas_thread()  # its BLAS calls are small; the threads go to tiles of kernel values
 def run(program: Program, form: str, settings: Settings) -> Answer:
     """Tighten the violations until the duality gap is small enough."""
-    block = program.terms.as_block()
+    terms = program.terms
     gram = program.gram
-    signed_targets = block.signs * block.targets
-    coef = first_alpha(program, settings.start) * block.signs
+    signed_targets = terms.signs * terms.targets
+    coef = first_alpha(program, settings.start) * terms.signs
     box = Box(
-        low=np.where(block.signs > 0, 0.0, -block.costs),
-        high=np.where(block.signs > 0, block.costs, 0.0),
+        low=np.where(terms.signs > 0, 0.0, -terms.costs),
+        high=np.where(terms.signs > 0, terms.costs, 0.0),
         coef=coef,
         gradient=signed_targets - gram.product(coef) if coef.any() else signed_targets.copy(),
     )
-    search = Search(program, settings)
+    search = Search(program, gram, settings)
 
-    def answer(b: Any) -> Answer:
+    def answer(b: Any, status: Any = OPTIMAL, dual: Numbers = math.nan) -> Answer:
         intercept, beta = _b_and_beta(program, b)
-        found = Answer(w=None, b=intercept, beta=beta, alpha=np.abs(box.coef))
+        alpha = np.abs(box.coef)
+        found = Answer(w=None, b=intercept, beta=beta, alpha=alpha, status=status, reported=dual)
         return program.with_w(found)
 
-    if single := in_single_precision(gram, arrays.largest(block.costs)):
+    if isinstance(gram, StackedGram):
+        return answer(*_each_in_turn(search, gram, box, signed_targets))
+
+    if single := in_single_precision(gram, arrays.largest(terms.costs)):
         search.improve(single, box, SINGLE_ACCURACY)
         _remove_noise(search, gram, box, signed_targets)
-
-    accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
     if settings.listener:  # the compiled steps cannot report, so they stop on the way
-        for rougher in _TRACED[accuracy < _TRACED]:
+        for rougher in _TRACED[search.first_accuracy < _TRACED]:
             search.improve(gram, box, rougher, finish=False)
             settings.report(partial(answer, search.violations(box)[0]), 0)
-    while True:
+
+    def improve(accuracy: float) -> None:
         search.improve(gram, box, accuracy)
-        b, worst, violations = search.violations(box)
-        settings.report(partial(answer, b), 0)  # the blocks have counted their steps
-        violations = np.maximum(violations, 0.0)
-        dual = box.coef @ (signed_targets + box.gradient) / 2
-        gap = _gap(program, box, b, violations, dual)
-        if gap <= settings.tol * abs(dual) / 2:
-            status = OPTIMAL
-            break
-        if _w_has_vanished(program, gram, dual):
-            status = STALLED
-            break
-        if search.blocks.stopped or accuracy < _FINEST:
-            status = TIME_LIMIT if settings.expired else ITERATION_LIMIT
-            break
-        factor = max(settings.tol * abs(dual) / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
-        accuracy = min(accuracy, worst) * factor
-    return replace(answer(b), status=status, reported=float(dual))
+        if settings.listener:
+            settings.report(partial(answer, search.violations(box)[0]), 0)
+
+    return answer(*search.converge(improve, box, signed_targets))
+
+
+def _each_in_turn(
+    search: Search, gram: StackedGram, box: Box, signed_targets: Array
+) -> tuple[Array, list[str], Array]:
+    """Solve each program of a stack, as one block."""
+    results = []
+    steps = []
+    end = 0
+    for K in gram.blocks():
+        own = slice(end, end + len(K))
+        end = own.stop
+        part = Box(box.low[own], box.high[own], box.coef[own], box.gradient[own])
+        search.blocks.start_afresh()
+        improve = partial(search.blocks.solve, K, part, finish=True)
+        results.append(search.converge(improve, part, signed_targets[own]))
+        steps.append(search.blocks.steps_taken)
+    search.settings.ledger.by_program = steps
+    b, statuses, duals = zip(*results, strict=True)
+    return np.array(b), list(statuses), np.array(duals)
 
 
 def _b_and_beta(program: Program, b: Any) -> tuple[Any, Array]:
@@ -390,22 +455,6 @@ def _b_and_beta(program: Program, b: Any) -> tuple[Any, Array]:
         return 0.0, np.array([direction * b])
     negative, positive = (b[group[0]] for group in program.sign_groups)
     return (negative + positive) / 2, np.array([direction * (positive - negative) / 2])
-
-
-def _w_has_vanished(program: Program, gram: Gram, dual: float) -> bool:
-    """Say whether D, which in these models is minus half w's squared length, is only rounding."""
-    if not (program.may_vanish and program.totals):
-        return False
-    return bool(-2 * dual <= _ZERO * (program.totals.total * np.median(gram.sizes)) ** 2)
-
-
-def _gap(program: Program, box: Box, b: Any, violations: Array, dual: float) -> float:
-    """Estimate P - D."""
-    if isinstance(program.loss, HardMargin):
-        # Rescaling w to mend the worst violation costs twice its share, and alpha as much again.
-        return float(4 * dual * violations.max())
-    distance_to_bound = np.where(box.gradient > b, box.high - box.coef, box.coef - box.low)
-    return float(distance_to_bound @ violations)
 
 
 def _remove_noise(search: Search, gram: Gram, box: Box, signed_targets: Array) -> None:
@@ -424,6 +473,7 @@ ENTRY = Solver(
     takes_l1=False,
     takes_constraints=False,
     takes_penalty=False,
+    takes_stacks=True,
     explicit_features=False,
     option_names=frozenset({"cache_size", "max_steps"}),
 )

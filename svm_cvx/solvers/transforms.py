@@ -12,9 +12,8 @@ from functools import partial
 import numpy as np
 
 from svm_cvx.core.answer import Answer, Multipliers
-from svm_cvx.core.features import alpha_that_gives
-from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.program import Program
+from svm_cvx.core.losses import Penalty
+from svm_cvx.core.program import Program, alpha_that_gives
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import RowsChangedError, SVMError
@@ -66,7 +65,7 @@ def run_solver(program: Program, plan: Plan, settings: Settings) -> Answer:
 
     with crashes_as_failures(settings):
         answer = plan.solver.run(program, plan.form, inner)
-    if not answer.is_finite:
+    if not _is_finite(answer):
         raise NoPointError(f"{answer.status}, but not finite")
     if program.penalty.l1 and not plan.solver.scaled:
         answer = zero_weights(program, answer)
@@ -76,6 +75,14 @@ def run_solver(program: Program, plan: Plan, settings: Settings) -> Answer:
     if settings.listener:
         settings.listener(lambda: answer, True)
     return answer
+
+
+def _is_finite(answer: Answer) -> bool:
+    """Say whether every number is, among those that are in memory."""
+    parts = [0.0 if answer.w is None else answer.w, answer.b, answer.beta]
+    if isinstance(answer.alpha, np.ndarray):
+        parts.append(answer.alpha)
+    return bool(np.isfinite(np.concatenate(parts, axis=None)).all())
 
 
 def _transforms_for(program: Program, plan: Plan) -> list[Callable[[Program], Transformed]]:

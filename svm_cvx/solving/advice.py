@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from svm_cvx.core.report import Certificate
-from svm_cvx.core.solution import Attempt, Solution, record_of
+from svm_cvx.core.solution import Attempt, Certificate, Solution, record_of
 from svm_cvx.errors import SolverFailedError, UncertifiedWarning
 from svm_cvx.kernels.functions import Polynomial
 

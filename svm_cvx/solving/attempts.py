@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -12,6 +12,7 @@ from svm_cvx.certificate.evaluation import (
     Evaluation,
     best_of,
     evaluate_given,
+    is_exact,
     kernel_rounding_is_at_fault,
 )
 from svm_cvx.certificate.infeasibility.refusals import require_separable
@@ -19,10 +20,9 @@ from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import PASSED, status_of
 from svm_cvx.core.scoring import Predictor
-from svm_cvx.core.solution import Attempt, Known, Record, Solution
-from svm_cvx.data.arrays import Array
+from svm_cvx.core.solution import PASSED, Attempt, Certificate, Record, Solution, status_of
+from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
@@ -36,7 +36,7 @@ from svm_cvx.solving.projection import project_and_evaluate
 from svm_cvx.solving.zero_one import solve_zero_one
 
 if TYPE_CHECKING:
-    import pandas as pd
+    pass
 
 _TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
 _TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it
@@ -129,7 +129,7 @@ class Workbench:
                 if not number or self.for_plan(plan).can_afford(plan, settings):
                     yield plan
 
-        lender = partial(_optimal_multipliers, tol=settings.tol, seconds=settings.seconds_left)
+        lender = partial(_optimal_multipliers, tol=settings.tol, deadline=settings.deadline)
         settings = replace(settings, find_multipliers=lender)
         return list(try_in_turn(affordable(), self.solve, settings))
 
@@ -203,11 +203,13 @@ class Workbench:
         """Certify a solver's answer, and polish it if that could help."""
         began = clock.now()
         own = evaluation = project_and_evaluate(self.program, answer, settings.tol)
-        require_nonzero_w(self.program, own.answer, own.certificate)
+        if self.program.may_vanish:
+            require_nonzero_w(self.program, own.answer, own.certificate)
         if kernel_rounding_is_at_fault(own) and not settings.expired:
             evaluation = self._overcome_rounding(own, settings)
         settings.ledger.certificate_seconds += clock.now() - began
-        if not settings.polish:
+        is_final = evaluation is own and own.certificate.holds and is_exact(own.certificate.kkt)
+        if is_final or not settings.polish:
             return evaluation
         own = evaluation if evaluation.answer is own.answer else own
         return polish(self.program, evaluation, settings).polished_from(own)
@@ -240,10 +242,10 @@ class Workbench:
         return best_of(first, placed(self._solve(plan, closer)))
 
 
-def _optimal_multipliers(program: Program, *, tol: float, seconds: float) -> Answer:
+def _optimal_multipliers(program: Program, *, tol: float, deadline: float) -> Answer:
     """Solve the problem ourselves, off the clock, for the alpha that gives the best lower bound."""
     began = clock.now()
-    settings = Settings(tol=tighter(tol), deadline=began + max(seconds, _LEAST_SECONDS))
+    settings = Settings(tol=tighter(tol), deadline=max(deadline, began + _LEAST_SECONDS))
     outcomes = Workbench(program).try_plans(make_plans(program, "auto", "auto", "auto"), settings)
     found = [outcome.evaluation for outcome in outcomes if outcome.evaluation]
     alpha = program.terms.zeros()
@@ -261,49 +263,59 @@ def tighter(tol: float) -> float:
     return max(_TIGHTER * tol, min(tol, _TIGHTEST))
 
 
-def make_solution(
-    program: Program,
-    evaluation: Evaluation,
-    *,
-    b_interval: tuple[float, float],
-    chosen: Attempt,
-    attempts: list[Attempt],
-    seconds: float,
-    advice: str,
-    history: "pd.DataFrame | None",
-    known: Known = "all",
-    slack: Array | None = None,
-) -> Solution:
-    """Package an answer. The result keeps no training rows but a kernel's support vectors."""
+def make_record(program: Program, answer: Answer, margins: RowVector, **more: Any) -> Record:
+    """Return what a solution keeps, which is no training row but a kernel's support vectors."""
     model = program.model
-    answer = model.stated(evaluation.answer)
-    implied = program.constraints.implied if program.constraints else ()
-    record = Record(
-        margins=model.row_margins(program, evaluation.answer, evaluation.margins),
+    return Record(
+        margins=model.row_margins(program, answer, margins),
         costs=model.row_costs(program),
         signs=program.row_signs,
         piecewise_linear=program.loss.piecewise_linear,
-        predictor=predictor_of(program, answer),
+        predictor=predictor_of(program, model.stated(answer)),
         reported=answer.reported,
-        advice=advice,
-        view=model.view(evaluation.answer),
-        known=known,
-        slack=slack,
+        view=model.view(answer),
+        **more,
     )
+
+
+def make_solution(
+    stated: Answer, certificate: Certificate, record: Record, chosen: Attempt, **more: Any
+) -> Solution:
+    """Package an answer, given the attempt that found it and the rest of a solution's fields."""
+    predictor = record.predictor
     return Solution(
-        w=None if program.features.kernel else answer.w,
-        b=float(answer.b),
-        alpha=answer.alpha,
-        certificate=evaluation.certificate,
+        w=None if predictor.kernel or predictor.monomials else stated.w,
+        b=float(stated.b),
+        alpha=stated.alpha,
+        certificate=certificate,
         form=chosen.form,
         solver=chosen.solver,
         solver_status=chosen.solver_status,
-        attempts=tuple(attempts),
-        seconds=seconds,
-        b_interval=b_interval,
-        multipliers={name: m for name, m in answer.multipliers.items() if name not in implied},
-        history=history,
+        multipliers=stated.multipliers,
         _record=record,
+        **more,
+    )
+
+
+def package(
+    program: Program,
+    evaluation: Evaluation,
+    chosen: Outcome,
+    outcomes: list[Outcome],
+    record: dict[str, Any],
+    **more: Any,
+) -> Solution:
+    """Return the `Solution` of one program. `record` holds further fields of its `Record`."""
+    stated = program.model.stated(evaluation.answer)
+    implied = program.constraints.implied if program.constraints else ()
+    multipliers = {name: m for name, m in stated.multipliers.items() if name not in implied}
+    return make_solution(
+        replace(stated, multipliers=multipliers),
+        evaluation.certificate,
+        make_record(program, evaluation.answer, evaluation.margins, **record),
+        chosen.attempt,
+        attempts=tuple([outcome.attempt for outcome in outcomes]),
+        **more,
     )
 
 

@@ -10,8 +10,7 @@ from svm_cvx.core.given_answer import checked_parts, completed
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import Certificate
-from svm_cvx.core.solution import answer_of
+from svm_cvx.core.solution import Certificate, answer_of
 from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import inputs
 from svm_cvx.errors import InfeasibleError, InvalidProblemError

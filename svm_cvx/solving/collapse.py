@@ -414,4 +414,4 @@ def _has_free_intercept(small: Program, answer: Answer) -> bool:
     if _starts_from_sample(small):
         return False
     low, high = optimal_intercepts(small, answer, small.terms.margins(answer.weights, answer.b))
-    return low < high
+    return bool(low < high)

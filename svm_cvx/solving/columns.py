@@ -29,13 +29,13 @@ _FAR_SHORT = 1e-2  # more columns cannot help a solver with this certificate err
 
 
 def suits_working_set(program: Program) -> bool:
-    """Say whether the problem is one for this method.
+    """Say whether a problem with L1 is one for this method.
 
     On some of its columns, a hard margin or a constraint may have no solution.
     """
     is_soft_hinge = program.loss.piecewise_linear and not isinstance(program.loss, HardMargin)
     is_wide = program.rows.in_memory and program.rows.d > _FEWEST_COLUMNS
-    return bool(program.penalty.l1) and is_soft_hinge and is_wide and not program.constraints
+    return is_soft_hinge and is_wide and not program.constraints
 
 
 class WorkingSet:

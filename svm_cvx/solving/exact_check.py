@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.certificate.verdict import conclude
+from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.custom_loss import CustomLoss
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import Certificate
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels import functions as kernels
 from svm_cvx.runtime.parallel import counted, is_reported

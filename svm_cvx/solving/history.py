@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import Certificate
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, Listener
 

@@ -5,12 +5,12 @@ A *shift* is a change in b. It moves the margin of a positive term up, and of a 
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import singledispatch
-from typing import cast
+from functools import reduce, singledispatch
+from typing import Any, cast
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation
+from svm_cvx.certificate.evaluation import Evaluation, Proofs, prove
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.losses import (
@@ -26,11 +26,10 @@ from svm_cvx.core.losses import (
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block, Terms
 from svm_cvx.core.totals import best_offsets
-from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, RowVector
+from svm_cvx.data.arrays import Array, Numbers, RowVector
 from svm_cvx.solving.projection import project_and_evaluate
 
-Interval = tuple[float, float]
+Interval = tuple[Numbers, Numbers]
 
 # Of a margin. A narrower range lies between terms that are on the margin, but for inaccuracy.
 NARROWEST_RANGE = 1e-4
@@ -45,7 +44,7 @@ _FLAT_BEYOND = 50.0  # margins past the last kink, where even the logistic loss 
 @np.errstate(all="ignore")
 def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> Interval:
     """Return the range of b that is feasible with this w, and over which the loss is least."""
-    b = float(answer.b)
+    b = answer.b
     if not program.fit_intercept:
         return b, b
     unit = program.model.unit
@@ -57,24 +56,21 @@ def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> 
     high *= unit
     if program.constraints and low < high:
         low, high = _feasible_shifts(program.constraints, np.append(answer.weights, b), low, high)
-    return (b + low, b + high) if high - low > NARROWEST_RANGE * unit else (b, b)
+    is_wide = high - low > NARROWEST_RANGE * unit
+    return np.where(is_wide, b + low, b)[()], np.where(is_wide, b + high, b)[()]
 
 
-def is_pinned(program: Program, evaluation: Evaluation) -> bool:
-    """Say whether a multiplier shows, at little cost, that the optimal b is a point.
+def is_pinned(program: Program, alpha: RowVector, gap: Numbers) -> Any:
+    """Say whether a certified alpha shows, at little cost, that the optimal b is a point.
 
     At any b, P - D is at least a term's distance from the margin times the smaller of its alpha
     and mu. So where both are large beside the gap, no optimal b moves that term far.
     """
-    certificate = evaluation.certificate
-    if not (certificate.holds and program.loss.piecewise_linear):
-        return False
 
-    def firmest(block: Block, alpha: Array) -> float:
-        return arrays.largest(np.minimum(alpha, block.costs - alpha))
+    def firmest(block: Block, alpha: Array) -> Numbers:
+        return block.programs.largest(np.minimum(alpha, block.costs - alpha))
 
-    hold = max(program.terms.scan(firmest, evaluation.answer.alpha, read_X=False))
-    gap = certificate.primal_objective - certificate.dual_objective
+    hold = reduce(np.maximum, program.terms.scan(firmest, alpha, read_X=False))
     return 2 * gap < NARROWEST_RANGE * program.model.unit * hold
 
 
@@ -148,8 +144,9 @@ def _flat_shifts_of_hinge(loss: Hinge, terms: Terms, margins: RowVector) -> Inte
     lows = np.max([part.kinks_below for part in parts], axis=0)
     highs = np.min([part.kinks_above for part in parts], axis=0)
     widths = np.where(np.abs(slopes) <= _BALANCED * sizes, highs - lows, 0.0)
-    best = widths.argmax()
-    return (float(lows[best]), float(highs[best])) if widths[best] > 0 else (0.0, 0.0)
+    best = widths.argmax(axis=0)[None]
+    low, high, width = (np.take_along_axis(part, best, axis=0)[0] for part in (lows, highs, widths))
+    return np.where(width > 0, low, 0.0)[()], np.where(width > 0, high, 0.0)[()]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -171,18 +168,22 @@ def _hinge_at_probes(block: Block, margins: Array) -> _AtProbes:
     # Most terms are on the same side of the margin at every probe.
     widest = _PROBES.max()
     always_paid = block.costs * (shortfalls > widest)
-    below = kinks.compress(kinks < -widest).max(initial=-np.inf)
-    above = kinks.compress(kinks > widest).min(initial=np.inf)
+    programs = block.programs
+    below = programs.largest(np.where(kinks < -widest, kinks, -np.inf), initial=-np.inf)
+    above = -programs.largest(np.where(kinks > widest, -kinks, -np.inf), initial=-np.inf)
 
     index = np.flatnonzero(np.abs(kinks) <= widest)
-    near = block.take(index)
+    near = programs.among(index)
+    signs = block.signs[index]
     passed = kinks[index] <= _PROBES[:, None]
-    inside = passed == (near.signs < 0)
+    paid = block.costs[index] * (passed == (signs < 0))
+    near_below = near.largest(np.where(passed, kinks[index], -np.inf), initial=-np.inf)
+    near_above = -near.largest(np.where(passed, -np.inf, -kinks[index]), initial=-np.inf)
     return _AtProbes(
-        slopes=-always_paid @ block.signs - inside @ (near.costs * near.signs),
-        sizes=always_paid.sum() + inside @ near.costs,
-        kinks_below=np.where(passed, kinks[index], -np.inf).max(axis=1, initial=below),
-        kinks_above=np.where(passed, np.inf, kinks[index]).min(axis=1, initial=above),
+        slopes=-programs.dot(always_paid, block.signs) - near.dot(paid, signs),
+        sizes=programs.sum(always_paid) + near.sum(paid),
+        kinks_below=np.maximum(below, near_below),
+        kinks_above=np.minimum(above, near_above),
     )
 
 
@@ -268,13 +269,30 @@ def centred(program: Program, evaluation: Evaluation) -> tuple[Evaluation, Inter
     return evaluation, (b + min(low - inner, 0.0), b + max(high - inner, 0.0))
 
 
+def centred_stack(stack: Program, proofs: Proofs) -> tuple[Proofs, Interval]:
+    """Do the same for each program of a stack. The new certificates may fail."""
+    answer = proofs.answer
+    is_fixed = is_pinned(stack, answer.alpha, proofs.bounds.upper - proofs.bounds.lower)
+    if is_fixed.all():
+        return proofs, (answer.b, answer.b)
+    low, high = np.where(
+        is_fixed, answer.b, optimal_intercepts(stack, answer, proofs.bounds.margins)
+    )
+    has_middle = (low < high) & (high - low < np.inf)
+    if has_middle.any():
+        middle = np.add(low, high, out=2 * answer.b, where=has_middle) / 2
+        proofs = prove(stack, replace(answer, b=middle), proofs.tol)
+    return proofs, (np.minimum(low, proofs.answer.b), np.maximum(high, proofs.answer.b))
+
+
 def _middle_intercept(program: Program, evaluation: Evaluation) -> tuple[Answer | None, Interval]:
     answer = evaluation.answer
-    if is_pinned(program, evaluation):
+    proof = evaluation.certificate
+    gap = proof.primal_objective - proof.dual_objective
+    if proof.holds and program.loss.piecewise_linear and is_pinned(program, answer.alpha, gap):
         return None, (float(answer.b), float(answer.b))
-    low, high = optimal_intercepts(program, answer, evaluation.margins)
-    has_middle = 0 < high - low < np.inf
-    middle = replace(answer, b=(low + high) / 2) if has_middle else None
+    low, high = map(float, optimal_intercepts(program, answer, evaluation.margins))
+    middle = replace(answer, b=(low + high) / 2) if 0 < high - low < np.inf else None
     return middle, (low, high)
 
 

@@ -1,10 +1,10 @@
 """The attempts to make: on which features, rows and columns, in which form, by which solver."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Literal
 
-from svm_cvx.core.program import Program, forms_of, require_form
+from svm_cvx.core.program import Program
 from svm_cvx.data import arrays
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.gram import rows_that_fit
@@ -12,7 +12,7 @@ from svm_cvx.runtime import clock
 from svm_cvx.solvers import ipm
 from svm_cvx.solvers.entry import Settings, Solver
 from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
-from svm_cvx.solvers.registry import SOLVERS, capable, find_solver, forms_for, require_able, who_can
+from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.collapse import first_kept
 from svm_cvx.solving.columns import suits_working_set
@@ -59,6 +59,8 @@ def make_plans(program: Program, form: str, solver: str | Solver, reduce: Reduce
     if solver != "auto" and reduce == "auto" and find_solver(solver).is_peer:
         # Whoever names another library wants to see it at work on the problem as it is.
         return _plans_as_stated(program, form, solver, as_it_is(program))
+    if not program.features.monomials:
+        return _plans_as_stated(program, form, solver, reduce)
     if starts_on_monomials(program, reduce):
         return _on_monomials(program, form, solver, reduce)
     plans = _plans_as_stated(program, form, solver, reduce)
@@ -83,14 +85,18 @@ def _plans_as_stated(
     program: Program, form: str, solver: str | Solver, reduce: Reduce
 ) -> Iterator[Plan]:
     forms = _forms_by_shape(program) if form == "auto" else [form]
-    for name in forms:
-        require_form(program, name)
+    program.require_form(forms[0])
     if solver != "auto":
         reduce = reduce_for(find_solver(solver), program, reduce)
     collapse = should_collapse(program, reduce)
     # A user's function may rely on getting every column, so other solvers get a set only in "auto".
     may_narrow = solver == "auto" or find_solver(solver) is ipm.ENTRY
-    working_set = may_narrow and reduce is not False and suits_working_set(program)
+    working_set = (
+        may_narrow
+        and reduce is not False
+        and bool(program.penalty.l1)
+        and suits_working_set(program)
+    )
     judged = program
     if working_set:  # which is not known yet, so a solver is judged by one column, and again later
         judged = program.with_rows(program.rows.X[:, :1])
@@ -166,8 +172,9 @@ def should_collapse(
         return True
     if reduce != "auto":
         return reduce
-    is_long = rows.n >= max(fewest_rows, _LEAST_REDUCTION * first_kept(program))
-    return not obstacle and is_long and rows.d <= MAX_HESSIAN_COLUMNS
+    if obstacle or rows.n < fewest_rows or rows.d > MAX_HESSIAN_COLUMNS:
+        return False
+    return rows.n >= _LEAST_REDUCTION * first_kept(program)
 
 
 def _obstacle_to_collapse(program: Program) -> str | None:
@@ -190,9 +197,9 @@ def _retries(plans: list[Plan], forms: list[str]) -> list[Plan]:
 
 def _forms_by_shape(program: Program) -> list[str]:
     """Put the dual first where it is the smaller program."""
-    forms = forms_of(program)
+    forms = program.forms
     if program.features.kernel or (program.ridge_only and program.rows.d > program.rows.n):
-        return sorted(forms, key=lambda form: form != "dual")
+        return [forms[-1], *forms[:-1]] if forms[-1] == "dual" else forms
     return forms
 
 
@@ -276,8 +283,10 @@ def patience(program: Program, solver: Solver, forms: list[str]) -> dict[str, fl
     """
     if solver.name not in DUAL_METHODS:
         return {}
-    monomials = program.features.monomials if has_few_monomials(program) else None
-    if not (monomials or any(capable(["ipm"], program, forms))):
+    monomials = program.features.monomials
+    if monomials and not has_few_monomials(program):
+        monomials = None
+    if not monomials and ("primal" not in forms or ipm.ENTRY.objection(program)):
         return {}
     if solver.name == "cd":
         return {"max_passes": _CD_PASSES}
@@ -320,3 +329,40 @@ def is_affordable(plan: Plan, program: Program, rows_kept: int, settings: Settin
     else:  # a native solver stops between steps, but may first need a factor of K
         work = factoring if program.features.kernel and plan.solver.explicit_features else 0.0
     return work <= min(clock.work_until(settings.deadline), _MOST_WORK)
+
+
+def able_solvers(program: Program, forms: list[str]) -> list[Solver]:
+    """Return the installed solvers that can take the problem in one of these forms, but no peer."""
+    able = capable(SOLVERS, program, forms)
+    return [entry for entry in able if entry.installed and not entry.is_peer]
+
+
+def require_able(entry: Solver, program: Program, forms: list[str]) -> None:
+    """Refuse a solver that cannot take the problem, and name those that can."""
+    reason = entry.objection(program)
+    if reason is None and not forms_for(entry, forms):
+        reason = f"the {' or '.join(forms)} form, only the {' or '.join(entry.forms)}"
+    if reason:
+        raise UnsupportedError(f"{entry.name} cannot solve {reason}. {who_can(program, forms)}")
+
+
+def forms_for(entry: Solver, forms: list[str]) -> list[str]:
+    """Return those of these forms that the solver has."""
+    return [form for form in forms if form in entry.forms]
+
+
+def capable(names: Iterable[str], program: Program, forms: list[str]) -> Iterator[Solver]:
+    """Yield those of these solvers that could take the problem, installed or not."""
+    for name in names:
+        entry = SOLVERS[name]
+        if not set(forms).isdisjoint(entry.forms) and not entry.objection(program):
+            yield entry
+
+
+def who_can(program: Program, forms: list[str]) -> str:
+    """Name the solvers that can take the problem, for a refusal."""
+    if able := able_solvers(program, forms):
+        return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
+    if able := able_solvers(program, program.forms):
+        return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
+    return "No installed solver can. Use fewer rows."

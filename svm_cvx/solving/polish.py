@@ -15,7 +15,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.certificate.dual_point import feasible_dual_point
-from svm_cvx.certificate.evaluation import Evaluation, best_of
+from svm_cvx.certificate.evaluation import Evaluation, best_of, is_exact
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block, Segments
@@ -39,7 +39,6 @@ from svm_cvx.solvers.transforms import Plan, in_units, on_explicit_features, run
 from svm_cvx.solving.projection import project_and_evaluate
 
 _CERTIFIED_CANDIDATES = 3  # an answer that holds already is not worth a longer search
-_EXACT = 1e-9  # an answer whose KKT residuals are all below this has its active set solved already
 _GOOD_ENOUGH = 100  # an error this many times below both tol and the solver's ends the search
 # From a few roundings up to a share that would cost more than any usual tolerance.
 _LENGTHENINGS = np.append(0.0, np.geomspace(1e-15, 1e-3, 25))
@@ -76,7 +75,7 @@ def polish(program: Program, evaluation: Evaluation, settings: Settings) -> Eval
         lengthened = rescale(program, evaluation, tol)
         lengthened = leave_room(program, lengthened, settings)
         evaluation = lengthened if lengthened.certificate.holds else evaluation
-    if evaluation.certificate.holds and max(evaluation.certificate.kkt.values()) < _EXACT:
+    if evaluation.certificate.holds and is_exact(evaluation.certificate.kkt):
         return evaluation
     best = evaluation
     most = _CERTIFIED_CANDIDATES if evaluation.certificate.holds else None

@@ -14,7 +14,7 @@ from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.given_answer import completed
 from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.program import Program
-from svm_cvx.core.report import Certificate
+from svm_cvx.core.solution import Certificate
 from svm_cvx.core.terms import CLASS_TARGET, Block
 from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.data.rows import totals_by_sign

@@ -11,8 +11,7 @@ from svm_cvx.certificate.evaluation import evaluate
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program, internal_answer
-from svm_cvx.core.report import Certificate
-from svm_cvx.core.solution import Solution
+from svm_cvx.core.solution import Certificate, Solution
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError

@@ -18,8 +18,7 @@ import scipy.sparse as sp
 
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import FORMS
-from svm_cvx.core.report import PASSED
-from svm_cvx.core.solution import Attempt
+from svm_cvx.core.solution import PASSED, Attempt
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError
 from svm_cvx.runtime.parallel import run_jobs
@@ -28,9 +27,10 @@ from svm_cvx.solvers.entry import Ledger, Solver
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.plan import Reduce
-from svm_cvx.solving.solve import checked_time_limit, make_settings, program_behind
+from svm_cvx.solving.request import checked_request
+from svm_cvx.solving.solve import program_behind
 from svm_cvx.studies import cells
-from svm_cvx.studies.cells import Result, Solvable
+from svm_cvx.studies.cells import CellResult, Solvable
 from svm_cvx.studies.tables import Study, as_shown, deliver, latex_text
 from svm_cvx.studies.watchdog import watched
 
@@ -143,7 +143,7 @@ def _with_best_in_bold(seconds: "pd.Series") -> list[str]:
 class _Timed:
     """The worst of a cell's timed runs, and the columns that its times give."""
 
-    result: Result
+    result: CellResult
     times: dict[str, Any]
 
 
@@ -189,8 +189,7 @@ def benchmark(
     named = _checked_problems(problems)
     if isinstance(repeats, bool) or not isinstance(repeats, numbers.Integral) or repeats < 1:
         raise InvalidProblemError(f"repeats must be a whole number of at least 1, not {repeats!r}.")
-    for problem in named.values():
-        make_settings(program_behind(problem), tol, time_limit)
+    checked_request(tol=tol, time_limit=time_limit)
     if forms is not None:
         forms = list(among("forms", cells.names_of("forms", forms), FORMS))
     if solvers is not None:
@@ -204,7 +203,7 @@ def benchmark(
         for plan in plans
         if isinstance(plan, Plan)
     ]
-    finished = iter(run_jobs(_time_cell, tasks, n_jobs, len(tasks)))
+    finished = iter(run_jobs(_time_cell, tasks, [1] * len(tasks), n_jobs))
     rows = []
     for name, plans in planned.items():
         timed = [next(finished) if isinstance(plan, Plan) else plan for plan in plans]
@@ -268,7 +267,7 @@ def _not_run(plan: Plan, status: str, reason: str) -> _Timed:
         rows=0,
         seconds=math.nan,
     )
-    result = Result(solution=None, attempt=attempt, ledger=Ledger())
+    result = CellResult(solution=None, attempt=attempt, ledger=Ledger())
     times = {"build_seconds": math.nan, "certificate_seconds": math.nan, "timed_out": False}
     return _Timed(result=result, times=times)
 
@@ -285,9 +284,9 @@ def _require_each_runs(planned: dict[str, list[Plan | _Timed]]) -> None:
 def _time_cell(
     problem: Solvable, plan: Plan, tol: float, time_limit: float | None, repeats: int
 ) -> _Timed:
-    limit = checked_time_limit(program_behind(problem), time_limit)
+    limit = program_behind(problem).loss.default_seconds if time_limit is None else time_limit
     plan = replace(plan, solver=watched(plan.solver, limit))
-    runs: list[Result] = []
+    runs: list[CellResult] = []
     for _ in range(1 + repeats):
         try:
             run = cells.run_cell(problem, plan, tol, time_limit)
@@ -310,7 +309,7 @@ def _time_cell(
     return _Timed(result=worst, times=times)
 
 
-def _solver_seconds(run: Result) -> float:
+def _solver_seconds(run: CellResult) -> float:
     return run.attempt.seconds - run.ledger.build_seconds - run.ledger.certificate_seconds
 
 

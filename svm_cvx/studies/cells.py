@@ -10,32 +10,35 @@ import numpy as np
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program, forms_of, require_form
-from svm_cvx.core.report import PASSED
-from svm_cvx.core.solution import Attempt, Solution, answer_of, record_of
+from svm_cvx.core.program import Program
+from svm_cvx.core.solution import PASSED, Attempt, Solution, answer_of, record_of
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, Solver
-from svm_cvx.solvers.registry import able_solvers, find_solver, require_able
+from svm_cvx.solvers.registry import find_solver
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.attempts import try_in_turn
+from svm_cvx.solving.batch import solve_by_plans
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.solve import (
     DeclaredSolvers,
     attempt_declared,
-    package,
+    package_declared,
     require_solvable,
 )
 from svm_cvx.solving.plan import (
     Reduce,
+    able_solvers,
     as_it_is,
     make_plans,
     reduce_for,
+    require_able,
     should_collapse,
     starts_on_monomials,
 )
-from svm_cvx.solving.solve import make_settings, program_behind, solve_by_plans
+from svm_cvx.solving.request import checked_request
+from svm_cvx.solving.solve import program_behind
 
 Solvable = Problem | Declaration
 
@@ -52,7 +55,7 @@ _FIGURES = (
 
 
 @dataclass(frozen=True, kw_only=True)
-class Result:
+class CellResult:
     """What came of a cell. There is no solution if no point came back."""
 
     solution: Solution | None
@@ -95,22 +98,24 @@ def run_cell(
     time_limit: float | None,
     polish: bool = False,
     options: Mapping[str, Any] | None = None,
-) -> Result:
+) -> CellResult:
     """Run one plan, with these options for its solver."""
-    settings = make_settings(program_behind(problem), tol, time_limit)
-    settings = replace(settings, options=options or {}, polish=polish)
+    request = checked_request(tol=tol, time_limit=time_limit, polish=polish)
+    settings = replace(request.settings(program_behind(problem)), options=options or {})
     began = clock.now()
     if isinstance(problem, Declaration):
         [tried] = try_in_turn([plan], partial(attempt_declared, problem), settings)
-        solution = package(problem, tried, [tried], began=began) if tried.evaluation else None
-        return Result(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
+        solution = (
+            package_declared(problem, tried, [tried], began=began) if tried.evaluation else None
+        )
+        return CellResult(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
     solution, outcomes = solve_by_plans(
         program_of(problem), [plan], settings, began=began, estimate=False
     )
-    return Result(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
+    return CellResult(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
 
 
-def rows_of(problem: Solvable, results: list[Result]) -> list[dict[str, Any]]:
+def rows_of(problem: Solvable, results: list[CellResult]) -> list[dict[str, Any]]:
     """Return the row of each result. Distances are to the one with the smallest gap."""
     solutions = [result.solution for result in results if result.solution]
     best = min(solutions, key=_rank, default=None)
@@ -127,9 +132,9 @@ def _plans(
 ) -> list[Plan]:
     monomials = starts_on_monomials(program, reduce)
     solved = program.on_monomials if monomials else program
-    chosen = forms or forms_of(solved)
+    chosen = forms or solved.forms
     for form in chosen:
-        require_form(solved, form)
+        solved.require_form(form)
     if named is None:
         make_plans(solved, "auto", "auto", reduce)  # explains itself if no solver can
     entries = named or able_solvers(solved, chosen)
@@ -157,7 +162,7 @@ def _rank(solution: Solution) -> tuple[bool, float]:
     return solution.status not in PASSED, abs(solution.certificate.relative_gap)
 
 
-def _row(program: Program, result: Result, best: Solution | None) -> dict[str, Any]:
+def _row(program: Program, result: CellResult, best: Solution | None) -> dict[str, Any]:
     attempt = result.attempt
     figures = dict.fromkeys(_FIGURES, math.nan)
     if result.solution and best:

@@ -13,7 +13,8 @@ from svm_cvx.runtime.parallel import run_jobs
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.declarations.declaration import Declaration
 from svm_cvx.solving.plan import Reduce
-from svm_cvx.solving.solve import checked_options, make_settings, program_behind
+from svm_cvx.solving.request import checked_options, checked_request
+from svm_cvx.solving.solve import program_behind
 from svm_cvx.studies.cells import Solvable, distance_between, plan_cells, rows_of, run_cell
 from svm_cvx.studies.tables import Study
 
@@ -96,11 +97,11 @@ def compare(
 
     program = program_behind(problem)
     polish = inputs.as_flag("polish", polish)
-    make_settings(program, tol, time_limit)
+    checked_request(tol=tol, time_limit=time_limit)
     plans = plan_cells(problem, forms, solvers, reduce)
     options = _options_by_solver(solver_options, plans)
     tasks = [(problem, p, tol, time_limit, polish, options.get(p.solver.name)) for p in plans]
-    results = run_jobs(run_cell, tasks, n_jobs, len(tasks))
+    results = run_jobs(run_cell, tasks, [1] * len(tasks), n_jobs)
 
     solutions = {(r.attempt.form, r.attempt.solver): r.solution for r in results if r.solution}
     table = pd.DataFrame(rows_of(problem, results))

@@ -10,16 +10,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from svm_cvx.core.custom_loss import resolve_loss
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.problem import program_of
 from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError, SVMError
 from svm_cvx.estimators.search.grid import checked_costs
-from svm_cvx.models.svc import SVCProblem
+from svm_cvx.models.svc import SVCProblem, resolve_loss
 from svm_cvx.runtime.parallel import run_jobs
 from svm_cvx.solvers.registry import find_solver
-from svm_cvx.solving.solve import checked_time_limit, solve_quietly
+from svm_cvx.solving.request import checked_request
+from svm_cvx.solving.solve import solve_quietly
 from svm_cvx.studies.path import best_cost, cross_validate
 from svm_cvx.studies.tables import Study
 
@@ -101,7 +101,7 @@ def compare_losses(
     problem = SVCProblem(X, y).replace(**model)
     rows = program_of(problem).rows
     rows.require_in_memory("compare_losses needs the rows in memory. Pass a sample of them.")
-    checked_time_limit(program_of(problem), time_limit)
+    checked_request(time_limit=time_limit)
     chosen = [losses] if isinstance(losses, str | Loss) else list(losses)
     names = [resolve_loss(loss).name for loss in chosen]
     shares = np.ravel(noise)  # type: ignore[call-overload]
@@ -119,7 +119,7 @@ def compare_losses(
     }
     share = inputs.as_number("test_size", test_size, 0, 1)
     work = partial(_trial, problem, checked_costs(Cs), cv, share, options)
-    table = pd.DataFrame(run_jobs(work, tasks, n_jobs, len(tasks)))
+    table = pd.DataFrame(run_jobs(work, tasks, [1] * len(tasks), n_jobs))
     summary = table.groupby(["loss", "noise"], sort=False, as_index=False).agg(
         mean_error=("test_error", "mean"),
         std_error=("test_error", "std"),

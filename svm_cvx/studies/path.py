@@ -112,7 +112,7 @@ def _as_estimator(problem: WithCost, options: dict[str, Any]) -> tuple[Any, Arra
     """Return the estimator that states the problem, and its y."""
     from sklearn.utils.multiclass import type_of_target
 
-    kind = public_class(listing_of(problem).estimator)
+    kind = public_class(listing_of(problem.__class__).estimator)
     arguments = arguments_of(type(problem), vars(problem))
     shared = arguments.keys() & kind().get_params()
     estimator = kind(**{name: arguments[name] for name in shared}, **options)

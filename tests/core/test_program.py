@@ -13,10 +13,8 @@ import scipy.sparse as sp
 from sklearn.metrics.pairwise import rbf_kernel
 
 from svm_cvx.certificate.evaluation import evaluate
-from svm_cvx.core.features import features_of
-from svm_cvx.core.losses import Hinge
-from svm_cvx.core.penalty import Penalty
-from svm_cvx.core.program import Program
+from svm_cvx.core.losses import Hinge, Penalty
+from svm_cvx.core.program import Program, features_of
 from svm_cvx.core.terms import Terms
 from svm_cvx.data.rows import MemoryRows
 from svm_cvx.kernels.functions import Gaussian

@@ -6,7 +6,6 @@ import pytest
 
 import svm_cvx
 from svm_cvx import SVCProblem, declare
-from svm_cvx.core.program import forms_of
 from tests.support import LINE, MODELS, OVERLAP, SIGNS, blobs
 
 
@@ -55,7 +54,7 @@ def test_forms_that_do_not_exist_are_refused():
 @pytest.mark.parametrize("model", MODELS)
 def test_the_names_do_not_depend_on_the_shape_of_the_data(model):
     tall, wide = (SVCProblem(*blobs(*shape), **MODELS[model]) for shape in [(30, 3), (6, 40)])
-    for form in forms_of(tall._program):
+    for form in tall._program.forms:
         first, second = declare(tall, form), declare(wide, form)
         assert list(first.variables) == list(second.variables)
         assert list(first.constraints) == list(second.constraints)

@@ -10,7 +10,6 @@ import scipy.sparse as sp
 from matplotlib.mathtext import MathTextParser
 
 from svm_cvx import SVCProblem, declare
-from svm_cvx.core.program import forms_of
 from svm_cvx.forms.notation import Notation
 from tests.halved import Halved
 from tests.support import LINE, MODELS, SIGNS, blobs
@@ -100,7 +99,7 @@ def test_a_constraint_shows(constraint, text):
 @pytest.mark.parametrize("model", MODELS)
 def test_every_constraint_is_printed_under_its_name(model):
     problem = SVCProblem(LINE, SIGNS, **MODELS[model])
-    forms = forms_of(problem._program)
+    forms = problem._program.forms
     assert forms
     for form in forms:
         declaration = declare(problem, form)

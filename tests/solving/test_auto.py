@@ -11,7 +11,8 @@ import svm_cvx
 from svm_cvx import SVCProblem, solve
 from svm_cvx.solvers.registry import SOLVERS
 from svm_cvx.solving import collapse, plan
-from svm_cvx.solving.solve import make_settings, solve_by_plans
+from svm_cvx.solving.batch import solve_by_plans
+from svm_cvx.solving.request import checked_request
 from tests.support import LINE, SIGNS, blobs, fails, replace_solvers
 
 GENERAL = [name for name in ("clarabel", "piqp", "ecos") if SOLVERS[name].installed]
@@ -30,7 +31,7 @@ def tried(problem, **options):
     plans = plan.make_plans(
         program, options.get("form", "auto"), "auto", options.get("reduce", "auto")
     )
-    settings = make_settings(program, 1e-6, None)
+    settings = checked_request().settings(program)
     _, outcomes = solve_by_plans(program, plans, settings, began=0)
     return [outcome.attempt for outcome in outcomes]
 

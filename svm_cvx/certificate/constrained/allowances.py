@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.linalg import svdvals
 
-from svm_cvx.core.penalty import Penalty
+from svm_cvx.core.losses import Penalty
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Matrix
 

@@ -16,8 +16,10 @@ from svm_cvx.data.arrays import Array, power_of_two_near
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator
 from svm_cvx.estimators.classifiers import CertifiedClassifier, check_decision_rule
+from svm_cvx.estimators.fitting import request_of
 from svm_cvx.estimators.regressors import CertifiedRegressor
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA
+from svm_cvx.solving.request import Request
 
 # The grid of the practical guide to LIBSVM, by Hsu, Chang and Lin.
 DEFAULT_COSTS = tuple(2.0**power for power in range(-5, 16, 2))
@@ -79,7 +81,7 @@ class Family:
     """The cells that differ only in C, and so start from one another's solutions."""
 
     estimator: Tunable
-    options: dict[str, Any]  # of each solve; settled here, since a worker lacks a registered solver
+    request: Request
     Cs: dict[int, float | None] = field(default_factory=dict)  # by the number of the cell
 
 
@@ -157,8 +159,6 @@ def cells_of(model: Any, Cs: Any, gammas: Any, grid: Any, usual_Cs: list[float])
 
 def preparations_of(model: Any, cells: list[Cell]) -> list[Preparation]:
     """Group the cells. Two values are alike if they are one object, as a grid repeats them."""
-    from svm_cvx.estimators.fitting import solve_options
-
     prefix = prefix_of(model)
     preparations: dict[Any, Preparation] = {}
     for number, cell in enumerate(cells):
@@ -170,7 +170,7 @@ def preparations_of(model: Any, cells: list[Cell]) -> list[Preparation]:
         families = preparations[of_steps].families
         if identity not in families:
             estimator = last_step(with_cell(model, others))
-            families[identity] = Family(estimator=estimator, options=solve_options(estimator))
+            families[identity] = Family(estimator=estimator, request=request_of(estimator))
         C = cell.get(f"{prefix}C")
         families[identity].Cs[number] = None if C is None else checked_costs([C])[0]
     return list(preparations.values())

@@ -3,7 +3,8 @@
 import numbers
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -266,16 +267,21 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     ) -> list[list[Trial]]:
         """Return, for each cell, its trial on each fold."""
         families = [family for each in preparations for family in each.families.values()]
-        work: Callable[..., dict[int, Trial]] = runner.run
-        jobs: Sequence[Family | Preparation] = families
+        work: Callable[..., list[dict[int, Trial]]] = runner.run
+        tasks: list[tuple[Family | Preparation, list[Fold]]]
         if has_steps(self.estimator):
             if any(family.estimator.kernel == "precomputed" for family in families):
                 raise UnsupportedError("No step can stand before a precomputed kernel in a search.")
             work = runner.run_after_steps
-            jobs = preparations
-        tasks = [(job, *fold) for job in jobs for fold in folds]
+            tasks = [(preparation, [fold]) for preparation in preparations for fold in folds]
+        else:
+            tasks = [
+                (family, some) for family in families for some in runner.together(family, folds)
+            ]
+
         by_cell = defaultdict(list)
-        for trials in run_jobs(work, tasks, self.n_jobs, len(tasks)):
+        counts = [len(some) for _, some in tasks]
+        for trials in chain.from_iterable(run_jobs(work, tasks, counts, self.n_jobs)):
             for number, trial in trials.items():
                 by_cell[number].append(trial)
         return [by_cell[number] for number in sorted(by_cell)]

@@ -1,9 +1,9 @@
-"""The fits of a search: for one family of cells and one fold, every C from the smallest up."""
+"""The fits of a search: for one family of cells and some folds, every C from the smallest up."""
 
 import copy
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,22 +11,21 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
-from svm_cvx.core.problem import Problem, program_in
-from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError
 from svm_cvx.estimators.base import adopt
 from svm_cvx.estimators.classifiers import CertifiedClassifier
-from svm_cvx.estimators.fitting import LabelledRows, TargetRows
+from svm_cvx.estimators.fitting import LabelledRows, SharedRows, TargetRows, parts_need_no_check
 from svm_cvx.estimators.multiclass import Fit, sides_of
-from svm_cvx.estimators.scores import Ballot, Scorer
+from svm_cvx.estimators.search.folds import Fold
 from svm_cvx.estimators.search.grid import Family, Preparation, Tunable
 from svm_cvx.estimators.search.metrics import Metrics, Responses
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, resolve_gamma
-from svm_cvx.kernels.gram import Gram
+from svm_cvx.kernels.gram import RowCache, rows_that_fit
 from svm_cvx.runtime import clock
-from svm_cvx.solving.solve import solve_quietly
+from svm_cvx.solvers.smo import ONE_BLOCK
+from svm_cvx.solving.batch import entries_held, solve_batch
 
 _NO_MODEL = (InfeasibleError, SolverFailedError)
 
@@ -63,12 +62,13 @@ class Trials:
         self._data = data
         self._metrics = metrics
         self._serial = serial
-        self._shared: dict[Any, LabelledRows | TargetRows] = {}  # at most the latest
+        self._shared: dict[Any, SharedRows] = {}  # at most the latest
 
     def run_after_steps(
-        self, preparation: Preparation, train: Array, test: Array
-    ) -> dict[int, Trial]:
+        self, preparation: Preparation, folds: list[Fold]
+    ) -> list[dict[int, Trial]]:
         """Fit a pipeline's steps on the training rows alone, and then run each family on them."""
+        [(train, test)] = folds
         data = self._data
         pipeline = clone(preparation.model)
         steps = pipeline[:-1]
@@ -87,54 +87,67 @@ class Trials:
             pipeline=pipeline,
         )
         runner = Trials(prepared, self._metrics, serial=False, pooled=self._pooled)
-        fold = np.split(np.arange(len(both)), [len(train)])
-        runs = (runner.run(family, *fold) for family in preparation.families.values())
-        return {number: trial for run in runs for number, trial in run.items()}
+        fold = (np.arange(len(train)), np.arange(len(train), len(both)))
+        runs = (runner.run(family, [fold])[0] for family in preparation.families.values())
+        return [{number: trial for run in runs for number, trial in run.items()}]
 
-    def run(self, family: Family, train: Array, test: Array) -> dict[int, Trial]:
-        """Fit and score each cell. A binary problem starts from its solution at the C before."""
+    def together(self, family: Family, folds: list[Fold]) -> list[list[Fold]]:
+        """Group the folds whose programs are small enough to gain from being one batch.
+
+        Those must share their kernel, and have a model for sure, since a failure ends a batch.
+        """
+        estimator = family.estimator
+        has_model = all(C not in (None, math.inf) for C in family.Cs.values())
+        has_model &= family.request.is_automatic and parts_need_no_check(estimator)
+        may_stack = isinstance(estimator, CertifiedClassifier) and not _has_own_gamma(estimator)
+        if not (self._serial and has_model and may_stack):
+            return [[fold] for fold in folds]
+
+        _, counts = np.unique(self._data.y[folds[0][0]], return_counts=True)
+        sides = sides_of(estimator.multiclass, counts)
+        sizes = np.array([counts.sum() if k is None else counts[k] + counts[j] for k, j in sides])
+        room = rows_that_fit(family.request.options) ** 2 // 2  # the other folds may be larger
+        fitting = room // entries_held(self._data.X, sizes).sum() if sizes.max() <= ONE_BLOCK else 1
+        step = max(fitting, 1)
+        return [folds[first : first + step] for first in range(0, len(folds), step)]
+
+    def run(self, family: Family, folds: list[Fold]) -> list[dict[int, Trial]]:
+        """Fit and score each cell on each fold. A fit starts from its answer at the C before."""
         data = self._data
-        train = train[data.weights[train] > 0]
+        folds = [(train[data.weights[train] > 0], test) for train, test in folds]
         estimator = copy.copy(family.estimator)
-        if estimator.gamma == "scale" and estimator.kernel in KERNELS_WITH_GAMMA:
+        if _has_own_gamma(estimator):
+            [(train, _)] = folds
             estimator.gamma = resolve_gamma("scale", data.X[train], data.weights[train])
         Cs = sorted(set(family.Cs.values()), key=lambda C: C or 0.0)
         table = self._table(family, _with_cost(estimator, Cs[0]))
         # A nu may not suit a fold's classes, just as a hard margin may not.
         no_model = _NO_MODEL if Cs[0] else (*_NO_MODEL, InvalidProblemError)
 
-        trials = {}
-        fit = None
-        kept = None
+        trials: dict[float | None, list[Trial]] = {}
+        batch = None
+        results = None
         for C in Cs:
             began = clock.now()
             try:
-                if not kept:
-                    split = table.split(train)
-                    kept = list(split.problems) if table.can_keep(train) else None
-                rows, solutions = _solve(kept or split.problems, C, fit, family.options)
+                if batch is None:
+                    splits = [table.split(train) for train, _ in folds]
+                    members = [member for split in splits for member in split.members]
+                    batch = replace(
+                        table.batch(members), kept={} if table.can_keep(members) else None
+                    )
+                results = solve_batch(replace(batch, C=C), family.request, results)
             except no_model as error:
-                trials[C] = self._failed(error, clock.now() - began)
+                trials[C] = [self._failed(error, clock.now() - began)] * len(folds)
                 continue
-            fit = Fit(
-                classes=split.classes,
-                class_weight=split.class_weight,
-                rows=rows,
-                solutions=solutions,
-            )
-            fitted = clock.now()
-            if self._metrics.is_accuracy and estimator.kernel != "precomputed":
-                scores, responses = self._by_votes(estimator, table.gram, fit, train, test)
-            else:
-                scores, responses = self._by_scorers(_with_cost(estimator, C), fit, train, test)
-            trials[C] = Trial(
-                scores=scores,
-                responses=responses if self._pooled else None,
-                certified=all(solution.certificate.holds for solution in solutions),
-                fit_seconds=fitted - began,
-                score_seconds=clock.now() - fitted,
-            )
-        return {number: trials[C] for number, C in family.Cs.items()}
+            seconds = (clock.now() - began) / len(folds)
+            remaining = iter(results)
+            fits = [split.solved(list(islice(remaining, len(split.members)))) for split in splits]
+            trials[C] = [
+                self._scored(_with_cost(estimator, C), table, fit, fold, seconds)
+                for fit, fold in zip(fits, folds, strict=True)
+            ]
+        return [{cell: trials[C][k] for cell, C in family.Cs.items()} for k in range(len(folds))]
 
     def scores_of(self, trials: list[Trial], held_out: Array) -> list[float]:
         """Return a cell's score by each metric, given its trials and all their test rows."""
@@ -146,7 +159,7 @@ class Trials:
         X = _safe_indexing(data.given_X, held_out)
         return self._metrics.pooled(responses, by_fold, X, data.y[held_out], data.weights[held_out])
 
-    def _table(self, family: Family, estimator: Tunable) -> LabelledRows | TargetRows:
+    def _table(self, family: Family, estimator: Tunable) -> SharedRows:
         key = (id(family), estimator.gamma)  # since each fold has its own gamma="scale"
         if key in self._shared:
             return self._shared[key]
@@ -159,6 +172,22 @@ class Trials:
             self._shared[key] = table
         return table
 
+    def _scored(
+        self, candidate: Tunable, table: SharedRows, fit: Fit, fold: Fold, fit_seconds: float
+    ) -> Trial:
+        began = clock.now()
+        if self._metrics.is_accuracy and candidate.kernel != "precomputed":
+            scores, responses = self._by_votes(candidate, table.cache, fit, *fold)
+        else:
+            scores, responses = self._by_scorers(candidate, fit, *fold)
+        return Trial(
+            scores=scores,
+            responses=responses if self._pooled else None,
+            certified=all(result.certified for result in fit.results),
+            fit_seconds=fit_seconds,
+            score_seconds=clock.now() - began,
+        )
+
     def _failed(self, error: Exception, seconds: float) -> Trial:
         return Trial(
             scores=[math.nan] * len(self._metrics.scorers),
@@ -169,22 +198,16 @@ class Trials:
         )
 
     def _by_votes(
-        self, classifier: Tunable, gram: Gram | None, fit: Fit, train: Array, test: Array
+        self, classifier: Tunable, cache: RowCache | None, fit: Fit, train: Array, test: Array
     ) -> tuple[list[float], Responses | None]:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
         assert fit.classes is not None
-        sides = sides_of(classifier.multiclass, fit.classes)
-        cache = gram and gram.cache
-        if cache and all(solution.monomial_weights is None for solution in fit.solutions):
-            scores = np.empty((len(test), len(fit.solutions)))
-            for number, (rows, solution) in enumerate(zip(fit.rows, fit.solutions, strict=True)):
-                support = (train if rows is None else train[rows])[solution.alpha != 0]
-                weights = record_of(solution).predictor.weights
-                scores[:, number] = weights @ cache.block(support, test) + solution.b
+        if cache and all(result.predictor.kernel for result in fit.results):
+            scores = fit.scorer_among(train, cache).scores(test[:, None])
         else:
-            scores = Scorer(fit.solutions, fit.rows, sides).scores(data.X[test])
-        predicted = fit.classes[Ballot(sides).winners(scores, break_ties=classifier.break_ties)]
+            scores = fit.scorer.scores(data.X[test])
+        predicted = fit.classes[fit.ballot.winners(scores, break_ties=classifier.break_ties)]
         weights = data.weights[test]
         accuracy = float(weights[predicted == data.y[test]].sum() / weights.sum())
         return [accuracy], Responses(by_method={"predict": predicted}, class_count=len(fit.classes))
@@ -218,18 +241,6 @@ def _with_cost(estimator: Tunable, C: float | None) -> Tunable:
     return candidate
 
 
-def _solve(
-    problems: Iterable[tuple[Array | None, Problem]],
-    C: float | None,
-    last: Fit | None,
-    options: dict[str, Any],
-) -> tuple[list[Array | None], list[Solution]]:
-    rows = []
-    solutions = []
-    for number, (index, problem) in enumerate(problems):
-        start = last.solutions[number] if last else None
-        program = program_in(problem)
-        stated = program if C is None else program.model.at_cost(program, C)
-        rows.append(index)
-        solutions.append(solve_quietly(stated, start=start, **options))
-    return rows, solutions
+def _has_own_gamma(estimator: Tunable) -> bool:
+    """Say whether each fold resolves gamma from its own rows."""
+    return estimator.gamma == "scale" and estimator.kernel in KERNELS_WITH_GAMMA

@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.core.scoring import Predictor
+from svm_cvx.core.scoring import Predictor, Sides, distinct_references
 from svm_cvx.core.solution import record_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
-from svm_cvx.estimators.multiclass import score_factor, sides_in, used_rows
-from svm_cvx.estimators.scores import Ballot, Sides, distinct_references
+from svm_cvx.estimators.multiclass import Ballot, score_factor, sides_in, used_rows
 from svm_cvx.kernels.functions import Function, Kernel, Linear, Precomputed
 from svm_cvx.kernels.monomials import Monomials
-
-_VALUES_AT_ONCE = 2**22  # of the kernel; 32 MB
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -60,25 +57,6 @@ class Expansion:
                 row[members] = self.coefficients[slot, members]
             rows.append(sp.csr_array(row[None]))
         return sp.vstack(rows, format="csr")
-
-    def scores(self, X: Matrix) -> Array:
-        """Return a column for each problem, computed as plainly as another system would."""
-        from sklearn.metrics.pairwise import pairwise_kernels
-
-        kernel = "linear" if self.kernel == "precomputed" else self.kernel
-        weights = self.weights()
-        step = 1 + _VALUES_AT_ONCE // max(weights.shape[1], 1)
-        vectors = self.vectors
-        if self.kernel == "rbf" and not sp.issparse(vectors):  # an offset would cost digits
-            centre = vectors.mean(axis=0)
-            vectors = vectors - centre
-            X = X - centre
-        parts = []
-        for start in range(0, X.shape[0], step):
-            rows = arrays.row_range(X, start, start + step)
-            values = pairwise_kernels(vectors, rows, metric=kernel, **self.parameters)
-            parts.append((weights @ values).T + self.intercepts)
-        return np.vstack(parts)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 
+from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of, state_problem
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
@@ -21,7 +22,8 @@ from svm_cvx.files.tables.read import read_file
 from svm_cvx.models.table import MODELS
 from svm_cvx.pickling import public_class
 from svm_cvx.solvers.peers import answer_from_coefficients
-from svm_cvx.studies.auditing import Audit, audit_answer
+from svm_cvx.solving.attempts import predictor_of
+from svm_cvx.studies.auditing import audit_answer
 
 _SAME_COST = 1e-6  # svm-train takes C as it was typed, but others may keep it as a 32-bit float
 
@@ -52,7 +54,9 @@ def audit_libsvm(model: LibsvmModel, path: Path, arguments: dict[str, Any]) -> F
         weights = np.zeros(len(y))
         weights[support] = expansion.coefficients[0]
         problem = _problem(expansion, X, y, arguments)
-        audit = _audit(problem, weights, expansion.intercepts[0], arguments)
+        audit = audit_answer(
+            problem, _answer(problem, weights, expansion.intercepts[0], arguments), "LIBSVM"
+        )
         table = audit.table.drop(columns=["estimator", "changed_predictions"])
         return FileAudit(table=table, changed_predictions=audit.changed_predictions, rows=len(y))
     return _audit_pairs(expansion, X, y, support, arguments)
@@ -97,6 +101,7 @@ def _audit_pairs(
         arguments = arguments | {"class_weight": ones | arguments["class_weight"]}
     pair_weights = expansion.weights()
     tables = []
+    own_scores = []
     optimal_scores = []
     for number, pair in enumerate(expansion.pairs()):
         labels = expansion.classes[list(pair)].tolist()
@@ -108,13 +113,15 @@ def _audit_pairs(
         sign = 1.0 if labels[0] > labels[1] else -1.0
         weights = np.zeros(len(y))
         weights[support] = sign * pair_weights[[number]].toarray()[0]
-        audit = _audit(problem, weights[rows], sign * expansion.intercepts[number], arguments)
+        given = _answer(problem, weights[rows], sign * expansion.intercepts[number], arguments)
+        audit = audit_answer(problem, given, "LIBSVM")
+        own_scores.append(sign * predictor_of(program_of(problem), given).decision_function(seen))
         optimal_scores.append(sign * audit.solution.decision_function(seen))
         sides = pd.DataFrame({"negative": [min(labels)], "positive": [max(labels)]})
         tables.append(sides.join(audit.table.drop(columns=["estimator", "changed_predictions"])))
 
     ballot = expansion.ballot()
-    theirs = ballot.winners(expansion.scores(X), break_ties=False)
+    theirs = ballot.winners(np.column_stack(own_scores), break_ties=False)
     optimal = ballot.winners(np.column_stack(optimal_scores), break_ties=False)
     return FileAudit(
         table=pd.concat(tables, ignore_index=True),
@@ -128,15 +135,14 @@ def _problem(expansion: Expansion, X: Matrix, y: Array, arguments: dict[str, Any
     return state_problem(kind, X, y, kernel=expansion.kernel, **expansion.parameters, **arguments)
 
 
-def _audit(problem: Problem, weights: Array, b: float, arguments: dict[str, Any]) -> Audit:
-    """Audit one problem, given the coefficient of each of its rows."""
+def _answer(problem: Problem, weights: Array, b: float, arguments: dict[str, Any]) -> Answer:
+    """Return the file's answer to one problem, given the coefficient of each of its rows."""
     if "C" in arguments:
         _check_cost(np.abs(weights) / problem.costs, arguments["C"])
     support = np.flatnonzero(weights)
     program = program_of(problem)
     w = None if program.features.kernel else weights @ problem.X
-    given = answer_from_coefficients(program, support, weights[support], w=w, b=float(b))
-    return audit_answer(problem, given, "LIBSVM")
+    return answer_from_coefficients(program, support, weights[support], w=w, b=float(b))
 
 
 def _check_cost(shares: Array, C: float) -> None:

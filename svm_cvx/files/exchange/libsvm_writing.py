@@ -40,7 +40,7 @@ def expansion_of(steps: Steps) -> Expansion:
     shared: dict[str, Any] = {
         # Once fitted, a nu_svc predicts as a c_svc does, and LIBSVM's Python package crashes on one
         # of more than two classes.
-        "kind": listing_of(steps.estimator).libsvm.replace("nu_svc", "c_svc"),
+        "kind": listing_of(steps.estimator.__class__).libsvm.replace("nu_svc", "c_svc"),
         "kernel": name,
         "parameters": {key: getattr(fitted.kernel, key) for key in _PARAMETERS.get(name, ())},
     }

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from svm_cvx.core.solution import Result
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.estimators.base import CertifiedEstimator, Training, extent_of, restore, training_of
 from svm_cvx.estimators.multiclass import Fit
@@ -18,13 +19,13 @@ from svm_cvx.pickling import public_class
 
 def describe_estimator(estimator: CertifiedEstimator) -> Entry:
     """Return its entry, whose fit is None if it has none."""
-    model = listing_of(estimator)
+    model = listing_of(estimator.__class__)  # type: ignore[arg-type]
     attributes = vars(estimator)
     names = inspect.signature(public_class(model.estimator)).parameters
     return {
         "model": model.in_files,
         "parameters": {name: attributes[name] for name in names if name in attributes},
-        "fit": _describe_fit(estimator) if "solutions_" in attributes else None,
+        "fit": _describe_fit(estimator) if "_solved" in attributes else None,
     }
 
 
@@ -93,7 +94,7 @@ def _build_fit(estimator: CertifiedEstimator, entry: Entry) -> None:
         classes=entry["classes"],
         class_weight=entry["class_weight"],
         rows=list(rows),
-        solutions=list(map(build_solution, entries)),
+        results=[Result(build_solution(own)) for own in entries],
     )
     if not all(np.isfinite(solution.b) for solution in fit.solutions):
         raise ValueError("an intercept is not finite")

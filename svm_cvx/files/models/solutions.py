@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.core.report import Certificate, Residuals
 from svm_cvx.core.scoring import INLIER_LABELS, Predictor
 from svm_cvx.core.solution import (
     Attempt,
     BoundaryView,
+    Certificate,
     Record,
+    Residuals,
     RowView,
     Solution,
     TubeView,

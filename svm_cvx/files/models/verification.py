@@ -11,20 +11,24 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.certificate.evaluation import Evaluation, best_of, evaluate, evaluate_given
-from svm_cvx.certificate.verdict import relative_gap, w_distance_bound
+from svm_cvx.certificate.evaluation import (
+    Evaluation,
+    best_of,
+    evaluate,
+    evaluate_given,
+    relative_gap,
+    w_distance_bound,
+)
 from svm_cvx.core.given_answer import checked_parts
 from svm_cvx.core.problem import program_in
 from svm_cvx.core.program import Program, stated_answer
-from svm_cvx.core.report import Certificate
-from svm_cvx.core.solution import RowView, Solution, answer_of, record_of
+from svm_cvx.core.solution import Certificate, RowView, Solution, answer_of, record_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.rows import over_rows
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, extent_of, training_of
-from svm_cvx.estimators.fitting import split_into_problems
-from svm_cvx.estimators.multiclass import sides_of
+from svm_cvx.estimators.fitting import batch_of
 from svm_cvx.solving.attempts import predictor_of
 from svm_cvx.solving.exact_check import exact_certificate, require_provable
 
@@ -40,20 +44,18 @@ def verify_estimator(
 ) -> list[Certificate]:
     """Return a new certificate for each problem. Raise if they hold of another model."""
     training = training_of(estimator)
-    split = split_into_problems(estimator, X, y, training.sample_weight)
-    count = 1
-    if split.classes is not None:
-        if split.classes.tolist() != estimator.classes_.tolist():
-            raise InvalidProblemError("The labels of the data are not those of the model.")
-        count = len(sides_of(estimator.multiclass, split.classes))
+    split, batch = batch_of(estimator, X, y, training.sample_weight)
+    if split.classes is not None and split.classes.tolist() != estimator.classes_.tolist():
+        raise InvalidProblemError("The labels of the data are not those of the model.")
+    count = len(split.members)
     _require(count == len(estimator.solutions_) == len(training.rows), "binary problems")
     certificates = []
-    for (rows, part), stored_rows, solution in zip(
-        split.problems, training.rows, estimator.solutions_, strict=True
+    for member, rows, stored_rows, solution in zip(
+        split.members, split.rows, training.rows, estimator.solutions_, strict=True
     ):
         same_rows = stored_rows is None if rows is None else _close(stored_rows, rows)
         _require(same_rows, "rows of a binary problem")
-        certificates.append(_verify_solution(program_in(part), solution, tol, exact))
+        certificates.append(_verify_solution(program_in(batch.state(member)), solution, tol, exact))
     if all(certificate.holds for certificate in certificates):
         if split.classes is not None:
             _require(_close(estimator.class_weight_, split.class_weight), "class weights")

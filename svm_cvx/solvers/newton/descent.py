@@ -179,7 +179,7 @@ class Descent:
             return float(block.weigh(loss.values(margins, block.targets)).sum())
 
         total = self.terms.total(paid, self.margins, read_X=False)
-        return self.program.penalty.value(self.z[:-1]) + float(total)
+        return float(self.program.penalty.value(self.z[:-1]) + total)
 
     def step(
         self,

@@ -27,7 +27,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.core.conic import CLARABEL
-from svm_cvx.core.report import Certificate, Residuals
+from svm_cvx.core.solution import Certificate, Residuals
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 

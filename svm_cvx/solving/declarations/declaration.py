@@ -14,7 +14,7 @@ from svm_cvx.core.constraints.translation import as_stated, is_approximated
 from svm_cvx.core.form import Form
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program, require_form
+from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.display import describe_change, describe_form
@@ -223,7 +223,7 @@ def declare(problem: Problem, form: str) -> Declaration:
     0.5000
     """
     program = program_of(problem)
-    require_form(program, form)
+    program.require_form(form)
     program.rows.require_in_memory("A form holds every row, so bring Dask data into memory first.")
     if reason := program.features.explicit_objection():
         raise UnsupportedError(f'CVXPY cannot take {reason}. solve(problem, solver="smo") can.')

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.features import alpha_that_gives
 from svm_cvx.core.identifiers import involves
 from svm_cvx.core.problem import program_of
+from svm_cvx.core.program import alpha_that_gives
 from svm_cvx.core.solution import Known
 from svm_cvx.data.arrays import Array
 from svm_cvx.forms.reading import alpha_of, beta_of

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import cvxpy as cp
@@ -14,8 +14,7 @@ from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.certificate.infeasibility.dual_ray import is_infeasible
 from svm_cvx.core.conic import cones_of
 from svm_cvx.core.problem import program_of
-from svm_cvx.core.report import PASSED
-from svm_cvx.core.solution import Solution
+from svm_cvx.core.solution import PASSED, Solution
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, SVMError, UnsupportedError
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.cvxpy_solvers import CvxpyRun
@@ -23,7 +22,7 @@ from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.transforms import Plan, crashes_as_failures
 from svm_cvx.solving.advice import no_point_error
-from svm_cvx.solving.attempts import Outcome, make_solution, try_in_turn
+from svm_cvx.solving.attempts import Outcome, package, try_in_turn
 from svm_cvx.solving.declarations.check import Check, ConeProgram, check, conclude_check
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.reading import Reading, read_declared
@@ -113,7 +112,7 @@ class _Checked(Evaluation):
     values: Any  # CVXPY's `Solution` of the declaration's program
     check: Check
 
-    @property
+    @cached_property
     def error(self) -> float:
         return self.check.error
 
@@ -137,7 +136,7 @@ def solve_declared(
     if not isinstance(best.evaluation, _Checked) or (claim and best.attempt.status not in PASSED):
         raise _without_point(outcomes, claim) from getattr(best.failure, "__cause__", None)
     declaration.program.unpack(best.evaluation.values)
-    return package(declaration, best, outcomes, began=began, trace=trace)
+    return package_declared(declaration, best, outcomes, began=began, trace=trace)
 
 
 def attempt_declared(declaration: Declaration, plan: Plan, settings: Settings) -> Evaluation:
@@ -171,7 +170,7 @@ def attempt_declared(declaration: Declaration, plan: Plan, settings: Settings) -
     )
 
 
-def package(
+def package_declared(
     declaration: Declaration,
     chosen: Outcome,
     outcomes: list[Outcome],
@@ -183,17 +182,16 @@ def package(
     evaluation = chosen.evaluation
     assert isinstance(evaluation, _Checked)
     history = History(began, [outcome.ledger for outcome in outcomes]) if trace else None
-    return make_solution(
+    reading = evaluation.reading
+    return package(
         program_of(source_of(declaration).problem),
         evaluation,
+        chosen,
+        outcomes,
+        {"advice": _ADVICE, "known": reading.known, "slack": reading.slack},
         b_interval=(evaluation.answer.b, evaluation.answer.b),
-        chosen=chosen.attempt,
-        attempts=[outcome.attempt for outcome in outcomes],
         seconds=clock.now() - began,
-        advice=_ADVICE,
         history=history.table(evaluation.certificate) if history else None,
-        known=evaluation.reading.known,
-        slack=evaluation.reading.slack,
     )
 
 

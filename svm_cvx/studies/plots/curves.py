@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from svm_cvx.core.losses import LOSSES
-from svm_cvx.core.report import PASSED
-from svm_cvx.core.solution import record_of
+from svm_cvx.core.solution import PASSED, record_of
 from svm_cvx.studies.comparison import Comparison
 from svm_cvx.studies.path import RegularizationPath
 from svm_cvx.studies.plots.canvas import BLUE, GAPS, ORANGE, axes_or_new, finish, margin_grid

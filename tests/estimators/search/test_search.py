@@ -209,7 +209,7 @@ def test_uncertified_fits_are_counted_by_cell():
     ],
 )
 def test_a_bad_search_is_refused_before_any_work(options, message, monkeypatch):
-    monkeypatch.setattr(trials, "solve_quietly", lambda *_, **__: pytest.fail("work began"))
+    monkeypatch.setattr(trials, "solve_batch", lambda *_, **__: pytest.fail("work began"))
     search = CertifiedSearchCV(**{"estimator": CertifiedSVC(kernel="rbf")} | options)
     with pytest.raises(InvalidProblemError, match=message):
         search.fit(*blobs())

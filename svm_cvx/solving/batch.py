@@ -1,0 +1,426 @@
+"""Solving a batch: programs over the same rows, such as pairs of classes and folds.
+
+Small programs whose first attempt is by the same solver make a *stack*, which that solver and the
+certificate take as one program. Any that is not then finished goes on to the polish and the other
+attempts on its own, as a larger program does from the start.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain, starmap
+from operator import call
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from svm_cvx.certificate.evaluation import Proofs, is_exact, prove
+from svm_cvx.certificate.infeasibility.refusals import require_consistent
+from svm_cvx.certificate.zero import flat_fit
+from svm_cvx.core.answer import Answer
+from svm_cvx.core.losses import Hinge
+from svm_cvx.core.problem import Problem, program_in, program_of
+from svm_cvx.core.program import Program
+from svm_cvx.core.scoring import Predictor
+from svm_cvx.core.solution import (
+    PASSED,
+    Attempt,
+    Record,
+    Result,
+    Solution,
+    marks_of_support,
+    status_of,
+)
+from svm_cvx.core.terms import Segments
+from svm_cvx.data import arrays
+from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.errors import InvalidProblemError, NotSeparableError
+from svm_cvx.kernels.gram import rows_that_fit
+from svm_cvx.models.svc import member_of, stacked
+from svm_cvx.runtime import clock
+from svm_cvx.runtime.parallel import one_blas_thread
+from svm_cvx.solvers.entry import NoPointError, Settings
+from svm_cvx.solvers.smo import ONE_BLOCK
+from svm_cvx.solvers.transforms import Plan, run_solver
+from svm_cvx.solving.advice import advice_on, advice_without_point, no_point_error
+from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solution, package
+from svm_cvx.solving.history import History
+from svm_cvx.solving.intercept import centred, centred_stack
+from svm_cvx.solving.request import Request, carried_over, hint_from
+from svm_cvx.solving.stand_in import choose, flat_outcome
+
+_THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
+_STACK_ENTRIES = (
+    2**21
+)  # 16 MB of kernel values and rows; a larger stack saves no more of Python's time
+_COPIES_OF_ROWS = 3  # that a program holds: its X, and the two that its kernel prepares
+
+# It returns work(*task) for each task in order, and is told how many programs each task has.
+Runner = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]], list[int]], Iterable[Any]]
+
+
+class Member(NamedTuple):
+    """One program of a batch: its rows, or None for all, and a classifier's labels and weights."""
+
+    rows: Array | None
+    signs: Any = None
+    weights: Any = None
+    classes: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Batch:
+    """`state` builds a member's program, and nothing is built before it is needed.
+
+    If every member is a classifier's program `whole` with other rows and labels, they can be
+    stacked. With `kept`, what has been built serves again at another C.
+    """
+
+    members: list[Member]
+    state: Callable[[Member], Problem | Program]
+    n: int  # rows, in all
+    whole: Program | None = None
+    C: float | None = None  # in the place of the programs' own
+    kept: dict[tuple[int, ...], Program] | None = None
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Batch":
+        """Return the batch of one problem."""
+        return cls(
+            members=[Member(None)], state=lambda member: problem, n=program_of(problem).rows.n
+        )
+
+    def part(self, numbers: tuple[int, ...]) -> Problem | Program:
+        """Return one member, or the stack of several."""
+        part: Problem | Program | None = self.kept.get(numbers) if self.kept else None
+        if part is None:
+            members = [self.members[number] for number in numbers]
+            part = self.state(members[0]) if len(members) == 1 else self._stack(members)
+        if self.kept is None and self.C is None:
+            return part
+        program = program_in(part)
+        if self.kept is not None:
+            self.kept[numbers] = program
+        return program if self.C is None else program.model.at_cost(program, self.C)
+
+    def groups(self, request: Request) -> list[tuple[tuple[int, ...], Plan | None]]:
+        """Return the numbers of the members that are solved together, with their first plan."""
+        alone: list[tuple[tuple[int, ...], Plan | None]]
+        alone = [((number,), None) for number in range(len(self.members))]
+        if not self.whole or len(alone) == 1 or request.trace or request.time_limit is not None:
+            return alone  # a trace and a time limit are each program's own
+
+        room = min(_STACK_ENTRIES, rows_that_fit(request.options) ** 2)
+        sizes = np.array([len(member.signs) for member in self.members])
+        entries = entries_held(self.whole.rows.X, sizes)
+        has_every_row = [member.weights.all() for member in self.members]
+        small = np.flatnonzero((sizes <= ONE_BLOCK) & (2 * entries <= room) & has_every_row)
+        plan = self._plan_of_stack(small[sizes[small].argmax()], request) if len(small) else None
+        if plan is None:
+            return alone
+
+        # A stack ends where the entries so far pass a multiple of half the room.
+        ends = np.flatnonzero(np.diff(np.cumsum(entries[small]) // (room // 2))) + 1
+        stacks = [tuple(numbers.tolist()) for numbers in np.split(small, ends)]
+        others = np.delete(np.arange(len(alone)), small)
+        return [(numbers, plan) for numbers in stacks] + [alone[number] for number in others]
+
+    def _plan_of_stack(self, largest: int, request: Request) -> Plan | None:
+        """Return the first plan of the largest member, if it suits a stack."""
+        program = program_in(self.part((int(largest),)))
+        if type(program.loss) is not Hinge:  # the hard margin must first be shown to be feasible
+            return None
+        plan = next(request.plans(program))
+        is_direct = not (plan.monomials or plan.collapse or plan.working_set)
+        return plan if plan.solver.takes_stacks and is_direct else None
+
+    def _stack(self, members: list[Member]) -> Program:
+        whole = self.whole
+        assert whole
+        every_row = np.arange(whole.rows.n)
+        rows, signs, weights, classes = zip(*members, strict=True)
+        return stacked(
+            whole,
+            np.concatenate([every_row if own is None else own for own in rows]),
+            Segments(np.array(list(map(len, signs)))),
+            signs=np.concatenate(signs),
+            weights=np.concatenate(weights),
+            classes=arrays.read_only(np.array(classes)),
+        )
+
+
+def entries_held(X: Matrix, sizes: Array) -> Array:
+    """Estimate the numbers that programs on so many rows of X hold, with all of their K."""
+    n, d = X.shape
+    return np.asarray(sizes**2 + _COPIES_OF_ROWS * (sizes * arrays.stored(X) // n + d))
+
+
+def solve_batch(
+    batch: Batch,
+    request: Request,
+    starts: list[Result] | None = None,
+    run: Runner = lambda work, tasks, counts: starmap(work, tasks),
+) -> list[Result]:
+    """Solve and certify every member, from any earlier results of similar ones."""
+    groups = batch.groups(request)
+
+    def task(numbers: tuple[int, ...], plan: Plan | None) -> tuple[Any, ...]:
+        own_starts = [starts[number] for number in numbers] if starts else []
+        if len(numbers) > 1:
+            return _solve_stack, batch.part(numbers), request, own_starts, plan
+        rows = batch.members[numbers[0]].rows
+        return _solve_member, batch.part(numbers), request, own_starts, rows, batch.n
+
+    results: list[Any] = [None] * len(batch.members)
+    members, _ = zip(*groups, strict=True)
+    solved = run(call, starmap(task, groups), list(map(len, members)))
+    for number, result in zip(chain(*members), chain.from_iterable(solved), strict=True):
+        results[number] = result
+    return results
+
+
+def _solve_member(
+    stated: Problem | Program,
+    request: Request,
+    starts: list[Result],
+    rows: Array | None,
+    total: int,
+) -> list[Result]:
+    """Solve a program on its own. An error speaks of its `rows` among so many, and its classes."""
+    program = program_in(stated)
+    start = hint_from(program, starts[0].solution) if starts else None
+    try:
+        return [_solve_alone(program, request, request.plans(program), start)]
+    except NotSeparableError as error:
+        if rows is not None:
+            error.witness = np.bincount(rows, error.witness, total)
+        raise
+    except InvalidProblemError as error:
+        if rows is None or not program.may_vanish:
+            raise
+        first, second = np.asarray(program.model.classes).tolist()
+        raise InvalidProblemError(f"For the classes {first!r} and {second!r}: {error}") from error
+
+
+def _solve_alone(
+    program: Program, request: Request, plans: Iterable[Plan], start: Answer | None
+) -> Result:
+    began = clock.now()
+    settings = request.settings(program, start)
+    automatic = request.is_automatic
+    solution, outcomes = solve_by_plans(
+        program, plans, settings, began=began, automatic=automatic, trace=request.trace
+    )
+    if solution:
+        return Result(solution)
+    last = outcomes[-1]
+    advice = "The fault is in the registered function, or in what it returned."
+    if not last.plan.solver.is_function:
+        advice = advice_without_point(program, settings, automatic=automatic)
+    cause = last.failure.__cause__ if last.failure else None
+    raise no_point_error([outcome.attempt for outcome in outcomes], advice) from cause
+
+
+def solve_by_plans(
+    program: Program,
+    plans: Iterable[Plan],
+    settings: Settings,
+    *,
+    began: float,
+    estimate: bool = True,
+    automatic: bool = False,
+    trace: bool = False,
+) -> tuple[Solution | None, list[Outcome]]:
+    """Return the best solution, if any, and what came of each attempt."""
+    history = History(began) if trace else None
+    bench = Workbench(program, history)
+    entries = program.terms.n * program.width
+    with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
+        if program.constraints:
+            require_consistent(program, settings.deadline)
+        flat = flat_fit(program) if settings.polish and program.model.y_range else None
+        if flat and automatic:  # which leaves nothing to solve
+            outcomes = [flat_outcome(program, next(iter(plans)), flat, settings.tol)]
+        else:
+            outcomes = bench.try_plans(plans, settings)
+        if flat and outcomes[-1].attempt.status not in PASSED:
+            outcomes.append(flat_outcome(program, outcomes[0].plan, flat, settings.tol))
+
+    chosen: Outcome | None = outcomes[-1]
+    if outcomes[-1].attempt.status not in PASSED:
+        chosen = choose(bench, outcomes, settings, automatic=automatic, estimate=estimate)
+    if not (chosen and chosen.evaluation):
+        return None, outcomes
+
+    best, b_interval = centred(bench.for_plan(chosen.plan).program, chosen.evaluation)
+    advice = ""
+    if not best.certificate.holds:
+        advice = advice_on(program, best.certificate, settings, automatic=automatic)
+    solution = package(
+        program,
+        best,
+        chosen,
+        outcomes,
+        {"advice": advice},
+        b_interval=b_interval,
+        history=history.table(best.certificate) if history else None,
+        seconds=clock.now() - began,
+    )
+    return solution, outcomes
+
+
+def _solve_stack(
+    stack: Program, request: Request, starts: list[Result], plan: Plan
+) -> list[Result]:
+    """Make the first attempt on all of a stack's programs, and go on with those that need more."""
+    began = clock.now()
+    start = None
+    if starts:
+        alpha = np.concatenate([result.alpha for result in starts])
+        old_costs = np.concatenate([result.costs for result in starts])
+        start = Answer(w=None, b=0.0, alpha=carried_over(alpha, old_costs, stack.costs))
+    settings = request.settings(stack, start)
+    count = len(stack.terms.programs.sizes)
+
+    with one_blas_thread():
+        try:
+            found = run_solver(stack, plan, settings)
+        except NoPointError:  # one program's overflow must not cost the others their answers
+            members = (member_of(stack, number) for number in range(count))
+            return [_solve_alone(own, request, request.plans(own), None) for own in members]
+        first = prove(stack, found, request.tol)
+        proofs, b_intervals = centred_stack(stack, first)
+    is_finished = (first.errors <= request.tol) & (
+        is_exact(first.diagnosis.kkt) | (not request.polish)
+    )
+    if proofs is not first:
+        is_finished &= proofs.errors <= request.tol
+
+    answer = proofs.answer
+    programs = stack.terms.programs
+    record = make_record(stack, answer, proofs.bounds.margins)
+    largest = programs.spread(programs.largest(answer.alpha))
+    solved = _SolvedStack(
+        proofs=proofs,
+        record=record,
+        is_support=marks_of_support(record, answer.alpha, largest),
+        spans=list(map(slice, programs.starts.tolist(), np.cumsum(programs.sizes).tolist())),
+        first_references=np.append(0, np.cumsum(programs.sum(1.0 * (answer.alpha != 0)))).astype(
+            int
+        ),
+        b_intervals=np.transpose(b_intervals),
+        attempt=(plan.form, plan.solver.name),
+        iterations=settings.ledger.by_program,
+        seconds=(clock.now() - began) / count,
+    )
+
+    def go_on(number: int) -> Result:
+        """Take the solver's answer as that of this member's own first attempt."""
+
+        def answered(program: Program, form: str, own: Settings) -> Answer:
+            own.ledger.count(solved.iterations[number])
+            return _answer_of(found, number, solved.spans[number])
+
+        member = member_of(stack, number)
+        later = (own for own in request.plans(member) if replace(own, options=plan.options) != plan)
+        made = replace(plan, solver=replace(plan.solver, run=answered))
+        start = hint_from(member, starts[number].solution) if starts else None
+        return _solve_alone(member, request, chain([made], later), start)
+
+    return [
+        _InStack(solved, k) if done else go_on(k) for k, done in enumerate(is_finished.tolist())
+    ]
+
+
+@dataclass(frozen=True, kw_only=True)
+class _SolvedStack:
+    """What is kept of a stack. Its vectors have the entries of all the programs, end to end."""
+
+    proofs: Proofs
+    record: Record
+    is_support: Array
+    spans: list[slice]  # of each program's rows
+    first_references: Array  # the place of each one's first support vector among all
+    b_intervals: Array
+    attempt: tuple[str, str]  # its form and its solver
+    iterations: list[int]
+    seconds: float  # for each program
+
+
+class _InStack(Result):
+    """The result of a program that was finished in its stack."""
+
+    certified = True
+    rho = None
+
+    def __init__(self, stack: _SolvedStack, number: int) -> None:
+        self._stack = stack
+        self._number = number
+        span = self._span = stack.spans[number]
+        self.alpha = stack.proofs.answer.alpha[span]
+        self.costs = stack.record.costs[span]
+        self.support = stack.is_support[span].nonzero()[0]
+
+    @cached_property
+    def predictor(self) -> Predictor:
+        number = self._number
+        of_all = self._stack.record.predictor
+        first, last = self._stack.first_references[number : number + 2]
+        return replace(
+            of_all,
+            classes=np.asarray(of_all.classes)[number],
+            b=float(of_all.b[number]),
+            weights=of_all.weights[first:last] if of_all.kernel else of_all.weights[number],
+            references=of_all.kernel and arrays.row_range(of_all.references, first, last),
+        )
+
+    @cached_property
+    def solution(self) -> Solution:  # type: ignore[override]
+        stack = self._stack
+        number = self._number
+        span = self._span
+        rows = len(self.alpha)
+        answer = _answer_of(stack.proofs.answer, number, span)
+        worst_rows = stack.proofs.diagnosis.worst_rows(span.start, rows, rows)
+        certificate = stack.proofs.certificate(number, worst_rows)
+        record = replace(
+            stack.record,
+            margins=stack.record.margins[span],
+            costs=self.costs,
+            signs=stack.record.signs[span],
+            predictor=self.predictor,
+            reported=answer.reported,
+        )
+        form, solver = stack.attempt
+        attempt = Attempt(
+            form=form,
+            solver=solver,
+            status=status_of(certificate),
+            solver_status=answer.status,
+            relative_gap=certificate.relative_gap,
+            solver_gap=certificate.relative_gap,
+            rows=rows,
+            seconds=stack.seconds,
+            iterations=stack.iterations[number],
+        )
+        return make_solution(
+            answer,
+            certificate,
+            record,
+            attempt,
+            attempts=(attempt,),
+            seconds=stack.seconds,
+            b_interval=tuple(stack.b_intervals[number].tolist()),
+        )
+
+
+def _answer_of(stacked: Answer, number: int, span: slice) -> Answer:
+    """Return one program's part of the answer to a stack."""
+    return Answer(
+        w=None if stacked.w is None else stacked.w[number],
+        b=float(stacked.b[number]),
+        alpha=stacked.alpha[span],
+        status=stacked.status[number],
+        reported=float(stacked.reported[number]),
+    )
