@@ -1,9 +1,49 @@
-"""The errors and the warning that svm_cvx raises."""
+"""The errors and the warning that svm_cvx raises, and the arguments that their messages name.
 
+A message marks each argument in its cause or its remedy, as in ⟦tol⟧ or ⟦missing="drop"⟧. Python
+shows it without the marks, and the command puts its flags in their place.
+"""
+
+import re
 from typing import Any
 
+MARKED = re.compile("⟦(.*?)⟧")
 
-class SVMError(Exception):
+
+class Message(str):
+    """A text as Python shows it. `marked` is the same with its marks."""
+
+    marked: str
+
+    def __new__(cls, marked: str) -> "Message":
+        message = super().__new__(cls, MARKED.sub(r"\1", marked))
+        message.marked = marked
+        return message
+
+    def __reduce__(self) -> tuple[type, tuple[str]]:
+        return str, (str(self),)  # since a user's pickle names no class of ours
+
+
+def marked(said: object) -> str:
+    """Return a message or an error with its marks, to become a part of another message."""
+    return str(getattr(said, "marked", said))
+
+
+class MarkedError(Exception):
+    """An error or a warning that keeps the marks of its message."""
+
+    def __init__(self, *arguments: object) -> None:
+        if arguments and isinstance(arguments[0], str):
+            self.marked = marked(arguments[0])
+            arguments = (str(Message(self.marked)), *arguments[1:])
+        super().__init__(*arguments)
+
+
+class SVMWarning(MarkedError, UserWarning):
+    """A warning that names an argument."""
+
+
+class SVMError(MarkedError):
     """Base class of every error that svm_cvx raises on purpose."""
 
 
@@ -45,5 +85,5 @@ class SolverFailedError(SVMError):
     """No solver returned a point at all."""
 
 
-class UncertifiedWarning(UserWarning):
+class UncertifiedWarning(SVMWarning):
     """An answer was returned whose certificate does not hold."""

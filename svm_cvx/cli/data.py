@@ -10,7 +10,7 @@ from typing import Any
 from svm_cvx.cli import tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, read_options
 from svm_cvx.cli.output import say, working
-from svm_cvx.cli.wording import note_in_flags
+from svm_cvx.cli.wording import in_flags
 from svm_cvx.data.arrays import Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.files.tables.dataset import Dataset, Encoding, Known, ReadOptions
@@ -57,7 +57,7 @@ def opened(
 
             data = read_lazy_parquet(path, options, known)
         for note in data.notes:
-            say(note_in_flags(note), aside=True)
+            say(in_flags(note), aside=True)
         yield data
 
 

@@ -49,13 +49,13 @@ def _plainly(command: Callable[..., None]) -> Callable[..., None]:
         try:
             with warnings.catch_warnings():
                 warnings.showwarning = lambda message, *_, **__: say(
-                    f"Warning: {in_flags(str(message))}", aside=True
+                    f"Warning: {in_flags(message)}", aside=True
                 )
                 command(**options)
         except BrokenPipeError:
             raise
         except (SVMError, OSError, MemoryError) as error:
-            say(f"Error: {in_flags(str(error)) or 'out of memory.'}", aside=True)
+            say(f"Error: {in_flags(error) or 'out of memory.'}", aside=True)
             raise Exit(1 if isinstance(error, SolverFailedError) else 2) from error
 
     return guarded

@@ -10,7 +10,7 @@ import svm_cvx
 from svm_cvx.cli import options as shared, tasks
 from svm_cvx.cli.options import ColumnOptions, FileOptions, ModelOptions, SolveOptions
 from svm_cvx.cli.output import as_json, check_target, draw, print_json, print_table, say, working
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, marked
 from svm_cvx.studies.tables import summary_of
 
 # The columns of a comparison that fit on a terminal, with their headings there.
@@ -195,7 +195,7 @@ def benchmark(
                 data = stack.enter_context(opened_for(model, file, columns, layout))
                 problems[name] = problem_on(data, model, C)
             except InvalidProblemError as error:
-                cause = str(error) if file.name in str(error) else f"{file}: {error}"
+                cause = marked(error) if file.name in str(error) else f"{file}: {marked(error)}"
                 raise InvalidProblemError(cause) from error
         with working("Timing"):
             study = svm_cvx.benchmark(

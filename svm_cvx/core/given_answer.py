@@ -33,7 +33,9 @@ def checked_parts(
         single = np.ravel(b)[0] if np.size(b) == 1 else b
         parts["b"] = inputs.as_number("b", single, -math.inf)
         if parts["b"] and not (program.fit_intercept or program.model.predicts_by_beta):
-            raise InvalidProblemError(f"b is {single}, but with fit_intercept=False it must be 0.")
+            raise InvalidProblemError(
+                f"b is {single}, but with ⟦fit_intercept=False⟧ it must be 0."
+            )
     for name, values in (("alpha", alpha), ("slack", slack)):
         if values is not None:
             parts[name] = program.rows.align(name, values)

@@ -328,8 +328,8 @@ class ZeroOne(TermLoss):
         if n <= self.max_rows:
             return None
         return (
-            f"The 0/1 loss is limited to {self.max_rows:,} rows, and there are {n:,}. Use a "
-            'sample of them, or loss="hinge".'
+            f"The 0/1 loss is limited to {self.max_rows:,} rows, and there are {n:,}. Use a sample "
+            'of them, or ⟦loss="hinge"⟧.'
         )
 
 

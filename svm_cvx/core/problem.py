@@ -153,7 +153,7 @@ def priced(terms: Terms, C: float) -> Terms:
 
     costs, representable = terms.map_blocks(costs_at_C, read_X=False)
     if not all(representable):
-        raise InvalidProblemError("C times a weight is outside float64's range. Rescale them.")
+        raise InvalidProblemError("⟦C⟧ times a weight is outside float64's range. Rescale them.")
     return replace(terms, costs=arrays.read_only(costs))
 
 
@@ -161,25 +161,25 @@ def refuse_meaningless(*, convex: bool, linear: bool, ridge_only: bool, lazy: bo
     """Refuse the combinations of arguments that state no problem, or none that can be solved."""
     if not linear and not ridge_only:
         raise UnsupportedError(
-            "l1_ratio, penalty and constraints apply to the weights w, and a kernel model has "
-            'none. Use kernel="linear", on explicit features if you need a curved boundary.'
+            "⟦l1_ratio⟧, penalty and constraints apply to the weights w, and a kernel model has "
+            'none. Use ⟦kernel="linear"⟧, on explicit features if you need a curved boundary.'
         )
     if not convex and not (linear and ridge_only):
         raise UnsupportedError(
-            "The 0/1 loss takes only the linear kernel, with no l1_ratio, penalty or constraints. "
-            'A convex loss such as "hinge" takes them all.'
+            "The 0/1 loss takes only the linear kernel, with no ⟦l1_ratio⟧, penalty or "
+            'constraints. A convex loss such as "hinge" takes them all.'
         )
     if lazy and not (linear and convex):
         raise UnsupportedError(
             "Dask data takes the linear kernel and a convex loss. For anything else, bring the "
-            "rows into memory with .compute()."
+            "rows into memory ⟦with .compute()⟧."
         )
 
 
 def checked_nu(nu: Any, X: Any) -> float:
     """Check what the three nu models ask of their arguments, and return nu."""
     if is_lazy(X):
-        raise UnsupportedError("A nu model needs its rows in memory. Use X.compute().")
+        raise UnsupportedError("A nu model needs its rows in memory. ⟦Use X.compute().⟧")
     if isinstance(nu, bool) or not isinstance(nu, numbers.Real) or not 0 < float(nu) <= 1:
-        raise InvalidProblemError(f"nu must be a number above 0 and at most 1, not {nu!r}.")
+        raise InvalidProblemError(f"⟦nu⟧ must be a number above 0 and at most 1, not {nu!r}.")
     return float(nu)

@@ -54,7 +54,7 @@ class Predictor:
             from svm_cvx.data.dask_graphs import as_row_chunks
 
             if self.kernel or self.monomials:
-                raise UnsupportedError("A kernel model scores rows in memory. Use X.compute().")
+                raise UnsupportedError("A kernel model scores rows in memory. ⟦Use X.compute().⟧")
             return as_row_chunks(X).map_blocks(self.decision_function, drop_axis=1, dtype=float)
         X = inputs.as_matrix(X)
         if X.shape[1] != self.columns:

@@ -15,7 +15,7 @@ from svm_cvx.data.dask_pairing import checksum, read_together
 from svm_cvx.data.dask_rows import Chunks, DaskRows
 from svm_cvx.data.inputs import require_lossless
 from svm_cvx.data.rows import TrainingData, TrainingRows, scale_by_sign, signs_of, totals_by_sign
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, marked
 
 _LABELS_KEPT = inputs.CLASSES_SHOWN + 1  # of each chunk; enough for any error about them
 
@@ -101,7 +101,9 @@ def _check_chunk(
         labels = check_y(y, X.shape[0])
         weights = inputs.as_weights(weights, X.shape[0])
     except InvalidProblemError as error:
-        raise InvalidProblemError(f"In the chunk that starts at row {start}: {error}") from error
+        raise InvalidProblemError(
+            f"In the chunk that starts at row {start}: {marked(error)}"
+        ) from error
     moments = None
     if weights.any():
         few = sample(X, weights)

@@ -36,13 +36,14 @@ def as_number(
         wanted = f"a number of at least {low:g}" if closed else f"a number above {low:g}"
     else:
         wanted = "a finite number"
-    raise InvalidProblemError(f"{name} must be {wanted}, not {value!r}.")
+    argument, comma, clause = name.partition(",")
+    raise InvalidProblemError(f"⟦{argument}⟧{comma}{clause} must be {wanted}, not {value!r}.")
 
 
 def as_flag(name: str, value: Any) -> bool:
     """Return True or False, refusing things that are merely truthy."""
     if not isinstance(value, bool | np.bool_):
-        raise InvalidProblemError(f"{name} must be True or False, not {value!r}.")
+        raise InvalidProblemError(f"⟦{name}⟧ must be True or False, not {value!r}.")
     return bool(value)
 
 
@@ -177,7 +178,7 @@ def two_classes(labels: Array) -> Array:
         shown += ", ..." if len(classes) > CLASSES_SHOWN else ""
         raise InvalidProblemError(
             f"y has {len(classes)} classes ({shown}), but this needs exactly two. Keep two of "
-            "them, or fit a multiclass model with CertifiedSVC."
+            "them, or fit a multiclass model with ⟦CertifiedSVC⟧."
         )
     return classes
 
@@ -196,13 +197,13 @@ def class_factors(class_weight: Any, classes: Array, totals: Array) -> Array:
         return np.asarray(totals.sum() / (len(labels) * totals))
     if not isinstance(class_weight, Mapping):
         raise InvalidProblemError(
-            f'class_weight must be None, "balanced" or a dict by label, not {class_weight!r}.'
+            f'⟦class_weight⟧ must be None, "balanced" or a dict by label, not {class_weight!r}.'
         )
     # As in SVC, a further label is one that a fold lacks, unless it may be a misspelling.
     unknown = [label for label in class_weight if label not in labels]
     if unknown and not all(label in class_weight for label in labels):
         raise InvalidProblemError(
-            f"class_weight names {unknown[0]!r}, but the labels are {labels}."
+            f"⟦class_weight⟧ names {unknown[0]!r}, but the labels are {labels}."
         )
     return np.array([as_number(f"class_weight[{k!r}]", class_weight.get(k, 1), 0) for k in labels])
 

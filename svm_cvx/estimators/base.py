@@ -20,7 +20,7 @@ from svm_cvx.core.solution import Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.data.inputs import require_lossless
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, marked
 from svm_cvx.estimators.multiclass import (
     Fit,
     Rows,
@@ -277,7 +277,7 @@ def _our_errors() -> Iterator[None]:
     try:
         yield
     except ValueError as error:
-        raise InvalidProblemError(str(error)) from error
+        raise InvalidProblemError(marked(error)) from error
 
 
 def compares_objects(estimator: Any, X: Any) -> bool:

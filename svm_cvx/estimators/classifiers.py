@@ -100,7 +100,7 @@ def check_decision_rule(classifier: CertifiedClassifier) -> None:
     shapes = (classifier.multiclass, classifier.decision_function_shape)
     for name, shape in zip(("multiclass", "decision_function_shape"), shapes, strict=True):
         if shape not in ("ovo", "ovr"):
-            raise InvalidProblemError(f'{name} must be "ovo" or "ovr", not {shape!r}.')
+            raise InvalidProblemError(f'⟦{name}⟧ must be "ovo" or "ovr", not {shape!r}.')
     if shapes == ("ovr", "ovo"):
         raise InvalidProblemError(
             'decision_function_shape="ovo" gives scores for pairs, which need multiclass="ovo".'

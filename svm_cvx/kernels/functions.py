@@ -294,7 +294,7 @@ def resolve_kernel(
         inputs.as_number('gamma, unless "scale" or "auto",', gamma, 0)
     if not isinstance(degree, numbers.Integral) or not 0 <= int(degree) <= _MAX_DEGREE:
         raise InvalidProblemError(
-            f"degree must be a whole number from 0 to {_MAX_DEGREE}, not {degree!r}."
+            f"⟦degree⟧ must be a whole number from 0 to {_MAX_DEGREE}, not {degree!r}."
         )
     coef0 = inputs.as_number("coef0", coef0, -math.inf)
     if callable(kernel):
@@ -339,7 +339,7 @@ def _require_squarable(X: Matrix) -> None:
     largest = float(abs(X).max())
     if largest and not 1 / _SQUARABLE < largest < _SQUARABLE:
         raise InvalidProblemError(
-            f'X has entries of about {largest:.0e}, so gamma="scale", the inverse of their '
+            f'X has entries of about {largest:.0e}, so ⟦gamma="scale"⟧, the inverse of their '
             "variance, is outside float64's range. Standardise X."
         )
 

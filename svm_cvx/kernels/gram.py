@@ -257,7 +257,8 @@ def make_gram(kernel: Kernel, X: Matrix, used: Array) -> Gram:
     n = X.shape[0]
     if isinstance(kernel, Precomputed) and X.shape != (n, n):
         raise InvalidProblemError(
-            f'With kernel="precomputed", X must be the square Gram matrix, not of shape {X.shape}.'
+            'With ⟦kernel="precomputed"⟧, X must be the square Gram matrix, not of shape '
+            f"{X.shape}."
         )
     if not kernel.semidefinite and n > MAX_CHECKED_ROWS:
         raise UnsupportedError(

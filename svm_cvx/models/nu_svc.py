@@ -246,7 +246,7 @@ def rho_program(
 ) -> Program:
     """Return the program of such a model, in which each unit of rho earns `total`."""
     if not arrays.TINY < total < math.inf:
-        raise InvalidProblemError("nu times the total weight is outside float64's range.")
+        raise InvalidProblemError("⟦nu⟧ times the total weight is outside float64's range.")
     square = float((gram.sizes**2).mean()) if gram else data.rows.sampled_length**2
     unit = power_of_two_near(_MARGIN_SHARE * total * square)
     costs = arrays.read_only(data.weights)
@@ -270,8 +270,8 @@ def require_feasible_nu(nu: float, totals: Array, classes: Array) -> None:
     rounding_down = decimal.Context(prec=_SHOWN_DIGITS, rounding=decimal.ROUND_FLOOR)
     shown = float(rounding_down.create_decimal(largest * (1 + _ROUNDING / 2)))
     raise InvalidProblemError(
-        f"nu={nu:g} is infeasible for these class sizes, and the largest nu that works is "
+        f"⟦nu={nu:g}⟧ is infeasible for these class sizes, and the largest nu that works is "
         f"{shown:g}. Each class must supply half of nu, but class {classes.tolist()[lightest]!r} "
         f"has a weight of only {totals.min():g} against {totals.max():g}. Lower nu, or use "
-        'class_weight="balanced".'
+        '⟦class_weight="balanced"⟧.'
     )

@@ -166,8 +166,8 @@ class OneClass(NuClassification):
     name = "OneClassProblem"
     predicts_by_beta = True
     without_margin = (
-        "The origin lies among the rows, as it does whenever they are centred, so no "
-        'hyperplane parts them from it. Use kernel="rbf", or rows that are not centred.'
+        "The origin lies among the rows, as it does whenever they are centred, so no hyperplane "
+        'parts them from it. Use ⟦kernel="rbf"⟧, or rows that are not centred.'
     )
 
     def form(self, program: Program, name: str) -> Form:

@@ -296,7 +296,7 @@ def _checked_cost(C: Any) -> float:
 def _hard_margin(loss: TermLoss) -> HardMargin:
     if not loss.piecewise_linear:
         raise UnsupportedError(
-            f"C=inf is the hard margin, which has no loss, so loss={loss.name!r} has no meaning "
-            'there. Use a finite C, or loss="hinge".'
+            f"⟦C=inf⟧ is the hard margin, which has no loss, so ⟦loss={loss.name!r}⟧ has no "
+            'meaning there. Use a finite C, or ⟦loss="hinge"⟧.'
         )
     return HardMargin()

@@ -103,7 +103,7 @@ def is_serial(n_jobs: int | None) -> bool:
 
     if n_jobs is not None and (not isinstance(n_jobs, numbers.Integral) or n_jobs == 0):
         raise InvalidProblemError(
-            f"n_jobs must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
+            f"⟦n_jobs⟧ must be None, a number of jobs, or -1 for all cores, not {n_jobs!r}."
         )
     return bool(effective_n_jobs(n_jobs) == 1)
 

@@ -170,7 +170,7 @@ class Scope:
         l1_ratio = program.penalty.l1
         name = {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elastic_net")
         if name not in self.penalties:
-            return f"the {name} penalty (l1_ratio={l1_ratio:g})"
+            return f"the {name} penalty (⟦l1_ratio={l1_ratio:g}⟧)"
         return None
 
 

@@ -12,6 +12,7 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.form import Form
 from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, TermLoss
 from svm_cvx.core.program import FORMS, Program
+from svm_cvx.errors import MarkedError
 from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.runtime import clock
 
@@ -55,7 +56,7 @@ class Ledger:
             self.build_seconds += clock.now() - began
 
 
-class NoPointError(Exception):
+class NoPointError(MarkedError):
     """The solver ended without a point. The message is its status."""
 
 
@@ -182,7 +183,7 @@ class Solver:
         if constraints and constraints.named and not self.takes_constraints:
             return "a problem with constraints"
         if program.penalty.l1 and not self.takes_l1:
-            return "a problem with l1_ratio"
+            return "a problem with ⟦l1_ratio⟧"
         if self.cones is not None and (missing := program.cones - self.cones):
             if program.own_penalty is not None:
                 return f"this model, whose penalty or constraints need the {min(missing)} cone"
@@ -200,7 +201,9 @@ class Solver:
         if not self.takes_loss(loss):
             is_hard = isinstance(loss, HardMargin)
             return (
-                "the hinge loss at C=inf (the hard margin)" if is_hard else f"the {loss.name} loss"
+                "the hinge loss at ⟦C=inf⟧ (the hard margin)"
+                if is_hard
+                else f"the {loss.name} loss"
             )
         if self.cones is not None and (missing := loss.cones - self.cones):
             return f"the {loss.name} loss, which needs the {min(missing)} cone"

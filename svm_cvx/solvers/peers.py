@@ -168,7 +168,7 @@ def _has_quantile(program: Program) -> bool:
 
 def _libsvm_objection(program: Program) -> str | None:
     if not program.fit_intercept and not program.model.predicts_by_beta:
-        return "a problem with fit_intercept=False"
+        return "a problem with ⟦fit_intercept=False⟧"
     if _has_quantile(program):
         return "a quantile"
     has_kernel = isinstance(program.features.kernel, Gaussian | Polynomial)
@@ -179,7 +179,7 @@ def _liblinear_objection(program: Program) -> str | None:
     if program.features.kernel:
         return "a problem with a kernel"
     if program.fit_intercept:
-        return "a problem with a free intercept, which it would penalise; use fit_intercept=False"
+        return "a problem with a free intercept, which it would penalise; use ⟦fit_intercept=False⟧"
     if isinstance(program.loss, _REGRESSION) and (program.penalty.l1 or _has_quantile(program)):
         return "regression with L1 or a quantile"
     if 0 < program.penalty.l1 < 1:

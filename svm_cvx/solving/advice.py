@@ -39,9 +39,9 @@ def warn_if_uncertified(solution: Solution, stacklevel: int) -> None:
         worst = max(certificate.kkt, key=certificate.kkt.__getitem__, default=None)
         residual = f", and {worst} is {certificate.kkt[worst]:.1e}" if worst else ""
         warnings.warn(
-            f"The answer is not certified at tol={certificate.tol:g}: its relative gap is "
-            f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said "
-            f"{said}). {record_of(solution).advice}",
+            f"The answer is not certified at ⟦tol={certificate.tol:g}⟧: its relative gap is "
+            f"{certificate.relative_gap:.1e}{residual} ({solution.solver} said {said}). "
+            f"{record_of(solution).advice}",
             UncertifiedWarning,
             stacklevel=stacklevel,
         )
@@ -73,8 +73,8 @@ def advice_on(
         cause = _units(program) or _stiffness(program)
         cause = _SHORT_W if program.may_vanish and not cause else cause
         return (
-            "The KKT conditions hold, and the allowances for rounding fill the gap. Try the exact "
-            f"check, which needs none, or raise tol. {cause or ''}"
+            "The KKT conditions hold, and the allowances for rounding fill the gap. Try ⟦the "
+            f"exact check⟧, which needs none, or raise ⟦tol⟧. {cause or ''}"
         ).strip()
     advice = advice_without_point(program, settings, automatic=automatic)
     if certificate.primal_objective == math.inf and kkt.get("primal_feasibility", 0.0) >= 1:
@@ -88,16 +88,16 @@ def advice_without_point(program: "Program", settings: "Settings", *, automatic:
     if settings.expired:
         causes.append("The time ran out, so allow more time.")
     elif not automatic:
-        causes.append('Leave solver at "auto", which goes on to others if one falls short.')
+        causes.append('Leave ⟦solver⟧ at "auto", which goes on to others if one falls short.')
     elif settings.tol < _FINEST_TOL:
-        causes.append("Rounding may leave no room for so small a tol, so raise it.")
+        causes.append("Rounding may leave no room for so small a ⟦tol⟧, so raise it.")
     if cause := _units(program) or _stiffness(program):
         causes.append(cause)
     if program.may_vanish:
         causes.append(_SHORT_W)
     elif program.least_objective < 0:
         causes.append(_UNBOUNDED)
-    return " ".join(causes) or "No solver got closer within its limit on work, so raise tol."
+    return " ".join(causes) or "No solver got closer within its limit on work, so raise ⟦tol⟧."
 
 
 def _units(program: "Program") -> str | None:
@@ -109,7 +109,7 @@ def _units(program: "Program") -> str | None:
     smallest, largest = _USUAL_SIZES
     if not size or smallest <= size <= (_USUAL_POLYNOMIAL_SIZE if kernel else largest):
         return None
-    return f"The largest column of X has entries of about {size:.0e}, so standardise X."
+    return f"The largest column of X has entries of about {size:.0e}, so ⟦standardise X⟧."
 
 
 def _stiffness(program: "Program") -> str | None:
@@ -123,4 +123,4 @@ def _stiffness(program: "Program") -> str | None:
     if program.may_vanish or not _STIFF < cost * square < math.inf:
         return None
     remedy = "lower C, gamma or degree" if isinstance(kernel, Polynomial) else "lower C"
-    return f"C magnifies each rounding error about {cost * square:.0e} times, so {remedy}."
+    return f"⟦C⟧ magnifies each rounding error about {cost * square:.0e} times, so {remedy}."

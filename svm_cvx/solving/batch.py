@@ -35,7 +35,7 @@ from svm_cvx.core.solution import (
 from svm_cvx.core.terms import Segments
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InvalidProblemError, NotSeparableError
+from svm_cvx.errors import InvalidProblemError, NotSeparableError, marked
 from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.models.svc import member_of, stacked
 from svm_cvx.runtime import clock
@@ -200,7 +200,9 @@ def _solve_member(
         if rows is None or not program.may_vanish:
             raise
         first, second = np.asarray(program.model.classes).tolist()
-        raise InvalidProblemError(f"For the classes {first!r} and {second!r}: {error}") from error
+        raise InvalidProblemError(
+            f"For the classes {first!r} and {second!r}: {marked(error)}"
+        ) from error
 
 
 def _solve_alone(

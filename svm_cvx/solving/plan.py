@@ -138,8 +138,8 @@ def reduce_for(solver: Solver, program: Program, reduce: Reduce) -> Reduce:
         return reduce
     if reduce is True:
         raise UnsupportedError(
-            "reduce=True cannot be honoured: a collapsed regression no longer has whole rows, so "
-            f'{solver.name} cannot take it. Use reduce="auto".'
+            "⟦reduce=True⟧ cannot be honoured: a collapsed regression no longer has whole rows, "
+            f'so {solver.name} cannot take it. Use ⟦reduce="auto"⟧.'
         )
     return as_it_is(program)
 
@@ -152,7 +152,7 @@ def as_it_is(program: Program) -> Reduce:
 def require_valid_reduce(reduce: Reduce) -> None:
     """Check the `reduce` argument."""
     if not isinstance(reduce, bool) and reduce != "auto":
-        raise InvalidProblemError(f'reduce must be True, False or "auto", not {reduce!r}.')
+        raise InvalidProblemError(f'⟦reduce⟧ must be True, False or "auto", not {reduce!r}.')
 
 
 def should_collapse(
@@ -163,11 +163,14 @@ def should_collapse(
     rows = program.terms.rows
     obstacle = _obstacle_to_collapse(program)
     if reduce is True and obstacle:
-        raise UnsupportedError(f'reduce=True cannot be honoured: {obstacle}. Use reduce="auto".')
+        raise UnsupportedError(
+            f'⟦reduce=True⟧ cannot be honoured: {obstacle}. Use ⟦reduce="auto"⟧.'
+        )
     if not rows.in_memory and program.loss.piecewise_linear:
         if reduce is False or obstacle:
             raise UnsupportedError(
-                f"The hinge loss on Dask data needs the collapse, but {obstacle or 'reduce=False'}."
+                "The hinge loss on Dask data needs the collapse, but "
+                f"{obstacle or '⟦reduce=False⟧'}."
             )
         return True
     if reduce != "auto":
@@ -364,5 +367,5 @@ def who_can(program: Program, forms: list[str]) -> str:
     if able := able_solvers(program, forms):
         return f"Installed solvers that can: {', '.join(sorted(entry.name for entry in able))}."
     if able := able_solvers(program, program.forms):
-        return f'With form="auto", these can: {", ".join(sorted(entry.name for entry in able))}.'
+        return f'With ⟦form="auto"⟧, these can: {", ".join(sorted(entry.name for entry in able))}.'
     return "No installed solver can. Use fewer rows."

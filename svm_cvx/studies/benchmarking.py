@@ -20,7 +20,7 @@ from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import FORMS
 from svm_cvx.core.solution import PASSED, Attempt
 from svm_cvx.data.arrays import is_lazy
-from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError
+from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError, marked
 from svm_cvx.runtime.parallel import run_jobs
 from svm_cvx.solvers.custom import among
 from svm_cvx.solvers.entry import Ledger, Solver
@@ -188,7 +188,9 @@ def benchmark(
 
     named = _checked_problems(problems)
     if isinstance(repeats, bool) or not isinstance(repeats, numbers.Integral) or repeats < 1:
-        raise InvalidProblemError(f"repeats must be a whole number of at least 1, not {repeats!r}.")
+        raise InvalidProblemError(
+            f"⟦repeats⟧ must be a whole number of at least 1, not {repeats!r}."
+        )
     checked_request(tol=tol, time_limit=time_limit)
     if forms is not None:
         forms = list(among("forms", cells.names_of("forms", forms), FORMS))
@@ -244,7 +246,7 @@ def _plan(
             try:
                 own += cells.plan_cells(problem, form, solver, reduce)
             except UnsupportedError as error:
-                refusals.append(str(error))
+                refusals.append(marked(error))
         if not own and solver is None:
             raise UnsupportedError(f"Problem {name!r}: {refusals[0]}")
         planned += own or [_unsupported(solver, forms, refusals[0])]

@@ -63,7 +63,7 @@ def cross_validate(
     from svm_cvx.estimators.search.search_cv import CertifiedSearchCV
 
     program_of(problem).rows.require_in_memory(
-        "cv needs the rows in memory. Choose C on a sample of them."
+        "⟦cv⟧ needs the rows in memory. Choose C on a sample of them."
     )
     if isinstance(scoring, list | tuple | set | dict):
         raise InvalidProblemError("A path takes one metric. CertifiedSearchCV takes several.")
@@ -247,10 +247,10 @@ def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any)
     """Refuse the options that would have no effect."""
     if cv is None and n_jobs not in (None, 1):
         raise UnsupportedError(
-            "n_jobs runs folds at once, so it needs cv. A path itself is serial."
+            "⟦n_jobs⟧ runs folds at once, so it needs ⟦cv⟧. A path itself is serial."
         )
     if cv is None and scoring is not None:
-        raise UnsupportedError("scoring scores the rows that a fold holds out, so it needs cv.")
+        raise UnsupportedError("⟦scoring⟧ scores the rows that a fold holds out, so it needs ⟦cv⟧.")
     if random_state not in (0, None):
         from svm_cvx.estimators.search.folds import require_count_to_shuffle
 

@@ -1,6 +1,7 @@
 """The command speaks of flags, and Python of arguments."""
 
 import ast
+import pickle
 import re
 from pathlib import Path
 
@@ -10,6 +11,7 @@ import typer
 import svm_cvx
 from svm_cvx.cli import wording
 from svm_cvx.cli.main import app
+from svm_cvx.errors import MARKED
 from tests.command import run
 
 PACKAGE = Path(svm_cvx.__file__).parent
@@ -37,9 +39,22 @@ def test_no_message_of_the_library_names_a_flag():
     assert [text for text in library_texts() if re.search(r"--[A-Za-z]|svm-cvx ", text)] == []
 
 
-def test_each_phrase_that_is_reworded_still_occurs():
-    texts = "\n".join(library_texts())
-    assert [phrase for phrase in wording._PHRASES if phrase not in texts] == []
+def test_the_command_has_words_for_each_mark_and_for_no_other_remedy():
+    marks = {mark for text in library_texts() for mark in MARKED.findall(text)}
+    assert [mark for mark in marks if wording.in_flags(f"⟦{mark}⟧") == mark] == ["(.*?)"]
+    assert wording._REMEDIES.keys() <= marks
+
+
+def test_python_shows_no_mark_and_a_workers_error_keeps_them():
+    with pytest.raises(svm_cvx.InvalidProblemError, match=r"^l1_ratio must be") as caught:
+        svm_cvx.SVCProblem([[0], [1]], [0, 1], l1_ratio=2)
+    assert "⟦" not in repr(caught.value)
+    assert wording.in_flags(pickle.loads(pickle.dumps(caught.value))).startswith("--l1-ratio must")
+
+    Path("keys.csv").write_text("id,x,y\n" + "".join(f"{i},{i % 3},{i % 2}\n" for i in range(30)))
+    [note] = svm_cvx.read_data("keys.csv").notes
+    assert note.endswith("give the argument keep.")
+    assert wording.in_flags(note).endswith("give --keep.")
 
 
 def test_each_flag_that_a_message_can_name_exists():

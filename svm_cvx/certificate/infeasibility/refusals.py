@@ -68,7 +68,8 @@ def require_separable(program: Program, deadline: float, *, among: Array | None 
         weights *= (2 if program.fit_intercept else 1) / weights.sum()
         error = NotSeparableError(
             f"The classes cannot be separated: a weighted average of {np.count_nonzero(weights)} "
-            "rows shows that they overlap. The hard margin (C=inf) has no solution; use a finite C."
+            "rows shows that they overlap. The hard margin (⟦C=inf⟧) has no solution; use a "
+            "finite C."
         )
         error.witness = program.terms.scatter(numbers, weights)
         raise error

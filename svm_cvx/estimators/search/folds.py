@@ -38,9 +38,9 @@ def make_folds(
     except InvalidProblemError:
         raise
     except (ValueError, IndexError) as error:
-        raise InvalidProblemError(f"cv cannot split these rows: {error}") from error
+        raise InvalidProblemError(f"⟦cv⟧ cannot split these rows: {error}") from error
     if not folds:
-        raise InvalidProblemError("cv gave no folds. If it is a generator, it may be used up.")
+        raise InvalidProblemError("⟦cv⟧ gave no folds. If it is a generator, it may be used up.")
     return folds
 
 
@@ -48,7 +48,7 @@ def require_count_to_shuffle(cv: Any) -> None:
     """Refuse a seed that would have no effect."""
     if not isinstance(cv, numbers.Integral):
         raise UnsupportedError(
-            "random_state shuffles the rows into folds, so cv must be a number of folds."
+            "⟦random_state⟧ shuffles the rows into folds, so ⟦cv⟧ must be a number of folds."
         )
 
 
@@ -87,8 +87,8 @@ def _splitter(
 ) -> Any:
     if not 2 <= count <= len(y):
         raise InvalidProblemError(
-            f"cv={count} cannot split these rows. The number of folds must be from 2 to the number "
-            f"of rows, which is {len(y)} (n_samples={len(y)})."
+            f"⟦cv={count}⟧ cannot split these rows. The number of folds must be from 2 to the "
+            f"number of rows, which is {len(y)} (n_samples={len(y)})."
         )
     order = {"shuffle": shuffle, "random_state": random_state if shuffle else None}
     if not has_classes:

@@ -39,7 +39,9 @@ def checked_costs(Cs: Any) -> list[float]:
     """Return the values of C as positive numbers."""
     values = _as_list(Cs)
     if not values:
-        raise InvalidProblemError(f"Cs must list at least one C, such as [0.1, 1, 10], not {Cs!r}.")
+        raise InvalidProblemError(
+            f"⟦Cs⟧ must list at least one C, such as [0.1, 1, 10], not {Cs!r}."
+        )
     return [math.inf if _is_infinite(C) else inputs.as_number("Each C", C, 0) for C in values]
 
 
@@ -56,7 +58,7 @@ def checked_gammas(gammas: Any) -> list[float | str]:
     values = _as_list(DEFAULT_GAMMAS if gammas is None else gammas)
     if not values:
         raise InvalidProblemError(
-            f"gammas must list at least one gamma, such as [0.01, 0.1], not {gammas!r}."
+            f"⟦gammas⟧ must list at least one gamma, such as [0.01, 0.1], not {gammas!r}."
         )
     name = 'Each gamma, unless "scale" or "auto",'
     return [g if g in ("scale", "auto") else inputs.as_number(name, g, 0) for g in values]
@@ -148,11 +150,11 @@ def cells_of(model: Any, Cs: Any, gammas: Any, grid: Any, usual_Cs: list[float])
     used = {name for cell in cells for name in cell}
     estimator = last_step(model)
     if given[f"{prefix}C"] and f"{prefix}C" not in used:
-        raise InvalidProblemError(f"Cs were given, but a {type(estimator).__name__} has no C.")
+        raise InvalidProblemError(f"⟦Cs⟧ were given, but a {type(estimator).__name__} has no C.")
     if given[f"{prefix}gamma"] and f"{prefix}gamma" not in used:
         raise InvalidProblemError(
-            f"gammas were given, but the kernel {estimator.kernel!r} has no gamma. Leave them out, "
-            f"or use one of the kernels {', '.join(KERNELS_WITH_GAMMA)}."
+            f"⟦gammas⟧ were given, but the kernel {estimator.kernel!r} has no gamma. Leave them "
+            f"out, or use one of the kernels {', '.join(KERNELS_WITH_GAMMA)}."
         )
     return cells
 

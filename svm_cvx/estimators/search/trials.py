@@ -13,7 +13,7 @@ from sklearn.utils import _safe_indexing
 
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError
+from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError, marked
 from svm_cvx.estimators.base import adopt
 from svm_cvx.estimators.classifiers import CertifiedClassifier
 from svm_cvx.estimators.fitting import LabelledRows, SharedRows, TargetRows, parts_need_no_check
@@ -194,7 +194,7 @@ class Trials:
             certified=False,
             fit_seconds=seconds,
             score_seconds=0.0,
-            failure=str(error),
+            failure=marked(error),
         )
 
     def _by_votes(

@@ -36,7 +36,7 @@ def export_model(model: Any, path: str | Path, *, format: str) -> list[Path]:
     ['svm_type c_svc', 'kernel_type linear']
     """
     if format not in ("libsvm", "onnx"):
-        raise InvalidProblemError(f'format must be "libsvm" or "onnx", not {format!r}.')
+        raise InvalidProblemError(f'⟦format⟧ must be "libsvm" or "onnx", not {format!r}.')
     steps = steps_of(model, "export_model")
     contents = (_for_libsvm if format == "libsvm" else _for_onnx)(steps, Path(path))
     for solution in steps.estimator.solutions_:

@@ -47,7 +47,7 @@ def libsvm_intercepts(steps: Steps, fitted: Fitted, sums: Sums) -> Array:
     is_linear = isinstance(fitted.kernel, Linear)
     errors = _linear_errors(steps, fitted) if is_linear else _kernel_errors(steps, fitted, sums)
     cause = f"svm-scale prints {_DIGITS} digits" if steps.scaler else "Its terms cancel in LIBSVM"
-    _require_harmless(fitted, errors.usual, cause, ' Or use format="onnx".')
+    _require_harmless(fitted, errors.usual, cause, ' Or use ⟦format="onnx"⟧.')
     solution = fitted.solutions[0]
     if not isinstance(record_of(solution).view, BoundaryView):
         return fitted.intercepts

@@ -14,7 +14,7 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of, state_problem
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, SVMWarning
 from svm_cvx.files.exchange.expansion import Expansion
 from svm_cvx.files.exchange.libsvm_reading import LibsvmModel
 from svm_cvx.files.tables.dataset import Encoding, Known, ReadOptions
@@ -67,12 +67,12 @@ def _check_arguments(kind: str, arguments: dict[str, Any]) -> None:
     for name in known.libsvm_needs:
         if name not in arguments:
             raise InvalidProblemError(
-                f"A model file of {kind} does not record {name}. Give the argument {name} as "
+                f"A model file of {kind} does not record {name}. Give ⟦the argument {name}⟧ as "
                 "svm-train had it, where the defaults are a C of 1 and a nu of 0.5."
             )
     for name in arguments:
         if name not in known.libsvm_needs + known.libsvm_allows:
-            raise InvalidProblemError(f"The argument {name} does not apply to a model of {kind}.")
+            raise InvalidProblemError(f"⟦The argument {name}⟧ does not apply to a model of {kind}.")
 
 
 def _is_precomputed(expansion: Expansion) -> bool:
@@ -151,12 +151,13 @@ def _check_cost(shares: Array, C: float) -> None:
     if largest > 1 + _SAME_COST:
         raise InvalidProblemError(
             f"The model has a coefficient of {largest:.6g} times its cost, so it was not trained "
-            f"with C={C:g} and these class weights."
+            f"with ⟦C={C:g}⟧ and these class weights."
         )
     is_shared = np.count_nonzero(shares == largest) > 2  # two are equal in any model of two rows
     if 0 < largest < 1 - _SAME_COST and is_shared:
         warnings.warn(
-            f"The model's coefficients stop as if it was trained with C={largest * C:.6g}.",
+            f"The model's coefficients stop as if it was trained with ⟦C={largest * C:.6g}⟧.",
+            SVMWarning,
             stacklevel=2,
         )
 

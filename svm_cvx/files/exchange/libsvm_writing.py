@@ -32,7 +32,7 @@ def expansion_of(steps: Steps) -> Expansion:
     """Return the model in LIBSVM's layout, or refuse by name what the format cannot hold."""
     fitted = Fitted(steps.estimator)
     if obstacle := next(_obstacles(steps, fitted), None):
-        raise UnsupportedError(f'A LIBSVM model cannot hold {obstacle}. Use format="onnx".')
+        raise UnsupportedError(f'A LIBSVM model cannot hold {obstacle}. Use ⟦format="onnx"⟧.')
     sums = fitted.all_sums()
     intercepts = fitted.factors * libsvm_intercepts(steps, fitted, sums)
     weights = sp.coo_array(arrays.scale_rows(sums.weights, fitted.factors))
@@ -135,7 +135,7 @@ def _obstacles(steps: Steps, fitted: Fitted) -> Iterator[str]:
     if fitted.classes is None:
         return
     if fitted.sides[0][0] is None:
-        yield 'classes against the rest (multiclass="ovr"), since it votes by pairs'
+        yield 'classes against the rest (⟦multiclass="ovr"⟧), since it votes by pairs'
     if len(fitted.classes) > 2 and steps.estimator.break_ties:
         yield "break_ties, since it gives a tie to the first class"
     for label in fitted.classes.tolist():

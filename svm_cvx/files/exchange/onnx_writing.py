@@ -152,7 +152,7 @@ def _require_room(count: int, numbers_in_each: int) -> None:
     if count * numbers_in_each > _MOST_NUMBERS:
         raise UnsupportedError(
             f"An ONNX file cannot hold {count:,} dense vectors of {numbers_in_each:,} numbers, "
-            'since it is limited to 2 GiB. Use format="libsvm", which is sparse.'
+            'since it is limited to 2 GiB. Use ⟦format="libsvm"⟧, which is sparse.'
         )
 
 

@@ -29,7 +29,7 @@ def categories_of(texts: pd.Series, name: str, *, as_spelled: bool) -> dict[str,
         if len(spelled) > 1 and _is_code(folded, spelled) and set(groups) not in _SHORT_WORDS:
             raise InvalidProblemError(
                 f"column {name!r} has the codes {spelled}, whose case may matter. Keep them apart "
-                f"with categorical={name!r}, or spell them alike."
+                f"with ⟦categorical={name!r}⟧, or spell them alike."
             )
     return {text: _composed(spellings[0]) for spellings in groups.values() for text in spellings}
 

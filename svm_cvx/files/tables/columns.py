@@ -9,7 +9,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, Message, marked
 from svm_cvx.files.tables.categories import plain
 from svm_cvx.files.tables.dataset import Column, Encoding, Known, ReadOptions
 from svm_cvx.files.tables.table import Kind, Table, is_numeric, listed
@@ -136,7 +136,7 @@ def choose_columns(table: Table, options: ReadOptions, known: Known) -> Roles:
     keys = {*keys_among(table, kinds)} - wanted
     if keys.issuperset(kinds):
         raise InvalidProblemError(
-            " ".join(["it has no feature left.", *notes_on_keys(sorted(keys))])
+            " ".join(["it has no feature left.", *map(marked, notes_on_keys(sorted(keys)))])
         )
     label, weight, group = (min(taken[role], default=None) for role in ("label", "weight", "group"))
     return Roles(
@@ -169,8 +169,8 @@ def roles_like(table: Table, like: Encoding, *, is_training: bool) -> Roles:
 
 def notes_on_keys(keys: list[str]) -> list[str]:
     """Return the note on the columns that were set aside, if any were."""
-    advice = "To use one as a feature, give the argument keep."
-    return [f"Set aside as keys: {listed(keys)}. {advice}"] if keys else []
+    advice = "To use one as a feature, give ⟦the argument keep⟧."
+    return [Message(f"Set aside as keys: {listed(keys)}. {advice}")] if keys else []
 
 
 def find_columns(wanted: Iterable[Column], columns: list[str], argument: str) -> list[str]:
@@ -187,8 +187,9 @@ def find_columns(wanted: Iterable[Column], columns: list[str], argument: str) ->
             found += alike
         else:
             raise InvalidProblemError(
-                f"The argument {argument} names {column!r}, which is not a column. Give a position "
-                f"from 1 to {len(columns)}, or one of: {', '.join(columns[:_NAMES_SHOWN])}."
+                f"⟦The argument {argument}⟧ names {column!r}, which is not a column. Give a "
+                f"position from 1 to {len(columns)}, or one of: "
+                f"{', '.join(columns[:_NAMES_SHOWN])}."
             )
     return found
 

@@ -51,7 +51,9 @@ def read_workbook(content: bytes, options: ReadOptions, like: Encoding | None) -
     sheet = sheets[name][options.skip_rows :]
     if any(isinstance(cell, float) for cell in sheet.to_numpy().flat):
         if options.decimal == ",":
-            raise InvalidProblemError('it stores its fractions as numbers. Leave out decimal=",".')
+            raise InvalidProblemError(
+                'it stores its fractions as numbers. Leave out ⟦decimal=","⟧.'
+            )
         options = replace(options, decimal=".")
     text = "\n" * options.skip_rows + sheet.to_csv(header=False, index=False, lineterminator="\n")
     table = read_delimited(text, replace(options, separator=","), like)
@@ -76,7 +78,7 @@ def read_delimited(text: str, options: ReadOptions, like: Encoding | None) -> Ta
     apart = [end > above + 1 for above, end in itertools.pairwise([0, *ends])]
     top = top_of(rows, apart, options.header, like)
     if top.width == 1 and not (like and len(like.features) == 1):
-        raise InvalidProblemError("only one column was found. Give the argument separator.")
+        raise InvalidProblemError("only one column was found. Give ⟦the argument separator⟧.")
     start = [0, *ends][top.titles + bool(top.header)]
     data = rows[top.titles + bool(top.header) :]
     decimal = options.decimal or _proven_mark(data)
@@ -198,8 +200,8 @@ class _Body:
         number = self.content.count(b"\n", 0, found.start() if found else None) + 1
         return (
             f"the table has {row.expected_columns} columns, but line {number} has "
-            f"{row.actual_columns}. Every line needs the same number of cells. Correct it, or "
-            "give the argument separator or the argument skip_rows."
+            f"{row.actual_columns}. Every line needs the same number of cells. Correct it, or give "
+            "⟦the argument separator⟧ or ⟦the argument skip_rows⟧."
         )
 
 

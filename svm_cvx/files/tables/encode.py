@@ -176,8 +176,8 @@ def _rows_to_keep(
         name = min(fatal, key=lambda name: fatal[name].min())
         raise InvalidProblemError(
             f"row {fatal[name].min() + 1}, column {name!r} is missing. Leave out the "
-            f'{(~kept).sum()} incomplete rows with missing="drop", fill them in with '
-            'missing="impute", or leave out the column with the argument drop.'
+            f'{(~kept).sum()} incomplete rows with ⟦missing="drop"⟧, fill them in with '
+            '⟦missing="impute"⟧, or leave out the column with ⟦the argument drop⟧.'
         )
     if not kept.any():
         raise InvalidProblemError("it has no complete row of data.")
@@ -199,7 +199,7 @@ def _encoding(table: Table, roles: Roles, values: _Values, options: ReadOptions)
         if len(distinct) > MAX_CATEGORIES:
             raise InvalidProblemError(
                 f"column {name!r} has {len(distinct):,} distinct texts, and the limit for one-hot "
-                f"encoding is {MAX_CATEGORIES:,}. Leave it out with drop={name!r}."
+                f"encoding is {MAX_CATEGORIES:,}. Leave it out with ⟦drop={name!r}⟧."
             )
         if others := {text: category for text, category in found.items() if text != category}:
             spellings[name] = others

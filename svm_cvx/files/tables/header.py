@@ -101,7 +101,7 @@ def _is_header(row: Row, body: list[Row], like: Encoding | None) -> bool:
     if verdict is None:
         raise InvalidProblemError(
             f"its first line ({', '.join(row)[:_QUOTED_CHARACTERS]}) could be a header or a row "
-            "with a stray word. Say which with header=True or header=False."
+            "with a stray word. Say which with ⟦header=True⟧ or ⟦header=False⟧."
         )
     return verdict
 

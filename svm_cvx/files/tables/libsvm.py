@@ -58,7 +58,7 @@ def read_libsvm(text: str, first_index: int | None, known: Known) -> Dataset:
     if first and 0 in X.indices:
         raise InvalidProblemError(
             "it has a feature 0, but the training file counted from 1. If that file only lacked "
-            "this feature, train with first_index=0."
+            "this feature, train with ⟦first_index=0⟧."
         )
     index_type = np.int32 if X.nnz <= np.iinfo(np.int32).max else np.int64
     indices, pointers = sp.safely_cast_index_arrays(X, index_type)
@@ -86,9 +86,9 @@ def _first_index(text: str, X: Matrix, known: Known) -> int:
         return int(stated[1] == "one")
     if X.nnz and X.shape[1] <= (known.width or 0):
         raise InvalidProblemError(
-            f"its features may count from 0 or from 1, since it has neither a feature 0 nor a "
+            "its features may count from 0 or from 1, since it has neither a feature 0 nor a "
             f"feature {known.width}, and the model was not fitted on such a file. Say which with "
-            "first_index=0 or first_index=1."
+            "⟦first_index=0⟧ or ⟦first_index=1⟧."
         )
     return 1
 
@@ -113,8 +113,8 @@ def _parse(text: str) -> tuple[Matrix, Array]:
             ) from error
         raise InvalidProblemError(
             f"line {lines.number} is not valid LIBSVM text ({error}). Each line must be one "
-            "numeric label, then index:value pairs in rising order, with decimal points. For "
-            "a table, give the argument separator."
+            "numeric label, then index:value pairs in rising order, with decimal points. For a "
+            "table, give ⟦the argument separator⟧."
         ) from error
     if X.shape[1] > MAX_INDEX + 1:
         raise too_high

@@ -13,7 +13,7 @@ import pyarrow.dataset as ds
 from pyarrow import fs
 
 from svm_cvx.data.dask_graphs import as_row_chunks
-from svm_cvx.errors import InvalidProblemError, UnsupportedError
+from svm_cvx.errors import InvalidProblemError, UnsupportedError, marked
 from svm_cvx.files.tables.columns import choose_columns, notes_on_keys
 from svm_cvx.files.tables.dataset import Dataset, Encoding, Known, ReadOptions
 from svm_cvx.files.tables.table import Table
@@ -147,7 +147,7 @@ def read_lazy_parquet(path: Path, options: ReadOptions, known: Known) -> Dataset
     like = known.encoding
     allowed = set() if like else {"label", "drop", "keep"}
     if options.label is False:
-        raise UnsupportedError("One class needs its rows in memory. Use X.compute().")
+        raise UnsupportedError("One class needs its rows in memory. ⟦Use X.compute().⟧")
     if extra := set(options.given()) - allowed:
         raise InvalidProblemError(
             f"The argument {min(extra)} does not apply here with a scheduler."
@@ -162,7 +162,9 @@ def read_lazy_parquet(path: Path, options: ReadOptions, known: Known) -> Dataset
         X = as_row_chunks(frame[used], training=True)
         y = frame[encoding.label]
     except (OSError, ValueError, KeyError, pa.ArrowException) as error:
-        raise InvalidProblemError(f"Cannot read {path} as numeric Parquet: {error}") from error
+        raise InvalidProblemError(
+            f"Cannot read {path} as numeric Parquet: {marked(error)}"
+        ) from error
     notes = parts.notes
     if not like:
         encoding = replace(encoding, text_label=y.dtype.kind not in "biuf")

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, marked
 from svm_cvx.files.tables import unpacking
 from svm_cvx.files.tables.dataset import Column, Dataset, Known, ReadOptions, filled, known_from
 
@@ -112,29 +112,29 @@ def read_file(path: Path, options: ReadOptions, known: Known) -> Dataset:
         cause = getattr(error, "strerror", None) or error
         is_damage = not isinstance(error, InvalidProblemError) and not hasattr(error, "strerror")
         cause = f"it is a damaged archive ({cause})." if is_damage else cause
-        raise InvalidProblemError(f"Cannot read {path}: {cause}") from error
+        raise InvalidProblemError(f"Cannot read {path}: {marked(cause)}") from error
 
 
 def _check(options: ReadOptions, known: Known) -> None:
     if options.missing not in ("error", "drop", "impute"):
         raise InvalidProblemError(
-            f'missing must be "error", "drop" or "impute", not {options.missing!r}.'
+            f'⟦missing⟧ must be "error", "drop" or "impute", not {options.missing!r}.'
         )
     if options.decimal not in (None, ".", ","):
-        raise InvalidProblemError(f'decimal must be "." or ",", not {options.decimal!r}.')
+        raise InvalidProblemError(f'⟦decimal⟧ must be "." or ",", not {options.decimal!r}.')
     if not isinstance(options.skip_rows, int) or options.skip_rows < 0:
         raise InvalidProblemError(
-            f"skip_rows must be a number of lines, not {options.skip_rows!r}."
+            f"⟦skip_rows⟧ must be a number of lines, not {options.skip_rows!r}."
         )
     if options.first_index not in (None, 0, 1):
-        raise InvalidProblemError(f"first_index must be 0 or 1, not {options.first_index!r}.")
+        raise InvalidProblemError(f"⟦first_index⟧ must be 0 or 1, not {options.first_index!r}.")
     if known.encoding:
         given = options.given("label", "drop", "keep", "categorical")
         _refuse(given, "data whose columns are known")
     if options.missing == "impute" and known.width is not None and known.means is None:
         raise InvalidProblemError(
             "A missing cell gets its column's mean in the training data, and those means were not "
-            'kept. Train with missing="impute" as well, or use missing="drop" here.'
+            'kept. Train with ⟦missing="impute"⟧ as well, or use ⟦missing="drop"⟧ here.'
         )
 
 
@@ -201,7 +201,8 @@ def _first_lines(text: str) -> list[str]:
     if "\0" in head:
         raise InvalidProblemError(
             "it has NUL bytes, so it is neither text nor a format that can be read. Save it as "
-            "CSV, or give the argument encoding. An archive must be named .zip, .gz, .bz2 or .xz."
+            "CSV, or give ⟦the argument encoding⟧. An archive must be named .zip, .gz, .bz2 or "
+            ".xz."
         )
     lines = [line for line in map(str.strip, head.split("\n")) if line]
     return [line for line in lines if not line.startswith(("#", "%"))] or lines

@@ -53,8 +53,8 @@ _SHORT_YEAR = re.compile(
 _FIRST_SHORT_YEAR = 50
 _MONTHS = 12
 _REMEDIES = (
-    "Correct it, count it as missing with the argument na_values, or treat the column as text with "
-    "the argument categorical."
+    "Correct it, count it as missing with ⟦the argument na_values⟧, or treat the column as text "
+    "with ⟦the argument categorical⟧."
 )
 
 
@@ -82,7 +82,8 @@ def decimal_mark(cells: Any, usual: str, refuse: Refusal) -> str:
     doubtful = pc.match_substring(digits, "," if usual == "." else ".")
     if (position := pc.index(doubtful, True).as_py()) >= 0:
         refuse(
-            position, ', whose mark may group thousands. Say which with decimal="," or decimal=".".'
+            position,
+            ', whose mark may group thousands. Say which with ⟦decimal=","⟧ or ⟦decimal="."⟧.',
         )
     return usual
 
@@ -139,8 +140,8 @@ def days_in(texts: pd.Series, day_first: bool | None, refuse: Refusal) -> tuple[
     elif day_first is None:
         refuse_first(
             first.notna() & (first != second),
-            ", and no date of the column shows whether its day or its month comes first. Write the "
-            "dates as 2024-01-31, or leave them out with the argument drop.",
+            ", and no date of the column shows whether its day or its month comes first. Write "
+            "the dates as 2024-01-31, or leave them out with ⟦the argument drop⟧.",
         )
     refuse_first(is_late[not day_first], ", but other dates have the day and the month reversed.")
 

@@ -124,9 +124,9 @@ class Table:
             name = names[j]
             for row, cell in self.texts(name)[is_large[:, j]].items():
                 if np.isinf(numbers[row, j]):
-                    _refuse(row, name, cell, ". Count it as missing with the argument na_values.")
+                    _refuse(row, name, cell, ". Count it as missing with ⟦the argument na_values⟧.")
                 if is_training and cell.lstrip("+-").isdecimal() and int(cell) != float(cell):
-                    advice = "Subtract an offset, or leave it out with the argument drop."
+                    advice = "Subtract an offset, or leave it out with ⟦the argument drop⟧."
                     _refuse(row, name, int(cell), f", which float64 would round. {advice}")
 
     def days(self, name: str, day_first: bool | None) -> tuple[Array, bool | None]:

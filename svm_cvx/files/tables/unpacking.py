@@ -10,7 +10,7 @@ from pathlib import Path, PurePosixPath
 
 import charset_normalizer
 
-from svm_cvx.errors import InvalidProblemError
+from svm_cvx.errors import InvalidProblemError, Message
 
 MAX_UNPACKED_BYTES = 2**30  # so that a small archive cannot fill the memory
 STANDARD_INPUT = "-"
@@ -70,11 +70,15 @@ def text_of(content: bytes, encoding: str | None) -> tuple[str, tuple[str, ...]]
         match = min(matches, key=lambda match: _ENCODINGS.index(match.encoding), default=None)
         if match is None:
             raise InvalidProblemError(
-                "it is not text in UTF-8, UTF-16 or Windows-1252. Give the argument encoding."
+                "it is not text in UTF-8, UTF-16 or Windows-1252. Give ⟦the argument encoding⟧."
             )
         text = str(match)
         if match.encoding == "cp1252" and not text.isascii():
-            notes = ("Read it as Windows-1252. If letters look wrong, give the argument encoding.",)
+            notes = (
+                Message(
+                    "Read it as Windows-1252. If letters look wrong, give ⟦the argument encoding⟧."
+                ),
+            )
     newlines = io.IncrementalNewlineDecoder(None, translate=True)
     return newlines.decode(text.removeprefix("\ufeff"), final=True), notes
 
