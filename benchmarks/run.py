@@ -75,7 +75,7 @@ def run_cell(cell: Any, cap: float) -> dict[str, Any]:
     """Measure a cell in a child process, which is killed if one fit outlasts the cap."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
-        ["svm_cvx.pipeline.solve", "pandas", "sklearn.svm", "sklearn.linear_model"]
+        ["svm_cvx.solving.solve", "pandas", "sklearn.svm", "sklearn.linear_model"]
     )
     receiver, sender = context.Pipe(duplex=False)
     process = context.Process(target=_child, args=(cell, sender))

@@ -39,7 +39,7 @@ class Problem:
 
     Row i has the margin signs[i] * (x.w + b), which should reach 1. Regression lists each row once
     for either sign, and its margins should reach signs[i] * y[i] - epsilon. With `nu`, a variable
-    level is added to that, or takes the place of the 1, and P loses level * nu * the rows' cost.
+    rho takes the place of the 1, or of -epsilon, and P loses rho * nu * the rows' cost.
     """
 
     X: Any
@@ -71,7 +71,7 @@ class Point:
     b: float
     alpha: Any
     multipliers: Any  # one for each row of G
-    level: float = 0.0
+    rho: float = 0.0
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -116,7 +116,7 @@ def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) 
         lower = -_rounded_up(-dual)
         if not _has_rho(problem):  # no other objective here can be negative
             lower = max(lower, 0.0)
-        upper = _rounded_up(primal - _alpha_total(problem) * _level(problem, point))
+        upper = _rounded_up(primal - _alpha_total(problem) * _feasible_rho(problem, point))
         distance = math.inf
         if problem.l1 < 1 and upper < math.inf:
             # P is strongly convex in w, with modulus 1 - l1.
@@ -170,11 +170,11 @@ def _has_rho(problem: Problem) -> bool:
     return problem.nu is not None and problem.y is None
 
 
-def _level(problem: Problem, point: Point) -> fmpq:
+def _feasible_rho(problem: Problem, point: Point) -> fmpq:
     """Return rho, or minus the epsilon of nu-SVR, which may not be negative."""
     if problem.nu is None:
         return fmpq(0)
-    return _rational(point.level if _has_rho(problem) else min(point.level, 0.0))
+    return _rational(point.rho if _has_rho(problem) else min(point.rho, 0.0))
 
 
 def _alpha_total(problem: Problem) -> fmpq:
@@ -207,7 +207,7 @@ def _with_totals(problem: Problem, alpha: list[fmpq]) -> list[fmpq]:
 
 
 def _target(problem: Problem, i: int) -> fmpq:
-    """Return what row i's margin should reach, apart from any level."""
+    """Return what row i's margin should reach, apart from any rho."""
     if problem.y is None:
         return fmpq(int(problem.nu is None))
     return int(problem.signs[i]) * _rational(float(problem.y[i])) - _rational(problem.epsilon)
@@ -301,11 +301,11 @@ def _kernel(problem: Problem, x: dict[int, arb], z: Row) -> arb:
 
 def _total_loss(problem: Problem, point: Point, scores: dict[int, arb]) -> arb:
     """Add up the losses. Each margin is first moved, so that it should reach 1."""
-    level = _level(problem, point)
+    rho = _feasible_rho(problem, point)
     total = arb(0)
     for i, score in scores.items():
         if problem.costs[i] < math.inf:
-            margin = score * int(problem.signs[i]) + (1 - _target(problem, i) - level)
+            margin = score * int(problem.signs[i]) + (1 - _target(problem, i) - rho)
             total += float(problem.costs[i]) * _LOSSES[problem.loss](margin)
     return total
 

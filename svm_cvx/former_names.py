@@ -1,7 +1,7 @@
 """The names in pickles of releases 0.1.0 and 0.2.0, which held our classes and their attributes.
 
 Python looks each one up by its module. Where the package no longer has it there, a public class is
-found at its present home, and a private one becomes a `Relic`. `files/schema/migration.py` reads
+found at its present home, and a private one becomes a `Relic`. `files/models/migration.py` reads
 only the attributes of private objects, so their classes are free to move, to change and to go.
 """
 

@@ -1,4 +1,4 @@
-"""How a public object is pickled: as versioned plain data, which `files/schema` defines.
+"""How a public object is pickled: as versioned plain data, which files/models/ defines.
 
 Users' pickles name `svm_cvx.pickling.blank` and nothing else of ours, so that name never changes.
 """

@@ -34,7 +34,7 @@ def predict(
     from svm_cvx.cli.data import opened, options_for
     from svm_cvx.cli.measures import measures_of
     from svm_cvx.cli.preparing import rescale
-    from svm_cvx.estimators.probabilities import calibrated
+    from svm_cvx.estimators.multiclass import calibrated
     from svm_cvx.files.models.steps import sigmoids_of, steps_of
     from svm_cvx.files.tables.dataset import filled, known_from
 

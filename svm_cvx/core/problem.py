@@ -13,14 +13,14 @@ import numpy as np
 
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.tracing import trace
-from svm_cvx.core.program import Program
+from svm_cvx.core.program import Features, Program
 from svm_cvx.core.terms import Block, Terms
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
 from svm_cvx.data.rows import TrainingRows
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.functions import resolve_kernel
-from svm_cvx.kernels.gram import Gram, make_gram
+from svm_cvx.kernels.gram import make_gram
 from svm_cvx.pickling import Pickled
 
 
@@ -77,6 +77,28 @@ class Problem(Pickled, ABC):
     def _main_arguments(self) -> list[str]:
         """Write the arguments that `repr` always shows."""
 
+    def _features_of(self, data: TrainingRows) -> Features:
+        """Check the kernel's arguments, and prepare its Gram matrix unless it is the linear one."""
+        X = data.rows.X
+        kernel = resolve_kernel(
+            self.kernel, self.gamma, self.degree, self.coef0, X, data.sample_weight
+        )
+        if kernel is None:
+            return Features()
+        K = make_gram(kernel, X, np.flatnonzero(data.weights))
+        return Features(kernel=K.source, K=K)
+
+    def _settle(self, data: TrainingRows, program: Program, **checked: Any) -> None:
+        """Keep the program, and put the checked arguments in the place of those that were given."""
+        attributes = vars(self)
+        attributes.update(
+            checked, X=data.rows.X, sample_weight=data.sample_weight, _program=program
+        )
+        if "y" in attributes:
+            attributes["y"] = data.y
+        if isinstance(attributes.get("class_weight"), dict):  # the caller's may change
+            attributes["class_weight"] = dict(attributes["class_weight"])
+
 
 _P = TypeVar("_P", bound=Problem)
 
@@ -123,13 +145,6 @@ def name_features(problem: Problem, names: tuple[Any, ...] | None) -> None:
 def is_linear(kernel: Any) -> bool:
     """Say whether this argument names the linear kernel."""
     return isinstance(kernel, str) and kernel == "linear"
-
-
-def gram_of(data: TrainingRows, kernel: Any, gamma: Any, degree: Any, coef0: Any) -> Gram | None:
-    """Check the kernel's arguments, and prepare its Gram matrix unless it is the linear one."""
-    X = data.rows.X
-    function = resolve_kernel(kernel, gamma, degree, coef0, X, data.sample_weight)
-    return make_gram(function, X, np.flatnonzero(data.weights)) if function else None
 
 
 def own_parts(constraints: Any, penalty: Any, d: int, fit_intercept: bool) -> Constraints | None:

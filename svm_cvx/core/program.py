@@ -77,11 +77,6 @@ class Features:
         )
 
 
-def features_of(gram: Gram | None) -> Features:
-    """Return the features that this Gram matrix stands for, or the rows themselves."""
-    return Features(kernel=gram.source if gram else None, K=gram)
-
-
 def alpha_that_gives(w: Array, alpha: Array, signs: Array, factor: Array) -> Array:
     """Return the nearest alpha for which the sum of alpha s times the rows of K's factor is w."""
     lack = w - (alpha * signs) @ factor

@@ -194,7 +194,8 @@ class _Expansions:
             entries = np.flatnonzero(classes[vectors] == label)
             own_problems, columns = np.unique(problems[entries], return_inverse=True)
             table = np.zeros((len(members), len(own_problems)))
-            table[np.searchsorted(members, vectors[entries]), columns] = weights[entries]
+            places = np.searchsorted(members, vectors[entries])
+            np.add.at(table, (places, columns), weights[entries])  # a fold may repeat a row
             self._groups.append(self._group(references[members], own_problems, table))
 
     def scores(self, X: Matrix) -> Array:

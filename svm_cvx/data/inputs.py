@@ -2,6 +2,7 @@
 
 import math
 import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -36,8 +37,8 @@ def as_number(
         wanted = f"a number of at least {low:g}" if closed else f"a number above {low:g}"
     else:
         wanted = "a finite number"
-    argument, comma, clause = name.partition(",")
-    raise InvalidProblemError(f"⟦{argument}⟧{comma}{clause} must be {wanted}, not {value!r}.")
+    subject = re.sub(r"^\w+", r"⟦\g<0>⟧", name)  # which may go on, as in class_weight['a']
+    raise InvalidProblemError(f"{subject} must be {wanted}, not {value!r}.")
 
 
 def as_flag(name: str, value: Any) -> bool:

@@ -1,7 +1,4 @@
-"""What the five estimators share: checking their input, fitting, and the fitted attributes.
-
-The solvers see only the matrix of its values, as they would a precomputed kernel.
-"""
+"""What the five estimators share: checking their input, fitting, and the fitted attributes."""
 
 import copy
 from collections.abc import Callable, Iterator
@@ -293,7 +290,10 @@ def compares_objects(estimator: Any, X: Any) -> bool:
 
 
 def as_precomputed(estimator: Any, samples: Any) -> tuple[Any, Matrix]:
-    """Return a copy of the estimator that takes the kernel's values, and those values."""
+    """Return a copy of the estimator that takes the kernel's values, and those values.
+
+    So the solvers never see the objects that a kernel function compares.
+    """
     stand_in = copy.copy(estimator)
     stand_in.kernel = "precomputed"
     return stand_in, kernel_values(estimator.kernel, samples, samples)

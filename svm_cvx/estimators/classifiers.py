@@ -1,6 +1,7 @@
 """`CertifiedSVC` and `CertifiedNuSVC`: several binary problems, and the votes among them."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -13,8 +14,13 @@ from svm_cvx.data import inputs
 from svm_cvx.data.arrays import Array, is_lazy
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.estimators.base import CertifiedEstimator, Training, training_of
-from svm_cvx.estimators.multiclass import Fit, orientation_of, score_factor
-from svm_cvx.estimators.probabilities import calibrated, probabilities
+from svm_cvx.estimators.multiclass import (
+    Fit,
+    calibrated,
+    orientation_of,
+    probabilities,
+    score_factor,
+)
 
 
 def _has_probabilities(classifier: "CertifiedClassifier") -> bool:
@@ -112,6 +118,7 @@ def check_decision_rule(classifier: CertifiedClassifier) -> None:
         )
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedSVC(CertifiedClassifier):
     """A support vector classifier with a certificate for each of its binary problems.
 
@@ -149,56 +156,32 @@ class CertifiedSVC(CertifiedClassifier):
     (array(['b'], dtype='<U1'), ['certified', 'certified', 'certified'])
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        class_weight: Any = None,
-        loss: str | Loss = "hinge",
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        l1_ratio: float = 0.0,
-        constraints: Callable[..., Any] | None = None,
-        penalty: Callable[..., Any] | None = None,
-        form: str = "auto",
-        solver: str = "auto",
-        tol: float = 1e-6,
-        time_limit: float | None = None,
-        reduce: bool | Literal["auto"] = "auto",
-        polish: bool = True,
-        solver_options: Mapping[str, Any] | None = None,
-        multiclass: str = "ovo",
-        decision_function_shape: str = "ovr",
-        n_jobs: int | None = None,
-        break_ties: bool = False,
-    ) -> None:
-        self.C = C
-        self.fit_intercept = fit_intercept
-        self.class_weight = class_weight
-        self.loss = loss
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.l1_ratio = l1_ratio
-        self.constraints = constraints
-        self.penalty = penalty
-        self.form = form
-        self.solver = solver
-        self.tol = tol
-        self.time_limit = time_limit
-        self.reduce = reduce
-        self.polish = polish
-        self.solver_options = solver_options
-        self.multiclass = multiclass
-        self.decision_function_shape = decision_function_shape
-        self.n_jobs = n_jobs
-        self.break_ties = break_ties
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    class_weight: Any = None
+    loss: str | Loss = "hinge"
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    l1_ratio: float = 0.0
+    constraints: Callable[..., Any] | None = None
+    penalty: Callable[..., Any] | None = None
+    form: str = "auto"
+    solver: str = "auto"
+    tol: float = 1e-06
+    time_limit: float | None = None
+    reduce: bool | Literal["auto"] = "auto"
+    polish: bool = True
+    solver_options: Mapping[str, Any] | None = None
+    multiclass: str = "ovo"
+    decision_function_shape: str = "ovr"
+    n_jobs: int | None = None
+    break_ties: bool = False
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedNuSVC(CertifiedClassifier):
     """A nu-support vector classifier with a certificate for each of its binary problems.
 
@@ -221,44 +204,24 @@ class CertifiedNuSVC(CertifiedClassifier):
     array([-1.,  1.])
     """
 
-    def __init__(
-        self,
-        nu: float = 0.5,
-        *,
-        class_weight: Any = None,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        form: str = "auto",
-        solver: str = "auto",
-        tol: float = 1e-6,
-        time_limit: float | None = None,
-        reduce: bool | Literal["auto"] = "auto",
-        polish: bool = True,
-        solver_options: Mapping[str, Any] | None = None,
-        multiclass: str = "ovo",
-        decision_function_shape: str = "ovr",
-        n_jobs: int | None = None,
-        break_ties: bool = False,
-    ) -> None:
-        self.nu = nu
-        self.class_weight = class_weight
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.form = form
-        self.solver = solver
-        self.tol = tol
-        self.time_limit = time_limit
-        self.reduce = reduce
-        self.polish = polish
-        self.solver_options = solver_options
-        self.multiclass = multiclass
-        self.decision_function_shape = decision_function_shape
-        self.n_jobs = n_jobs
-        self.break_ties = break_ties
+    nu: float = 0.5
+    _: KW_ONLY
+    class_weight: Any = None
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    form: str = "auto"
+    solver: str = "auto"
+    tol: float = 1e-06
+    time_limit: float | None = None
+    reduce: bool | Literal["auto"] = "auto"
+    polish: bool = True
+    solver_options: Mapping[str, Any] | None = None
+    multiclass: str = "ovo"
+    decision_function_shape: str = "ovr"
+    n_jobs: int | None = None
+    break_ties: bool = False
 
     def _scores(self, X: Any) -> Array:
         scores = super()._scores(X)

@@ -1,6 +1,7 @@
 """`CertifiedOneClassSVM`: the scikit-learn outlier detector."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from svm_cvx.data.arrays import Array
 from svm_cvx.estimators.base import CertifiedEstimator
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[misc]
     """A one-class support vector machine with a certificate.
 
@@ -36,34 +38,19 @@ class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[mi
     array([ 1, -1])
     """
 
-    def __init__(
-        self,
-        nu: float = 0.5,
-        *,
-        kernel: str | Callable[..., Any] = "rbf",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        form: str = "auto",
-        solver: str = "auto",
-        tol: float = 1e-6,
-        time_limit: float | None = None,
-        reduce: bool | Literal["auto"] = "auto",
-        polish: bool = True,
-        solver_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.nu = nu
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.form = form
-        self.solver = solver
-        self.tol = tol
-        self.time_limit = time_limit
-        self.reduce = reduce
-        self.polish = polish
-        self.solver_options = solver_options
+    nu: float = 0.5
+    _: KW_ONLY
+    kernel: str | Callable[..., Any] = "rbf"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    form: str = "auto"
+    solver: str = "auto"
+    tol: float = 1e-06
+    time_limit: float | None = None
+    reduce: bool | Literal["auto"] = "auto"
+    polish: bool = True
+    solver_options: Mapping[str, Any] | None = None
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Solve the problem, and warn if the answer is not certified. A pipeline may pass a y."""

@@ -1,6 +1,7 @@
 """`CertifiedSVR` and `CertifiedNuSVR`: the scikit-learn regressors."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, Self
 
 from sklearn.base import RegressorMixin
@@ -23,6 +24,7 @@ class CertifiedRegressor(RegressorMixin, CertifiedEstimator):  # type: ignore[mi
         return self._only_score(X)
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedSVR(CertifiedRegressor):
     """A support vector regressor with a certificate.
 
@@ -51,50 +53,29 @@ class CertifiedSVR(CertifiedRegressor):
     (array([5.]), 'certified')
     """
 
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        epsilon: float | Literal["auto"] = "auto",
-        quantile: float = 0.5,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        l1_ratio: float = 0.0,
-        constraints: Callable[..., Any] | None = None,
-        penalty: Callable[..., Any] | None = None,
-        form: str = "auto",
-        solver: str = "auto",
-        tol: float = 1e-6,
-        time_limit: float | None = None,
-        reduce: bool | Literal["auto"] = "auto",
-        polish: bool = True,
-        solver_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.C = C
-        self.epsilon = epsilon
-        self.quantile = quantile
-        self.loss = loss
-        self.fit_intercept = fit_intercept
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.l1_ratio = l1_ratio
-        self.constraints = constraints
-        self.penalty = penalty
-        self.form = form
-        self.solver = solver
-        self.tol = tol
-        self.time_limit = time_limit
-        self.reduce = reduce
-        self.polish = polish
-        self.solver_options = solver_options
+    C: float = 1.0
+    _: KW_ONLY
+    epsilon: float | Literal["auto"] = "auto"
+    quantile: float = 0.5
+    loss: str = "epsilon_insensitive"
+    fit_intercept: bool = True
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    l1_ratio: float = 0.0
+    constraints: Callable[..., Any] | None = None
+    penalty: Callable[..., Any] | None = None
+    form: str = "auto"
+    solver: str = "auto"
+    tol: float = 1e-06
+    time_limit: float | None = None
+    reduce: bool | Literal["auto"] = "auto"
+    polish: bool = True
+    solver_options: Mapping[str, Any] | None = None
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedNuSVR(CertifiedRegressor):
     """A regressor that finds the width of its own tube, with a certificate.
 
@@ -121,33 +102,17 @@ class CertifiedNuSVR(CertifiedRegressor):
     (array([2.5]), 0.5)
     """
 
-    def __init__(
-        self,
-        nu: float = 0.5,
-        C: float = 1.0,
-        *,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        form: str = "auto",
-        solver: str = "auto",
-        tol: float = 1e-6,
-        time_limit: float | None = None,
-        reduce: bool | Literal["auto"] = "auto",
-        polish: bool = True,
-        solver_options: Mapping[str, Any] | None = None,
-    ) -> None:
-        self.nu = nu
-        self.C = C
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.form = form
-        self.solver = solver
-        self.tol = tol
-        self.time_limit = time_limit
-        self.reduce = reduce
-        self.polish = polish
-        self.solver_options = solver_options
+    nu: float = 0.5
+    C: float = 1.0
+    _: KW_ONLY
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    form: str = "auto"
+    solver: str = "auto"
+    tol: float = 1e-06
+    time_limit: float | None = None
+    reduce: bool | Literal["auto"] = "auto"
+    polish: bool = True
+    solver_options: Mapping[str, Any] | None = None

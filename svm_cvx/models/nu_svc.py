@@ -7,7 +7,7 @@ is never negative, so no constraint says so.
 import decimal
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
 
 import cvxpy as cp
@@ -17,22 +17,21 @@ import scipy.sparse as sp
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import Hinge
-from svm_cvx.core.problem import Problem, checked_nu, gram_of, is_linear
-from svm_cvx.core.program import Model, Program, features_of
+from svm_cvx.core.problem import Problem, checked_nu, is_linear
+from svm_cvx.core.program import Features, Model, Program
 from svm_cvx.core.solution import RowView
 from svm_cvx.core.terms import Terms
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Matrix, RowVector, power_of_two_near
 from svm_cvx.data.rows import TrainingRows, read_in_memory
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.kernels.gram import Gram
 
 _ROUNDING = 8 * EPS  # a nu this near to the largest that works is taken to mean that one
 _SHOWN_DIGITS = 6  # of the largest nu, in an error
 _MARGIN_SHARE = 1 / 64  # of the largest score that alpha could give; about the usual rho
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NuSVCProblem(Problem):
     """A two-class support vector machine with nu in the place of C, as LIBSVM's nu-SVC is.
 
@@ -64,50 +63,29 @@ class NuSVCProblem(Problem):
     (array([1.]), 1.0, 2.0)
     """
 
-    X: Matrix
-    y: RowVector
-    nu: float
-    sample_weight: RowVector | None
-    class_weight: Any
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
+    X: Any
+    y: Any
+    nu: float = 0.5
+    _: KW_ONLY
+    sample_weight: Any = None
+    class_weight: Any = None
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        nu: float = 0.5,
-        *,
-        sample_weight: Any = None,
-        class_weight: Any = None,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-    ) -> None:
-        nu = checked_nu(nu, X)
-        linear = is_linear(kernel)
-        weights = {"sample_weight": sample_weight, "class_weight": class_weight}
-        data = read_in_memory(X, y, **weights, may_centre=linear, copy=not linear)
+    def __post_init__(self) -> None:
+        nu = checked_nu(self.nu, self.X)
+        linear = is_linear(self.kernel)
+        weights = {"sample_weight": self.sample_weight, "class_weight": self.class_weight}
+        data = read_in_memory(self.X, self.y, **weights, may_centre=linear, copy=not linear)
         totals = np.array([math.fsum(data.weights[data.signs == sign]) for sign in (-1, 1)])
         require_feasible_nu(nu, totals, data.classes)
-        gram = gram_of(data, kernel, gamma, degree, coef0)
+
         total = float(min(nu * totals.sum(), 2 * totals.min()))
         model = NuClassification(nu=nu, classes=data.classes, class_factors=data.class_factors)
-        vars(self).update(
-            X=data.rows.X,
-            y=data.y,
-            nu=nu,
-            sample_weight=data.sample_weight,
-            class_weight=dict(class_weight) if isinstance(class_weight, dict) else class_weight,
-            kernel=kernel,
-            gamma=gamma,
-            degree=degree,
-            coef0=coef0,
-            _program=rho_program(model, data, data.signs, gram, total),
-        )
+        program = rho_program(model, data, data.signs, self._features_of(data), total)
+        self._settle(data, program, nu=nu)
 
     @property
     def classes(self) -> Array:
@@ -242,12 +220,13 @@ def rho_symbols(program: Program, form: Form, *, margin: str) -> Symbols:
 
 
 def rho_program(
-    model: NuClassification, data: TrainingRows, signs: Array, gram: Gram | None, total: float
+    model: NuClassification, data: TrainingRows, signs: Array, features: Features, total: float
 ) -> Program:
     """Return the program of such a model, in which each unit of rho earns `total`."""
     if not arrays.TINY < total < math.inf:
         raise InvalidProblemError("⟦nu⟧ times the total weight is outside float64's range.")
-    square = float((gram.sizes**2).mean()) if gram else data.rows.sampled_length**2
+    K = features.K
+    square = float((K.sizes**2).mean()) if K else data.rows.sampled_length**2
     unit = power_of_two_near(_MARGIN_SHARE * total * square)
     costs = arrays.read_only(data.weights)
     E = np.full((len(signs), 1), -1.0)
@@ -256,7 +235,7 @@ def rho_program(
         g=np.array([-total]),
         loss=Hinge(),
         fit_intercept=not model.predicts_by_beta,
-        features=features_of(gram),
+        features=features,
         model=replace(model, unit=unit, feature_names=data.feature_names),
     )
 

@@ -5,7 +5,7 @@ The tube's half-width epsilon is a variable, and each unit of it costs nu times 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -13,14 +13,14 @@ import numpy as np
 
 from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import EpsilonInsensitive
-from svm_cvx.core.problem import checked_nu, gram_of, is_linear
-from svm_cvx.core.program import Program, features_of
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.core.problem import checked_nu
+from svm_cvx.core.program import Program
+from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.rows import Rows
-from svm_cvx.models.svr import Regression, RegressionProblem, finite_cost, read_targets
+from svm_cvx.models.svr import Regression, RegressionProblem, finite_cost
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class NuSVRProblem(RegressionProblem):
     """Regression that finds the width of its own tube, as LIBSVM's nu-SVR does.
 
@@ -45,44 +45,32 @@ class NuSVRProblem(RegressionProblem):
     (array([2.]), 0.5)
     """
 
-    X: Matrix
-    y: RowVector
-    nu: float
-    C: float
-    sample_weight: RowVector | None
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
+    X: Any
+    y: Any
+    nu: float = 0.5
+    C: float = 1.0
+    _: KW_ONLY
+    sample_weight: Any = None
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        nu: float = 0.5,
-        C: float = 1.0,
-        *,
-        sample_weight: Any = None,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-    ) -> None:
-        vars(self).update(nu=checked_nu(nu, X), C=finite_cost(C))
-        vars(self).update(kernel=kernel, gamma=gamma, degree=degree, coef0=coef0)
-        data = read_targets(X, y, sample_weight, linear=is_linear(kernel), intercept=True)
+    def __post_init__(self) -> None:
+        nu = checked_nu(self.nu, self.X)
+        C = finite_cost(self.C)
+        data = self._read(intercept=True)
         model = NuRegression(
-            y=data.y, weights=data.weights, feature_names=data.feature_names, nu=self.nu
+            y=data.y, weights=data.weights, feature_names=data.feature_names, nu=nu
         )
         program = Program(
-            **model.surveyed(data.rows, may_shift=True).parts(data.rows, self.C),
+            **model.surveyed(data.rows, may_shift=True).parts(data.rows, C),
             loss=EpsilonInsensitive(),
             fit_intercept=True,
-            features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
-            C=self.C,
+            features=self._features_of(data),
+            C=C,
         )
-        vars(self).update(X=data.rows.X, y=data.y, sample_weight=data.sample_weight)
-        vars(self).update(_program=program)
+        self._settle(data, program, nu=nu, C=C)
 
     def _main_arguments(self) -> list[str]:
         return [f"nu={self.nu:g}", f"C={self.C:g}"]

@@ -5,7 +5,7 @@ It is the nu-classifier with one class, and with the origin in the place of the 
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any
 
 import cvxpy as cp
@@ -13,16 +13,16 @@ import numpy as np
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.problem import Problem, checked_nu, gram_of, is_linear
+from svm_cvx.core.problem import Problem, checked_nu, is_linear
 from svm_cvx.core.program import Program
 from svm_cvx.core.scoring import INLIER_LABELS
 from svm_cvx.core.solution import BoundaryView, RowView
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.data.rows import read_rows
 from svm_cvx.models.nu_svc import NuClassification, rho_program, rho_symbols
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class OneClassProblem(Problem):
     """The one-class machine, which parts most rows from the origin by the widest margin.
 
@@ -49,42 +49,23 @@ class OneClassProblem(Problem):
     ['outlier', 'on_boundary', 'inlier', 'inlier']
     """
 
-    X: Matrix
-    nu: float
-    sample_weight: RowVector | None
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
+    X: Any
+    nu: float = 0.5
+    _: KW_ONLY
+    sample_weight: Any = None
+    kernel: str | Callable[..., Any] = "rbf"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
 
-    def __init__(
-        self,
-        X: Any,
-        nu: float = 0.5,
-        *,
-        sample_weight: Any = None,
-        kernel: str | Callable[..., Any] = "rbf",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-    ) -> None:
-        nu = checked_nu(nu, X)
-        data = read_rows(
-            X, sample_weight=sample_weight, may_centre=False, copy=not is_linear(kernel)
-        )
-        gram = gram_of(data, kernel, gamma, degree, coef0)
+    def __post_init__(self) -> None:
+        nu = checked_nu(self.nu, self.X)
+        copy = not is_linear(self.kernel)
+        data = read_rows(self.X, sample_weight=self.sample_weight, may_centre=False, copy=copy)
         total = nu * math.fsum(data.weights)
         model = OneClass(nu=nu, classes=INLIER_LABELS)
-        vars(self).update(
-            X=data.rows.X,
-            nu=nu,
-            sample_weight=data.sample_weight,
-            kernel=kernel,
-            gamma=gamma,
-            degree=degree,
-            coef0=coef0,
-            _program=rho_program(model, data, np.ones(data.rows.n), gram, total),
-        )
+        program = rho_program(model, data, np.ones(data.rows.n), self._features_of(data), total)
+        self._settle(data, program, nu=nu)
 
     def _main_arguments(self) -> list[str]:
         return [f"nu={self.nu:g}"]

@@ -6,7 +6,7 @@ Its three forms are forms/primal.py, hinge.py and dual.py, from which other term
 import math
 import numbers
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, cast
 
 import numpy as np
@@ -15,18 +15,11 @@ from svm_cvx.core.custom_loss import checked_loss
 from svm_cvx.core.form import Form
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, Hinge, Penalty, SlackLoss, TermLoss
-from svm_cvx.core.problem import (
-    Problem,
-    gram_of,
-    is_linear,
-    own_parts,
-    priced,
-    refuse_meaningless,
-)
-from svm_cvx.core.program import Features, Model, Program, features_of
+from svm_cvx.core.problem import Problem, is_linear, own_parts, priced, refuse_meaningless
+from svm_cvx.core.program import Features, Model, Program
 from svm_cvx.core.terms import CLASS_TARGET, Segments, Terms
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
+from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.data.rows import MemoryRows, Rows, read_in_memory
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.forms.dual import dual
@@ -35,7 +28,7 @@ from svm_cvx.forms.primal import hard_margin, primal
 from svm_cvx.kernels.gram import linear_gram
 
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class SVCProblem(Problem):
     """A two-class support vector machine, stated but not yet solved.
 
@@ -85,96 +78,63 @@ class SVCProblem(Problem):
     array([10., 10., 10., 10.])
     """
 
-    X: Matrix
-    y: RowVector
-    C: float
-    fit_intercept: bool
-    sample_weight: RowVector | None
-    class_weight: Any
-    loss: str | Loss
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
-    l1_ratio: float
-    constraints: Callable[..., Any] | None
-    penalty: Callable[..., Any] | None
+    X: Any
+    y: Any
+    C: float = 1.0
+    _: KW_ONLY
+    fit_intercept: bool = True
+    sample_weight: Any = None
+    class_weight: Any = None
+    loss: str | Loss = "hinge"
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    l1_ratio: float = 0.0
+    constraints: Callable[..., Any] | None = None
+    penalty: Callable[..., Any] | None = None
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        C: float = 1.0,
-        *,
-        fit_intercept: bool = True,
-        sample_weight: Any = None,
-        class_weight: Any = None,
-        loss: str | Loss = "hinge",
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        l1_ratio: float = 0.0,
-        constraints: Callable[..., Any] | None = None,
-        penalty: Callable[..., Any] | None = None,
-    ) -> None:
-        C = _checked_cost(C)
-        fit_intercept = inputs.as_flag("fit_intercept", fit_intercept)
-        l1_ratio = inputs.as_number("l1_ratio", l1_ratio, 0, 1, closed=True)
-        term_loss = resolve_loss(loss)
-        linear = is_linear(kernel)
-        lazy = is_lazy(X)
+    def __post_init__(self) -> None:
+        lazy = is_lazy(self.X)
+        linear = is_linear(self.kernel)
+        C = _checked_cost(self.C)
+        fit_intercept = inputs.as_flag("fit_intercept", self.fit_intercept)
+        l1_ratio = inputs.as_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
+        loss = resolve_loss(self.loss)
         refuse_meaningless(
-            convex=isinstance(term_loss, ConvexLoss),
+            convex=isinstance(loss, ConvexLoss),
             linear=linear,
-            ridge_only=not l1_ratio and constraints is None and penalty is None,
+            ridge_only=not l1_ratio and self.constraints is None and self.penalty is None,
             lazy=lazy,
         )
         if math.isinf(C):
-            term_loss = _hard_margin(term_loss)
+            loss = _hard_margin(loss)
 
-        weights = {"sample_weight": sample_weight, "class_weight": class_weight}
+        weights = {"sample_weight": self.sample_weight, "class_weight": self.class_weight}
         if lazy:
             from svm_cvx.data.dask_training import read_lazy
 
-            data = read_lazy(X, y, **weights, may_centre=fit_intercept)
+            data = read_lazy(self.X, self.y, **weights, may_centre=fit_intercept)
         else:
             # A Gram matrix is prepared from X now and the predictor later, so X must not change.
             may_centre = fit_intercept and linear
-            data = read_in_memory(X, y, **weights, may_centre=may_centre, copy=not linear)
-        rows = data.rows
+            data = read_in_memory(self.X, self.y, **weights, may_centre=may_centre, copy=not linear)
         program = Program(
-            terms=_terms(rows, data.signs, data.weights, C),
+            terms=_terms(data.rows, data.signs, data.weights, C),
             model=Classification(
                 weights=data.weights,
                 classes=data.classes,
                 class_factors=data.class_factors,
                 feature_names=data.feature_names,
             ),
-            loss=term_loss,
+            loss=loss,
             fit_intercept=fit_intercept,
             penalty=Penalty(l1=l1_ratio),
-            features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
-            constraints=own_parts(constraints, penalty, rows.d, fit_intercept),
+            features=self._features_of(data),
+            constraints=own_parts(self.constraints, self.penalty, data.rows.d, fit_intercept),
             C=C,
         )
-        vars(self).update(
-            X=rows.X,
-            y=data.y,
-            C=C,
-            fit_intercept=fit_intercept,
-            sample_weight=data.sample_weight,
-            class_weight=dict(class_weight) if isinstance(class_weight, dict) else class_weight,
-            loss=loss,
-            kernel=kernel,
-            gamma=gamma,
-            degree=degree,
-            coef0=coef0,
-            l1_ratio=l1_ratio,
-            constraints=constraints,
-            penalty=penalty,
-            _program=program,
-        )
+        self._settle(data, program, C=C, fit_intercept=fit_intercept, l1_ratio=l1_ratio)
 
     @property
     def classes(self) -> Array:

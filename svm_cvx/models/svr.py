@@ -6,7 +6,7 @@ is wanted.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, Self, cast
 
 import cvxpy as cp
@@ -15,8 +15,8 @@ import numpy as np
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.form import Form, Symbols
 from svm_cvx.core.losses import REGRESSION_LOSSES, Penalty
-from svm_cvx.core.problem import Problem, gram_of, is_linear, own_parts, priced, refuse_meaningless
-from svm_cvx.core.program import Model, Program, features_of
+from svm_cvx.core.problem import Problem, is_linear, own_parts, priced, refuse_meaningless
+from svm_cvx.core.program import Model, Program
 from svm_cvx.core.solution import TubeView
 from svm_cvx.core.terms import MEDIAN, Terms
 from svm_cvx.data import arrays, inputs
@@ -36,8 +36,20 @@ class RegressionProblem(Problem):
     y: RowVector
     C: float
 
+    def _read(self, *, intercept: bool) -> TrainingRows:
+        weights = self.sample_weight
+        if is_lazy(self.X):
+            from svm_cvx.data.dask_training import read_lazy_targets
 
-@dataclass(frozen=True, eq=False, repr=False, init=False)
+            return read_lazy_targets(self.X, self.y, sample_weight=weights, may_centre=intercept)
+        linear = is_linear(self.kernel)
+        data = read_rows(
+            self.X, sample_weight=weights, may_centre=intercept and linear, copy=not linear
+        )
+        return replace(data, y=arrays.read_only(inputs.as_targets(self.y, data.rows.n)))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class SVRProblem(RegressionProblem):
     """Support vector regression, stated but not yet solved.
 
@@ -75,89 +87,63 @@ class SVRProblem(RegressionProblem):
     (array([1.5]), 0.5, ['on_tube', 'inside_tube', 'on_tube'])
     """
 
-    X: Matrix
-    y: RowVector
-    C: float
-    epsilon: float
-    quantile: float
-    loss: str
-    fit_intercept: bool
-    sample_weight: RowVector | None
-    kernel: str | Callable[..., Any]
-    gamma: str | float
-    degree: int
-    coef0: float
-    l1_ratio: float
-    constraints: Callable[..., Any] | None
-    penalty: Callable[..., Any] | None
+    X: Any
+    y: Any
+    C: float = 1.0
+    _: KW_ONLY
+    epsilon: float | Literal["auto"] = "auto"
+    quantile: float = 0.5
+    loss: str = "epsilon_insensitive"
+    fit_intercept: bool = True
+    sample_weight: Any = None
+    kernel: str | Callable[..., Any] = "linear"
+    gamma: str | float = "scale"
+    degree: int = 3
+    coef0: float = 0.0
+    l1_ratio: float = 0.0
+    constraints: Callable[..., Any] | None = None
+    penalty: Callable[..., Any] | None = None
 
-    def __init__(
-        self,
-        X: Any,
-        y: Any,
-        C: float = 1.0,
-        *,
-        epsilon: float | Literal["auto"] = "auto",
-        quantile: float = 0.5,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        sample_weight: Any = None,
-        kernel: str | Callable[..., Any] = "linear",
-        gamma: str | float = "scale",
-        degree: int = 3,
-        coef0: float = 0.0,
-        l1_ratio: float = 0.0,
-        constraints: Callable[..., Any] | None = None,
-        penalty: Callable[..., Any] | None = None,
-    ) -> None:
-        if not isinstance(loss, str) or loss not in REGRESSION_LOSSES:
+    def __post_init__(self) -> None:
+        if not isinstance(self.loss, str) or self.loss not in REGRESSION_LOSSES:
             raise InvalidProblemError(
-                f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, not {loss!r}."
+                f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, not "
+                f"{self.loss!r}."
             )
-        vars(self).update(
-            C=finite_cost(C),
-            quantile=inputs.as_number("quantile, which excludes both ends,", quantile, 0, 1),
-            loss=loss,
-            fit_intercept=inputs.as_flag("fit_intercept", fit_intercept),
-            kernel=kernel,
-            gamma=gamma,
-            degree=degree,
-            coef0=coef0,
-            l1_ratio=inputs.as_number("l1_ratio", l1_ratio, 0, 1, closed=True),
-            constraints=constraints,
-            penalty=penalty,
-        )
+        C = finite_cost(self.C)
+        quantile = inputs.as_number("quantile, which excludes both ends,", self.quantile, 0, 1)
+        fit_intercept = inputs.as_flag("fit_intercept", self.fit_intercept)
+        l1_ratio = inputs.as_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
+        is_chosen = isinstance(self.epsilon, str) and self.epsilon == "auto"
+        epsilon = 0.0 if is_chosen else inputs.as_number("epsilon", self.epsilon, 0, closed=True)
         refuse_meaningless(
             convex=True,
-            linear=is_linear(kernel),
-            ridge_only=not l1_ratio and constraints is None and penalty is None,
-            lazy=is_lazy(X),
+            linear=is_linear(self.kernel),
+            ridge_only=not l1_ratio and self.constraints is None and self.penalty is None,
+            lazy=is_lazy(self.X),
         )
-        data = read_targets(
-            X, y, sample_weight, linear=is_linear(kernel), intercept=self.fit_intercept
-        )
-        is_chosen = isinstance(epsilon, str) and epsilon == "auto"
-        traced = own_parts(constraints, penalty, data.rows.d, self.fit_intercept)
-        b_is_free = self.fit_intercept and not (traced and traced.involve_b)
+
+        data = self._read(intercept=fit_intercept)
+        traced = own_parts(self.constraints, self.penalty, data.rows.d, fit_intercept)
         model = Regression(
             y=data.y,
             weights=data.weights,
             feature_names=data.feature_names,
-            epsilon=0.0 if is_chosen else inputs.as_number("epsilon", epsilon, 0, closed=True),
+            epsilon=epsilon,
             chooses_epsilon=is_chosen,
-            quantile=self.quantile,
-        ).surveyed(data.rows, may_shift=b_is_free)
+            quantile=quantile,
+        ).surveyed(data.rows, may_shift=fit_intercept and not (traced and traced.involve_b))
         program = Program(
-            **model.parts(data.rows, self.C),
-            loss=REGRESSION_LOSSES[loss],
-            fit_intercept=self.fit_intercept,
-            penalty=Penalty(l1=self.l1_ratio),
-            features=features_of(gram_of(data, kernel, gamma, degree, coef0)),
+            **model.parts(data.rows, C),
+            loss=REGRESSION_LOSSES[self.loss],
+            fit_intercept=fit_intercept,
+            penalty=Penalty(l1=l1_ratio),
+            features=self._features_of(data),
             constraints=traced,
-            C=self.C,
+            C=C,
         )
-        vars(self).update(X=data.rows.X, y=data.y, sample_weight=data.sample_weight)
-        vars(self).update(epsilon=model.epsilon, _program=program)
+        checked = {"quantile": quantile, "fit_intercept": fit_intercept, "l1_ratio": l1_ratio}
+        self._settle(data, program, C=C, epsilon=model.epsilon, **checked)
         if is_chosen:
             vars(self).update(_chosen=("epsilon",))
 
@@ -409,18 +395,6 @@ def on_target_rows(program: Program, rows: Array) -> Program:
     model = cast(Regression, part.model)
     model = replace(model, feature_names=None).surveyed(part.rows, may_shift=bool(model.offset))
     return replace(part, **model.parts(part.rows, program.C))
-
-
-def read_targets(
-    X: Any, y: Any, sample_weight: Any, *, linear: bool, intercept: bool
-) -> TrainingRows:
-    if is_lazy(X):
-        from svm_cvx.data.dask_training import read_lazy_targets
-
-        return read_lazy_targets(X, y, sample_weight=sample_weight, may_centre=intercept)
-    may_centre = intercept and linear
-    data = read_rows(X, sample_weight=sample_weight, may_centre=may_centre, copy=not linear)
-    return replace(data, y=arrays.read_only(inputs.as_targets(y, data.rows.n)))
 
 
 def finite_cost(C: Any) -> float:

@@ -1,5 +1,7 @@
 """`smo`: Platt's sequential minimal optimisation, on blocks of terms, for kernels.
 
+It maximises (s t).coef - coef' K coef / 2 over coef = alpha s.
+
 Pair steps find which multipliers are free, but then converge slowly if K is ill-conditioned. A
 Newton step is indifferent to that. The two take turns, and each gets about the same time.
 
@@ -8,9 +10,6 @@ Where K fits in the cache, the block keeps the terms near the margin and takes i
 violators, so only their rows of K are ever computed. In a larger problem the blocks have a fixed
 size, and terms that sit firmly at a bound are set aside until the rest fit. That is Joachims's
 shrinking.
-
-It maximises (s t).coef - coef' K coef / 2 over coef = alpha s. This file sets the problem up and
-decides when it is solved; smo_search.py does the work.
 """
 
 import math

@@ -1,11 +1,12 @@
 """The compiled loops of `smo`. Import them only when they are needed.
 
-Only a maximum of integers is vectorised. So each candidate gets a key: its value's bits, made to
-sort as the value does, with its position in place of the last few.
+Pair steps choose by a maximum, and only a maximum of integers is vectorised. So each candidate gets
+a key: its value's bits, made to sort as the value does, with its position in place of the last few.
 
-With the other multipliers held at their bounds, D is a quadratic, and one linear solve finds its
-top. If a multiplier meets a bound on the way, it stays there and the rest go on. This is the inner
-loop of an active-set method, as in Scheinberg's, and keeps one Cholesky factor up to date.
+Free steps hold the other multipliers at their bounds. D is then a quadratic, and one linear solve
+finds its top. If a multiplier meets a bound on the way, it stays there and the rest go on. This is
+the inner loop of an active-set method, as in Scheinberg's, with one Cholesky factor kept up to
+date.
 
 `sums` counts the sums that the multipliers keep: none, one over all, or one for each sign.
 """

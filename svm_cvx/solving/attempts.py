@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -26,17 +26,14 @@ from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
-from svm_cvx.solving.boundary import with_boundary_inside
 from svm_cvx.solving.collapse import Reduction
 from svm_cvx.solving.columns import WorkingSet
 from svm_cvx.solving.history import History
+from svm_cvx.solving.intercept import with_boundary_inside
 from svm_cvx.solving.plan import is_affordable, make_plans, should_collapse
 from svm_cvx.solving.polish import polish, rescale
 from svm_cvx.solving.projection import project_and_evaluate
 from svm_cvx.solving.zero_one import solve_zero_one
-
-if TYPE_CHECKING:
-    pass
 
 _TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
 _TIGHTEST = 1e-9  # but no tighter than this unless tol is, since rounding would defeat it

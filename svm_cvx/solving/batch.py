@@ -47,13 +47,13 @@ from svm_cvx.solving.advice import advice_on, advice_without_point, no_point_err
 from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solution, package
 from svm_cvx.solving.history import History
 from svm_cvx.solving.intercept import centred, centred_stack
+from svm_cvx.solving.plan import has_few_monomials
 from svm_cvx.solving.request import Request, carried_over, hint_from
 from svm_cvx.solving.stand_in import choose, flat_outcome
 
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
-_STACK_ENTRIES = (
-    2**21
-)  # 16 MB of kernel values and rows; a larger stack saves no more of Python's time
+# 16 MB of kernel values and rows. A larger stack saves no more of Python's time.
+_STACK_ENTRIES = 2**21
 _COPIES_OF_ROWS = 3  # that a program holds: its X, and the two that its kernel prepares
 
 # It returns work(*task) for each task in order, and is told how many programs each task has.
@@ -131,8 +131,10 @@ class Batch:
         program = program_in(self.part((int(largest),)))
         if type(program.loss) is not Hinge:  # the hard margin must first be shown to be feasible
             return None
+        if has_few_monomials(program):  # whether to use them depends on each member's own rows
+            return None
         plan = next(request.plans(program))
-        is_direct = not (plan.monomials or plan.collapse or plan.working_set)
+        is_direct = not (plan.collapse or plan.working_set)
         return plan if plan.solver.takes_stacks and is_direct else None
 
     def _stack(self, members: list[Member]) -> Program:

@@ -82,7 +82,7 @@ def _as_point(program: Program, answer: Answer) -> "exact.Point":
     return exact.Point(
         w=answer.w,
         b=float(answer.b) * program.fit_intercept,  # one class has its rho in the place of b
-        level=-float(np.ravel(program.from_beta(internal))[0]),
+        rho=-float(np.ravel(program.from_beta(internal))[0]),
         alpha=internal.alpha,
         multipliers=multipliers,
     )

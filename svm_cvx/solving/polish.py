@@ -1,9 +1,4 @@
-"""The polish: an exact solve near the answer, then a slight rescaling, then a rebalanced alpha.
-
-If one entry may exceed 1 by some share, the lower bound loses that share of the whole objective.
-In a column of large numbers, rounding alone does that. But such a column's weight is tiny, so
-drawing its entry of v back from 1 costs the bound next to nothing.
-"""
+"""The polish: an exact solve near the answer, then a slight rescaling, then a rebalanced alpha."""
 
 import math
 from collections.abc import Iterator
@@ -321,7 +316,12 @@ def _more_newton(
 
 
 def leave_room(program: Program, evaluation: Evaluation, settings: Settings) -> Evaluation:
-    """Move alpha the least that balances it and draws v back, and keep that if it proves more."""
+    """Move alpha the least that balances it and draws v back, and keep that if it proves more.
+
+    Under pure L1, an entry of v that may exceed 1 by some share costs the lower bound that share of
+    the whole objective. In a column of large numbers, rounding alone does that. But such a column's
+    weight is tiny, so drawing its entry back from 1 costs the bound next to nothing.
+    """
     is_pure_l1 = not program.penalty.l2 and not program.constraints and program.is_standard
     if evaluation.certificate.holds or not is_pure_l1 or not program.rows.in_memory:
         return evaluation

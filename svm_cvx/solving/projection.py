@@ -20,7 +20,7 @@ _CANCELLED = 1e-9  # a weight that shrinks to this share of its size or its step
 
 
 def project_and_evaluate(program: Program, answer: Answer, tol: float) -> Evaluation:
-    """Certify a solver's answer, after mending what it breaks."""
+    """Certify a solver's answer, after moving it onto any constraint that it breaks."""
     if program.constraints:
         answer = _project(program, program.constraints, answer)
     evaluation = evaluate(program, answer, tol)
@@ -32,7 +32,7 @@ def project_and_evaluate(program: Program, answer: Answer, tol: float) -> Evalua
 
 
 def _project(program: Program, constraints: Constraints, answer: Answer) -> Answer:
-    """Move (w, b) the least that mends the affine constraints that it breaks."""
+    """Move (w, b) the least that satisfies the affine constraints that it breaks."""
     z = np.append(answer.weights, answer.b)
     units = program.units_near(answer.weights)
     if program.penalty.l1:

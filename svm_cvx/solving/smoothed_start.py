@@ -124,9 +124,9 @@ def _in_margin_units(program: Program, settings: Settings, widest: float) -> Smo
     previous_band = np.inf
     while True:
         band, converged = _converge(descent, width, settings)
-        mended = before_setting_aside and with_swung_terms(before_setting_aside, descent, width)
-        if mended:
-            descent = mended
+        widened = before_setting_aside and with_swung_terms(before_setting_aside, descent, width)
+        if widened:
+            descent = widened
             _narrow(descent, NARROWING * width, settings)
             band, converged = _converge(descent, width, settings)
         if before_setting_aside and has_left_its_terms(descent, width):

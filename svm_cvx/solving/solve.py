@@ -6,12 +6,8 @@ from typing import Any
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Result, Solution
-from svm_cvx.errors import (
-    InvalidProblemError,
-)
-from svm_cvx.solving.advice import (
-    warn_if_uncertified,
-)
+from svm_cvx.errors import InvalidProblemError
+from svm_cvx.solving.advice import warn_if_uncertified
 from svm_cvx.solving.batch import Batch, solve_batch
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.declarations.solve import DeclaredSolvers, require_solvable, solve_declared

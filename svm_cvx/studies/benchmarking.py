@@ -1,13 +1,17 @@
 """`benchmark`: time each cell, and record what a reader needs to repeat that."""
 
+import functools
 import hashlib
 import importlib.metadata
 import math
 import numbers
 import os
 import platform
+import signal
 import statistics
+import threading
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -22,8 +26,8 @@ from svm_cvx.core.solution import PASSED, Attempt
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError, marked
 from svm_cvx.runtime.parallel import run_jobs
-from svm_cvx.solvers.custom import among
-from svm_cvx.solvers.entry import Ledger, Solver
+from svm_cvx.solvers.custom import FunctionRun, among
+from svm_cvx.solvers.entry import Ledger, NoPointError, Solver
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.plan import Reduce
@@ -32,7 +36,6 @@ from svm_cvx.solving.solve import program_behind
 from svm_cvx.studies import cells
 from svm_cvx.studies.cells import CellResult, Solvable
 from svm_cvx.studies.tables import Study, as_shown, deliver, latex_text
-from svm_cvx.studies.watchdog import watched
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,6 +49,10 @@ _SHOWN = ["problem", "form", "solver", "status", "relative_gap", "seconds", "bui
 _PACKAGES = ("svm_cvx", "numpy", "scipy", "numba", "cvxpy")
 _PIECE_ROWS = 10_000  # hashed at a time, so that X is never copied whole
 _PROCESSORS = Path("/proc/cpuinfo")  # on Linux, where `platform` does not know the model
+
+# A function that looks at the clock only now and then should still get to return its point.
+_PATIENCE = 2.0  # times the limit
+_GRACE = 1.0  # seconds more
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -381,3 +388,44 @@ def _in_pieces(X: Any) -> Iterator[Any]:
     if is_lazy(X):
         return (block.compute() for block in X.blocks)
     return (X[start : start + _PIECE_ROWS] for start in range(0, X.shape[0], _PIECE_ROWS))
+
+
+class _Overdue(BaseException):
+    """Like an interrupt, it passes the function's own `except Exception`."""
+
+
+def watched(solver: Solver, time_limit: float) -> Solver:
+    """Return the same solver. If it is a function, it is interrupted well after the limit."""
+    if not isinstance(solver.run, FunctionRun) or time_limit == math.inf:
+        return solver
+    function = solver.run.function
+    seconds = _PATIENCE * time_limit + _GRACE
+
+    @functools.wraps(function)
+    def interruptible(*arguments: Any, **options: Any) -> Any:
+        try:
+            with _alarm(seconds):
+                return function(*arguments, **options)
+        except _Overdue:
+            raise NoPointError(f"timed out, and was stopped after {seconds:.3g} s") from None
+
+    return replace(solver, run=FunctionRun(interruptible))
+
+
+@contextmanager
+def _alarm(seconds: float) -> Iterator[None]:
+    """Raise `_Overdue` after so many seconds. Only the main thread on Unix can be woken."""
+    if not hasattr(signal, "setitimer") or threading.current_thread() != threading.main_thread():
+        yield
+        return
+
+    def interrupt(*_: Any) -> None:
+        raise _Overdue
+
+    former_handler = signal.signal(signal.SIGALRM, interrupt)
+    former_timer = signal.setitimer(signal.ITIMER_REAL, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, *former_timer)
+        signal.signal(signal.SIGALRM, former_handler)

@@ -158,7 +158,7 @@ def _collapses(table: "pd.DataFrame", rows: int) -> str:
     return (
         f" {', '.join(whole['solver'].unique())} got all {rows:,} rows, but the other solvers got "
         f"a collapsed problem of at most {collapsed['rows'].max():,}. For a fair race, pass "
-        "reduce=False."
+        "reduce=False or use benchmark."
     )
 
 

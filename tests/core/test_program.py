@@ -14,7 +14,7 @@ from sklearn.metrics.pairwise import rbf_kernel
 
 from svm_cvx.certificate.evaluation import evaluate
 from svm_cvx.core.losses import Hinge, Penalty
-from svm_cvx.core.program import Program, features_of
+from svm_cvx.core.program import Features, Program
 from svm_cvx.core.terms import Terms
 from svm_cvx.data.rows import MemoryRows
 from svm_cvx.kernels.functions import Gaussian
@@ -133,7 +133,7 @@ def stated(model, n, l1=0.0, kernel=False):
     if kernel:
         rows = program.rows.X
         gram = make_gram(Gaussian(gamma=GAMMA, centre=None), rows, np.arange(len(rows)))
-        program = replace(program, features=features_of(gram))
+        program = replace(program, features=Features(kernel=gram.kernel, K=gram))
         values, vectors = np.linalg.eigh(rbf_kernel(X, gamma=GAMMA))
         features = vectors * np.sqrt(np.maximum(values, 0))
         _, w, loss = model(np.column_stack([X[:, :1], features]), y)

@@ -16,12 +16,7 @@ from svm_cvx import (
     CertifiedSVR,
     InvalidProblemError,
 )
-from tests.family import (
-    GAMMA,
-    SQUARED,
-    noisy_plane,
-    public,
-)
+from tests.family import GAMMA, SQUARED, noisy_plane, public
 
 PAIRS = {
     "svr": (CertifiedSVR, SVR),

@@ -7,7 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
 from svm_cvx import CertifiedSearchCV, CertifiedSVC
-from svm_cvx.estimators.probabilities import probabilities
+from svm_cvx.estimators.multiclass import probabilities
 
 X, Y = load_iris(return_X_y=True)
 

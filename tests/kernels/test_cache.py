@@ -43,7 +43,8 @@ def test_a_solver_cannot_change_the_values_that_the_certificate_reads():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_each_value_is_within_the_allowance_of_its_two_rows(seed):
+def test_each_value_is_within_the_allowance_of_its_two_rows(seed, monkeypatch):
+    monkeypatch.setattr(functions, "_ACCURATE", np.inf)  # keep the rough form of the kernel
     rng = np.random.default_rng(seed)
     X = np.repeat(rng.normal(size=(8, 3)) * np.geomspace(1e-2, 1e4, 8)[:, None], 3, axis=0)
     X += rng.normal(size=X.shape) * 0.3

@@ -15,7 +15,7 @@ import svm_cvx
 from svm_cvx import InvalidProblemError, SVCProblem, UnsupportedError, benchmark
 from svm_cvx.runtime import clock
 from svm_cvx.solvers import custom
-from svm_cvx.studies import watchdog
+from svm_cvx.studies import benchmarking
 from svm_cvx.studies.benchmarking import make_record
 from tests.support import LINE, SIGNS, blobs
 
@@ -104,7 +104,7 @@ def test_a_function_that_never_returns_is_stopped(monkeypatch):
             except Exception:
                 continue
 
-    monkeypatch.setattr(watchdog, "_GRACE", 0.0)
+    monkeypatch.setattr(benchmarking, "_GRACE", 0.0)
     svm_cvx.register_solver("endless", endless)
     handler = signal.getsignal(signal.SIGALRM)
     row = benchmark(LINE_ONLY, solvers="endless", time_limit=0.05).table.loc[0]

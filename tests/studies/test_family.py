@@ -10,14 +10,7 @@ from sklearn.base import clone
 from sklearn.svm import SVR, LinearSVR, NuSVC, NuSVR, OneClassSVM
 
 from svm_cvx import InvalidProblemError, audit, benchmark, plot_boundary, plot_kkt, solve
-from tests.family import (
-    KINDS,
-    RBF,
-    noisy_plane,
-    plain_optimum,
-    problem_of,
-    some_weights,
-)
+from tests.family import KINDS, RBF, noisy_plane, plain_optimum, problem_of, some_weights
 
 MODELS = {
     "svr": SVR(epsilon=0.3, C=0.7),

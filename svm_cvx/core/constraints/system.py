@@ -11,11 +11,11 @@ import scipy.sparse as sp
 from cvxpy.lin_ops.lin_utils import get_id
 
 from svm_cvx.core.answer import Multipliers
+from svm_cvx.core.conic import involves
 from svm_cvx.core.constraints import auxiliary
 from svm_cvx.core.constraints.rescaling import rescaled, rescaled_inside
 from svm_cvx.core.constraints.translation import AffineRows, moved_rows, with_zero_columns
 from svm_cvx.core.constraints.violations import domain_of, is_affine, measure
-from svm_cvx.core.identifiers import involves
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import TINY, Array, Matrix
 

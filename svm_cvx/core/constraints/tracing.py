@@ -8,12 +8,11 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.core.conic import cones_of
+from svm_cvx.core.conic import cones_of, count_on_past, is_mistaken_for_another
 from svm_cvx.core.constraints import auxiliary
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import as_stated, read_rows
 from svm_cvx.core.constraints.violations import domain_of, excess_of, is_affine
-from svm_cvx.core.identifiers import count_on_past, is_mistaken_for_another
 from svm_cvx.errors import InvalidProblemError
 
 Function = Callable[..., Any] | None

@@ -4,6 +4,7 @@ import numbers
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, dataclass
 from itertools import chain
 from typing import Any
 
@@ -68,6 +69,7 @@ def _refits_with(method: str) -> Callable[["CertifiedSearchCV"], bool]:
     return lambda search: _refits(search) and hasattr(search.estimator, method)
 
 
+@dataclass(eq=False, repr=False)
 class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ignore[misc]
     """Choose C, gamma and more by cross-validation, with a certificate for every fit.
 
@@ -119,28 +121,16 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     ({'C': 10.0, 'gamma': 0.2}, 1.0)
     """
 
-    def __init__(
-        self,
-        estimator: Any,
-        *,
-        Cs: Iterable[float] | None = None,
-        gammas: Iterable[float | str] | None = None,
-        grid: Any = None,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: bool | str | Callable[[dict[str, Any]], int] = True,
-        n_jobs: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.estimator = estimator
-        self.Cs = Cs
-        self.gammas = gammas
-        self.grid = grid
-        self.cv = cv
-        self.scoring = scoring
-        self.refit = refit
-        self.n_jobs = n_jobs
-        self.random_state = random_state
+    estimator: Any
+    _: KW_ONLY
+    Cs: Iterable[float] | None = None
+    gammas: Iterable[float | str] | None = None
+    grid: Any = None
+    cv: Any = 5
+    scoring: Any = None
+    refit: bool | str | Callable[[dict[str, Any]], int] = True
+    n_jobs: int | None = None
+    random_state: Any = 0
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None

@@ -18,8 +18,7 @@ from svm_cvx.data.arrays import Array, dense
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import UnsupportedError
 from svm_cvx.estimators.base import training_of
-from svm_cvx.estimators.multiclass import CONFIDENCE_DIVISOR, Ballot
-from svm_cvx.estimators.probabilities import LEAST_OF_A_PAIR
+from svm_cvx.estimators.multiclass import CONFIDENCE_DIVISOR, LEAST_OF_A_PAIR, Ballot
 from svm_cvx.files.exchange.expansion import Fitted, Sums
 from svm_cvx.files.exchange.fidelity import require_faithful_sums
 from svm_cvx.files.models.steps import Steps

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from svm_cvx.core.identifiers import count_on_past
+from svm_cvx.core.conic import count_on_past
 from svm_cvx.core.losses import TermLoss
 from svm_cvx.core.problem import Problem, arguments_of, name_features, program_of
 from svm_cvx.files.models.pooling import Entry

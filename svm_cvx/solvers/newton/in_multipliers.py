@@ -1,7 +1,7 @@
 """`newton` with a kernel or on few rows, where w is a weighted sum of the rows' features.
 
 It minimises coef' K coef / 2 + the sum of cost * loss, over coef = alpha s and b. At the optimum
-each alpha is -cost * slope, and a step solves that condition to first order, as in Chapelle.
+each alpha is -cost * slope, and a step solves that condition to first order, as in Chapelle:
 
     (K + diag(1 / curvatures)) u + b = right,    where u adds up to zero if there is a b
 
@@ -10,19 +10,23 @@ in Cutajar et al., and keeps the sum of u at zero.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dpstrf
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import TINY, Array
 from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, in_single_precision, rows_that_fit
-from svm_cvx.kernels.low_rank import LowRank, low_rank
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
 from svm_cvx.solvers.linear_systems import Cholesky, RowEquations, conjugate_gradients
 from svm_cvx.solvers.newton.descent import curvatures_of, line_search
+
+_PIVOTS = 100  # drawn at once, so that the work is in matrix products
+_NEGLIGIBLE = 1e-12  # of a row's own kernel value; a smaller remainder is mostly rounding error
 
 _ITERATIONS = 300  # about ten are usual, and some tens at a large C
 _GAP_LEFT = 0.03  # of the present gap, which an inexact step may leave
@@ -37,6 +41,42 @@ _MOST_PRODUCTS = 200  # beyond this, a fresh model is worth more
 _TERMS_PER_FEATURE = 10  # the preconditioner then costs about what a few products do
 _MOST_FEATURES = 1_000  # it is formed anew at each step, at a cost of their square
 _FEATURE_ENTRIES = 25_000_000  # 200 MB
+
+
+@dataclass(frozen=True, kw_only=True)
+class LowRank:
+    """K is about features' features + diag(remainder). Each row of `features` is one feature."""
+
+    features: Array
+    remainder: Array
+
+
+def low_rank(gram: Gram, most: int, expired: Callable[[], bool]) -> LowRank:
+    """Find up to `most` features, from the rows that the earlier ones explain least."""
+    n = len(gram.sizes)
+    parts = np.array_split(np.arange(n), n // _PIVOTS + 1)
+    diagonal = np.concatenate([gram.block(part).diagonal() for part in parts])
+    remainder = np.maximum(diagonal, 0.0)
+    features = np.empty((most, n))
+    random = np.random.default_rng(0)
+    rank = 0
+    while rank < most and not expired():
+        odds = np.where(remainder > _NEGLIGIBLE * diagonal, remainder, 0.0)
+        if not odds.any():
+            break
+        pivots = np.unique(random.choice(n, min(_PIVOTS, most - rank), p=odds / odds.sum()))
+        rows = np.empty((len(pivots), n))
+        gram.fill(pivots, rows)
+        rows -= features[:rank, pivots].T @ features[:rank]
+        noise = _NEGLIGIBLE * diagonal[pivots].max() + gram.eigenvalue_bound
+        lower, order, found, _ = dpstrf(rows[:, pivots], tol=noise, lower=True)
+        if not found:
+            break
+        new = solve_triangular(lower[:found, :found], rows[order[:found] - 1], lower=True)
+        features[rank : rank + found] = new
+        remainder = np.maximum(remainder - np.einsum("ij,ij->j", new, new), 0.0)
+        rank += found
+    return LowRank(features=features[:rank], remainder=remainder)
 
 
 def descend(program: Program, settings: Settings) -> Answer:

@@ -3,11 +3,8 @@
 The set holds the weights that are not zero, and those that are most eager to leave zero. So it can
 double at each step, and memory follows the number of features that the model selects.
 
-This is the inner loop of newGLMNET, by Yuan, Ho and Lin. As in skglm, by Bertrand et al., every few
-epochs are followed by Anderson's extrapolation.
-
-While no weight changes sign, the L1 term is linear and the signs are bounds. That is the problem
-that `smo` solves on each block, by coordinate steps and Newton steps in turn.
+A step is found by coordinate descent, as in newGLMNET by Yuan, Ho and Lin. As in skglm, by Bertrand
+et al., every few epochs are followed by Anderson's extrapolation.
 """
 
 import math
@@ -222,7 +219,11 @@ def _extrapolated(
 
 
 def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> Array:
-    """Return a better z."""
+    """Return a better z.
+
+    While no weight changes sign, the L1 term is linear and the signs are bounds. That is the
+    problem that `smo` solves on each block, by coordinate steps and Newton steps in turn.
+    """
     size = len(model.columns) + model.fit_intercept
     hessian = terms.total(partial(_block_hessian, model.columns), model.curvatures)[:size, :size]
     hessian.flat[:: size + 1] += model.own[:size]

@@ -1,7 +1,5 @@
 """The cone program that CVXPY makes of a problem, and its KKT conditions at a solver's point.
 
-A distance is from above: it is the length of one move that reaches the cone.
-
     minimise  x'Px / 2 + q.x   subject to  s = c - A x in the cones
 
 Every solver is given this one program. So its point can be checked in one way, and CVXPY cannot
@@ -52,7 +50,7 @@ class Cones(ABC):
 
     @abstractmethod
     def distances(self, s: Array) -> Array:
-        """Return how far each row is from its cone."""
+        """Return how far each row is from its cone, at most: the length of a move into it."""
 
     def dual_distances(self, y: Array) -> Array:
         """Return how far each row is from the dual cone, which is often the cone itself."""

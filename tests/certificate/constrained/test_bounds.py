@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify, solve
-from svm_cvx.certificate.constrained import conjugate
+from svm_cvx.certificate.constrained import bounds
 from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 from svm_cvx.core.constraints import translation
 from tests.support import LINE, SIGNS, blobs, cancer, solved_at_once
@@ -253,14 +253,14 @@ def test_a_nonlinear_bound_is_not_fooled_by_tiny_units():
 
 def test_a_solvers_bound_is_dropped_if_a_known_point_beats_it(monkeypatch):
     problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b: {"c": cp.norm(w) <= 0.5})
-    found, run_small = solve(problem), conjugate.run_small
+    found, run_small = solve(problem), bounds.run_small
 
     def understating(program, *tolerance, **options):
         status = run_small(program, *tolerance, **options)
         program.solution.opt_val -= 0.01
         return status
 
-    monkeypatch.setattr(conjugate, "run_small", understating)
+    monkeypatch.setattr(bounds, "run_small", understating)
     answer = {"w": 0.9 * found.w, "b": found.b, "alpha": found.alpha, "multipliers": {"c": 0.0}}
     assert certify(problem, **answer).dual_objective > found.objective  # nothing known beats it
     assert certify(problem, **answer | {"w": found.w}).dual_objective == 0

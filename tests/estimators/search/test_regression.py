@@ -20,11 +20,7 @@ from svm_cvx import (
     plot_path,
     regularization_path,
 )
-from tests.family import (
-    RBF,
-    noisy_plane,
-    problem_of,
-)
+from tests.family import RBF, noisy_plane, problem_of
 
 FOLDS = KFold(3, shuffle=True, random_state=0)
 CS = [8, 0.1, 1]

@@ -9,8 +9,8 @@ from sklearn.metrics.pairwise import rbf_kernel
 from svm_cvx import SVCProblem
 from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
-from svm_cvx.kernels.low_rank import low_rank
 from svm_cvx.solvers.newton import in_multipliers, ridge_step
+from svm_cvx.solvers.newton.in_multipliers import low_rank
 from tests.support import blobs, calls_of, libsvm, peak_bytes, solved_at_once, textbook_optimum
 
 SMOOTH = ["squared_hinge", "logistic", "exponential"]
