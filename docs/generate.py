@@ -99,7 +99,7 @@ def _reference() -> str:
         if inspect.isfunction(item) or name.endswith("Problem") or name.startswith("Certified"):
             title += _signature(item)
         elif issubclass(item, Exception):
-            title += f"({', '.join(base.__name__ for base in item.__bases__)})"
+            title += f"({', '.join(_public_bases(item))})"
         lines += ["", f"## {name}", "", "```text", title, "", inspect.cleandoc(item.__doc__), "```"]
         lines += _methods(item) if inspect.isclass(item) else []
     return "\n".join(lines) + "\n"
@@ -109,6 +109,17 @@ def _signature(function: Any) -> str:
     parameters = inspect.signature(function).parameters.values()
     bare = [p.replace(annotation=p.empty) for p in parameters if p.name != "self"]
     return str(inspect.Signature(bare))
+
+
+def _public_bases(error: type) -> list[str]:
+    """Name the classes by which users can catch this error, apart from those that these imply."""
+    known = [
+        base
+        for base in error.__mro__[1:]
+        if base.__module__ == "builtins" or base.__name__ in svm_cvx.__all__
+    ]
+    implied = {ancestor for base in known for ancestor in base.__mro__[1:]}
+    return [base.__name__ for base in known if base not in implied]
 
 
 def _methods(cls: type) -> list[str]:

@@ -38,3 +38,14 @@ def test_reading_is_raced_against_pandas():
     command = [sys.executable, RUN[1].with_name("reading.py"), "--quick"]
     header, *rows = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
     assert (header.split()[-3:], len(rows)) == ([b"ours", b"pandas", b"ratio"], 8)
+
+
+def test_a_small_fit_makes_few_calls():
+    command = [sys.executable, RUN[1].with_name("calls.py")]
+    _, *lines = subprocess.run(command, check=True, capture_output=True).stdout.splitlines()
+    counts = {
+        int(classes): (int(calls), int(files)) for classes, calls, files in map(bytes.split, lines)
+    }
+    assert 0 < counts[2][0] <= 400
+    assert counts[2][1] <= 35
+    assert counts[10][0] <= 2_500

@@ -37,7 +37,8 @@ def as_number(
         wanted = f"a number of at least {low:g}" if closed else f"a number above {low:g}"
     else:
         wanted = "a finite number"
-    subject = re.sub(r"^\w+", r"⟦\g<0>⟧", name)  # which may go on, as in class_weight['a']
+    argument = re.split(r"\W", name)[0]  # the name may go on, as in class_weight['a']
+    subject = f"⟦{argument}⟧{name.removeprefix(argument)}"
     raise InvalidProblemError(f"{subject} must be {wanted}, not {value!r}.")
 
 

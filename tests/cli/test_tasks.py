@@ -15,9 +15,7 @@ from typer.testing import CliRunner
 
 from svm_cvx import CertifiedOneClassSVM, CertifiedSVC, InvalidProblemError, load_model, save_model
 from svm_cvx.cli.main import app
-from tests.family import (
-    noisy_plane,
-)
+from tests.family import noisy_plane
 
 X, Y = noisy_plane(80)
 

@@ -18,10 +18,7 @@ from svm_cvx import (
 )
 from svm_cvx.files.models.archive import read_archive
 from svm_cvx.files.models.verification import verify_estimator
-from tests.family import (
-    SQUARED,
-    noisy_plane,
-)
+from tests.family import SQUARED, noisy_plane
 from tests.files.models.editing import edited
 
 X, Y = noisy_plane(60)

@@ -15,13 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from typer.testing import CliRunner
 
-from svm_cvx import (
-    CertifiedSVC,
-    InvalidProblemError,
-    export_model,
-    load_model,
-    save_model,
-)
+from svm_cvx import CertifiedSVC, InvalidProblemError, export_model, load_model, save_model
 from svm_cvx.cli.main import app
 from svm_cvx.files.models import archive
 from tests.support import LINE, SIGNS, blobs
