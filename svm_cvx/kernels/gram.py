@@ -127,10 +127,15 @@ class CachedValues(Precomputed):
     """A kernel between training rows, given by their numbers, whose values are in a cache."""
 
     cache: RowCache
-    threadsafe = False
 
     def tile(self, left: Matrix, right: Matrix) -> Array:
         return self.cache.block(right, left[:, 0]).T
+
+    def column_tiles(self, right: Matrix) -> list[Matrix]:
+        return [right]  # since nothing is computed, small tiles would save nothing
+
+    def product(self, left: Matrix, columns: list[Matrix], weights: Array) -> Array:
+        return np.asarray(self.tile(left, columns[0]) @ weights)
 
 
 @dataclass(frozen=True, kw_only=True)
