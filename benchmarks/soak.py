@@ -1,6 +1,7 @@
 """Look for a false claim among random hostile problems: python benchmarks/soak.py [--count N].
 
 The problems are classifiers or, with --suite family, regression, the nu models and one class.
+With --suite batches they are the pairs of a fit on several classes, which are solved together.
 Each problem is solved, and each answer is also disturbed and certified again. Every bound and
 every error is then held against something independent. It exits 1 on a false claim or a crash.
 """
@@ -16,6 +17,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 import pandas as pd
+import soak_batches
 import soak_family
 import soak_problems
 from resumable import parser_for, run_cases
@@ -29,7 +31,7 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import program_of
 from svm_cvx.data.centring import shift_intercept
 
-SUITES = {"classifier": soak_problems, "family": soak_family}
+SUITES = {"classifier": soak_problems, "family": soak_family, "batches": soak_batches}
 
 _TIME_LIMIT = 10.0
 _EVALUATED = 1e-11  # the rounding in an objective that plain CVXPY evaluates
@@ -44,7 +46,7 @@ def main() -> None:
     parser.add_argument("--suite", choices=SUITES, default="classifier")
     arguments = parser.parse_args()
     output = arguments.output
-    if output == parser.get_default("output"):  # the two suites use the same seeds
+    if output == parser.get_default("output"):  # the suites use the same seeds
         output = output.with_stem(f"soak-{arguments.suite}")
     seeds = range(arguments.first, arguments.first + arguments.count)
     table = run_cases(partial(run_case, suite=arguments.suite), seeds, output, arguments.jobs)
@@ -73,7 +75,10 @@ def run_case(seed: int, suite: str = "classifier") -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            outcome, faults = _judge(case, np.random.default_rng([seed, 1]))
+            if isinstance(case, soak_batches.Classes):
+                outcome, faults = _judge_batch(case)
+            else:
+                outcome, faults = _judge(case, np.random.default_rng([seed, 1]))
         except Exception as error:
             outcome, faults = "crash", [f"{type(error).__name__}: {error}"]
     seconds = round(time.perf_counter() - began, 3)
@@ -124,6 +129,17 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
     else:
         faults = list(_against_exact_check(problem, answers, proofs))
     return solution.status, faults
+
+
+def _judge_batch(case: soak_batches.Classes) -> tuple[str, list[str]]:
+    """Hold each solution of the fit against the exact check, on its own problem alone."""
+    model = case.fitted()
+    faults = [
+        fault
+        for problem, solution in zip(case.problems(), model.solutions_, strict=True)
+        for fault in _against_exact_check(problem, [_parts(solution)], [solution.certificate])
+    ]
+    return "uncertified" if model.fit_status_ else "certified", faults
 
 
 def _parts(solution: Solution) -> dict[str, Any]:

@@ -14,7 +14,8 @@ import svm_cvx
 from svm_cvx import OneClassProblem
 from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.certificate.infeasibility import refusals
-from tests.support import OVERLAP, SIGNS, blobs
+from svm_cvx.solving import batch
+from tests.support import OVERLAP, SIGNS, blobs, calls_of
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 
@@ -22,6 +23,9 @@ BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 @pytest.fixture
 def soak(monkeypatch):
     monkeypatch.syspath_prepend(BENCHMARKS)
+    importlib.import_module(
+        "svm_cvx.solving.exact_check"
+    )  # before a test falsifies what it imports
     return importlib.import_module("soak")
 
 
@@ -55,16 +59,31 @@ def test_a_slice_of_the_other_models_has_no_false_claim(soak, tmp_path):
     assert set(certified["family"]) == set(soak.soak_family.FAMILIES)
 
 
+def test_a_slice_of_the_batches_has_no_false_claim(soak, monkeypatch):
+    stacks = calls_of(monkeypatch, batch, "_solve_stack")
+    assert not any(soak.run_case(seed, "batches")["fault"] for seed in range(40))
+    assert len(stacks) > 25
+
+
 @pytest.mark.parametrize("bound", ["lower", "upper"])
-@pytest.mark.parametrize("family", ["regression, kernel", "nu-SVR", "one class, kernel"])
-def test_it_catches_a_false_bound_of_another_model(soak, family, bound, monkeypatch):
+@pytest.mark.parametrize(
+    ("suite", "family"),
+    [
+        ("family", "regression, kernel"),
+        ("family", "nu-SVR"),
+        ("family", "one class, kernel"),
+        ("batches", "pairs"),
+        ("batches", "pairs, kernel"),
+    ],
+)
+def test_it_catches_a_false_bound_in_the_other_suites(soak, suite, family, bound, monkeypatch):
     def false(**parts):
         moved = parts[bound] + (1e-7 if bound == "lower" else -1e-7) * abs(parts[bound])
         return conclude(**parts | {bound: moved})
 
     monkeypatch.setattr("svm_cvx.certificate.evaluation.conclude", false)
-    seed = next(seed for seed in range(100) if soak.soak_family.make_case(seed)[0] == family)
-    assert f"{bound} bound" in soak.run_case(seed, "family")["fault"]
+    seed = next(seed for seed in range(100) if soak.SUITES[suite].make_case(seed)[0] == family)
+    assert f"{bound} bound" in soak.run_case(seed, suite)["fault"]
 
 
 @pytest.mark.parametrize("seed", [2947, 3747, 6248])

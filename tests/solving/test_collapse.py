@@ -9,8 +9,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import svm_cvx
 from svm_cvx import SVCProblem, solve
+from svm_cvx.core.problem import program_of
 from svm_cvx.data.duplicates import find_duplicates
 from svm_cvx.solving import collapse
+from svm_cvx.solving.collapse import distances_at, nearest
 from svm_cvx.solving.smoothed_start import SmoothedStart
 from tests.support import LINE, SIGNS, blobs
 
@@ -129,3 +131,10 @@ def test_threads_do_not_interfere():
         before = threadpool_info()
         assert list(pool.map(objective, tasks)) == list(map(objective, tasks))
         assert threadpool_info()[: len(before)] == before
+
+
+def test_equal_rows_with_different_targets_stay_apart():
+    rows = np.repeat(np.arange(5.0), 2)[:, None]
+    program = program_of(svm_cvx.SVRProblem(rows, np.arange(10.0)))
+    split = nearest(program.terms, distances_at(program.terms, np.zeros(2)), 20)
+    assert collapse.collapse(program, split).small.terms.n == 20

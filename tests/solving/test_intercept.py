@@ -67,3 +67,11 @@ def test_every_route_takes_the_middle_intercept(container, options, C):
     assert solution.b == pytest.approx(np.mean(solution.b_interval), abs=1e-12)
     if options.get("polish", True):
         np.testing.assert_array_equal(solution.predict(X) > 0, scores + np.mean(interval) > 0)
+
+
+def test_with_w_at_zero_a_regressions_intercept_is_a_median():
+    """It has as many targets above the tube as below it."""
+    y = np.array([0.0, 1.0, 4.0, 9.0])
+    solution = svm_cvx.solve(svm_cvx.SVRProblem(np.ones((4, 1)), y, epsilon=0.25))
+    assert solution.b_interval == pytest.approx((1.25, 3.75))
+    assert solution.b == pytest.approx(2.5)
