@@ -76,7 +76,14 @@ class RowCache:
 
     def blocks(self, rows: Array, sizes: Array) -> Array:
         """Return, end to end, a copy of K[part][:, part] for consecutive parts of these sizes."""
-        return self._loops.gather_blocks(self._values, self._fetch(rows), rows, sizes)
+        slots = self._fetch(rows)
+        blocks = np.empty(sizes @ sizes)
+        first = 0
+        for block in _squares(blocks, sizes):
+            own = slice(first, first + len(block))
+            self._loops.gather(self._values, slots[own], rows[own], block)
+            first = own.stop
+        return blocks
 
     def whole(self) -> Array:
         """Return K, as a view that cannot be written to if its rows are kept in order."""
@@ -386,9 +393,7 @@ class StackedGram(Gram):
 
     def blocks(self) -> list[Array]:
         """Return each program's own K."""
-        ends = np.cumsum(self.counts**2).tolist()
-        spans = zip(self.counts.tolist(), ends, strict=True)
-        return [self.values[end - n * n : end].reshape(n, n) for n, end in spans]
+        return _squares(self.values, self.counts)
 
     def product(self, weights: Array, index: Array | None = None) -> Array:
         from svm_cvx.kernels.gram_loops import add_rows_of_blocks
@@ -401,6 +406,12 @@ class StackedGram(Gram):
     def subset(self, index: Array) -> Gram:
         """Return the Gram matrix of some of one program's rows."""
         return Gram(**{part.name: getattr(self, part.name) for part in fields(Gram)}).subset(index)
+
+
+def _squares(values: Array, sides: Array) -> list[Array]:
+    """Return views of the square matrices that lie end to end in `values`."""
+    spans = zip(sides.tolist(), np.cumsum(sides**2).tolist(), strict=True)
+    return [values[end - n * n : end].reshape(n, n) for n, end in spans]
 
 
 def _of_terms(distinct: Gram, owners: Array) -> _GramOfTerms:

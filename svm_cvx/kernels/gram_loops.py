@@ -17,23 +17,6 @@ def gather(values: Array, slots: Array, columns: Array, block: Array) -> None:
 
 
 @compiled
-def gather_blocks(values: Array, slots: Array, columns: Array, sizes: Array) -> Array:
-    """Do the same for consecutive parts of `slots` and `columns`, and join the blocks."""
-    entries = 0
-    for n in sizes:
-        entries += n * n
-    blocks = np.empty(entries)
-    first = 0
-    place = 0
-    for n in sizes:
-        block = blocks[place : place + n * n].reshape(n, n)
-        gather(values, slots[first : first + n], columns[first : first + n], block)
-        first += n
-        place += n * n
-    return blocks
-
-
-@compiled
 def weighted_rows(vectors: Array) -> Array:
     """Return the positions at which any of the vectors is not zero."""
     rows = np.empty(vectors.shape[1], np.int64)
