@@ -22,7 +22,7 @@ lowest:
 	$(PYTHON) -m venv --clear $(LOWEST)
 	grep -oE '[a-z0-9-]+(\[[a-z,]+\])?>=[0-9.]+' pyproject.toml | sed -E 's/(\[.*\])?>=/==/' > $(LOWEST)/pins.txt
 	$(LOWEST)/bin/python -m pip install --quiet --constraint $(LOWEST)/pins.txt --editable ".[dev,exact,mip,dask,onnx]"
-	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadgroup tests/cli tests/test_docs.py -k "cli or examples"
+	$(LOWEST)/bin/python -m pytest -n auto --maxprocesses 4 --dist loadgroup tests/cli tests/estimators/search tests/test_docs.py -k "cli or search or examples"
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)

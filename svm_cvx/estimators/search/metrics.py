@@ -188,7 +188,8 @@ def _scorer(metric: Any, classes: Array | None) -> Any:
 
 
 def takes_weights(scorer: Any) -> bool:
-    """Say whether a scorer has the argument sample_weight."""
-    if hasattr(scorer, "get_metadata_routing"):  # one from `make_scorer`, which wraps a metric
-        return "sample_weight" in scorer.get_metadata_routing().score.requests
+    """Say whether a scorer has the argument sample_weight, as `GridSearchCV` finds that out."""
+    # One from `make_scorer` wraps a metric. No public name tells of that one in scikit-learn 1.8.
+    if accepts := getattr(scorer, "_accept_sample_weight", None):
+        return bool(accepts())
     return "sample_weight" in inspect.signature(scorer).parameters
