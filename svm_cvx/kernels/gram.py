@@ -58,7 +58,6 @@ class RowCache:
     """Room for all n rows of a symmetric K. Memory is used only as they arrive."""
 
     def __init__(self, n: int, fill: Fill) -> None:
-
         from svm_cvx.kernels import gram_loops
 
         self._loops = gram_loops

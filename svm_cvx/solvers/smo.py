@@ -125,7 +125,6 @@ class BlockSolver:
     """Solves block after block, within one budget of steps."""
 
     def __init__(self, settings: Settings, *, sums: int, steps: float) -> None:
-
         from svm_cvx.solvers import smo_loops
 
         self.sums = sums  # that the multipliers keep: none, one over all, or one for each sign
@@ -205,7 +204,6 @@ class Search:
     """The settings and the budget that all levels of the recursion share."""
 
     def __init__(self, program: Program, gram: Gram, settings: Settings) -> None:
-
         steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * program.terms.n)
         steps = inputs.as_number("max_steps", steps, 0)
         sums = program.fit_intercept + len(program.g)

@@ -40,13 +40,13 @@ from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.models.svc import member_of, stacked
 from svm_cvx.runtime import clock
 from svm_cvx.runtime.parallel import one_blas_thread
-from svm_cvx.solvers.entry import NoPointError, Settings
+from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.smo import ONE_BLOCK
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.advice import advice_on, advice_without_point, no_point_error
 from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solution, package
 from svm_cvx.solving.history import History
-from svm_cvx.solving.intercept import centred, centred_stack
+from svm_cvx.solving.intercept import Interval, centred, centred_stack
 from svm_cvx.solving.plan import has_few_monomials
 from svm_cvx.solving.request import Request, carried_over, hint_from
 from svm_cvx.solving.stand_in import choose, flat_outcome
@@ -279,12 +279,7 @@ def _solve_stack(
 ) -> list[Result]:
     """Make the first attempt on all of a stack's programs, and go on with those that need more."""
     began = clock.now()
-    start = None
-    if starts:
-        alpha = np.concatenate([result.alpha for result in starts])
-        old_costs = np.concatenate([result.costs for result in starts])
-        start = Answer(w=None, b=0.0, alpha=carried_over(alpha, old_costs, stack.costs))
-    settings = request.settings(stack, start)
+    settings = request.settings(stack, _start_of(stack, starts) if starts else None)
     count = len(stack.terms.programs.sizes)
 
     with one_blas_thread():
@@ -301,23 +296,7 @@ def _solve_stack(
     if proofs is not first:
         is_finished &= proofs.errors <= request.tol
 
-    answer = proofs.answer
-    programs = stack.terms.programs
-    record = make_record(stack, answer, proofs.bounds.margins)
-    largest = programs.spread(programs.largest(answer.alpha))
-    solved = _SolvedStack(
-        proofs=proofs,
-        record=record,
-        is_support=marks_of_support(record, answer.alpha, largest),
-        spans=list(map(slice, programs.starts.tolist(), np.cumsum(programs.sizes).tolist())),
-        first_references=np.append(0, np.cumsum(programs.sum(1.0 * (answer.alpha != 0)))).astype(
-            int
-        ),
-        b_intervals=np.transpose(b_intervals),
-        attempt=(plan.form, plan.solver.name),
-        iterations=settings.ledger.by_program,
-        seconds=(clock.now() - began) / count,
-    )
+    solved = _solved_stack(stack, proofs, b_intervals, plan, settings.ledger, began)
 
     def go_on(number: int) -> Result:
         """Take the solver's answer as that of this member's own first attempt."""
@@ -337,6 +316,13 @@ def _solve_stack(
     ]
 
 
+def _start_of(stack: Program, starts: list[Result]) -> Answer:
+    """Return the earlier results of a stack's programs as one start."""
+    alpha = np.concatenate([result.alpha for result in starts])
+    old_costs = np.concatenate([result.costs for result in starts])
+    return Answer(w=None, b=0.0, alpha=carried_over(alpha, old_costs, stack.costs))
+
+
 @dataclass(frozen=True, kw_only=True)
 class _SolvedStack:
     """What is kept of a stack. Its vectors have the entries of all the programs, end to end."""
@@ -345,11 +331,33 @@ class _SolvedStack:
     record: Record
     is_support: Array
     spans: list[slice]  # of each program's rows
-    first_references: Array  # the place of each one's first support vector among all
+    references: Segments  # where each one's support vectors lie among those of the predictor
     b_intervals: Array
     attempt: tuple[str, str]  # its form and its solver
     iterations: list[int]
     seconds: float  # for each program
+
+
+def _solved_stack(
+    stack: Program, proofs: Proofs, b_intervals: Interval, plan: Plan, ledger: Ledger, began: float
+) -> _SolvedStack:
+    """Keep what its programs' solutions will need, which is neither its rows nor its K."""
+    alpha = proofs.answer.alpha
+    programs = stack.terms.programs
+    record = make_record(stack, proofs.answer, proofs.bounds.margins)
+    largest = programs.spread(programs.largest(alpha))
+    ends = programs.starts + programs.sizes
+    return _SolvedStack(
+        proofs=proofs,
+        record=record,
+        is_support=marks_of_support(record, alpha, largest),
+        spans=list(map(slice, programs.starts.tolist(), ends.tolist())),
+        references=programs.among(np.flatnonzero(alpha)),
+        b_intervals=np.transpose(b_intervals),
+        attempt=(plan.form, plan.solver.name),
+        iterations=ledger.by_program,
+        seconds=(clock.now() - began) / len(ends),
+    )
 
 
 class _InStack(Result):
@@ -370,7 +378,8 @@ class _InStack(Result):
     def predictor(self) -> Predictor:
         number = self._number
         of_all = self._stack.record.predictor
-        first, last = self._stack.first_references[number : number + 2]
+        first = self._stack.references.starts[number]
+        last = first + self._stack.references.sizes[number]
         return replace(
             of_all,
             classes=np.asarray(of_all.classes)[number],

@@ -57,10 +57,11 @@ def optimal_intercepts(program: Program, answer: Answer, margins: RowVector) -> 
     if not program.fit_intercept:
         return b, b
     unit = program.model.unit
-    terms = (
-        program.terms if unit == 1 else replace(program.terms, targets=program.terms.targets / unit)
-    )
-    low, high = _optimal_shifts(program.loss, terms, margins if unit == 1 else margins / unit)
+    terms = program.terms
+    if unit != 1:
+        terms = replace(terms, targets=terms.targets / unit)
+        margins = margins / unit
+    low, high = _optimal_shifts(program.loss, terms, margins)
     low *= unit
     high *= unit
     if program.constraints and low < high:
@@ -258,7 +259,7 @@ def centred(program: Program, evaluation: Evaluation) -> tuple[Evaluation, Inter
 
     Returns that range too, as users see it.
     """
-    if program.model.predicts_by_beta:  # whose b is -rho, which `boundary.py` has placed
+    if program.model.predicts_by_beta:  # whose b is -rho, which `with_boundary_inside` has placed
         return evaluation, (-float(evaluation.answer.beta[0]),) * 2
     if not program.is_standard:
         return evaluation, (float(evaluation.answer.b),) * 2

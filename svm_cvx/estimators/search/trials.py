@@ -133,9 +133,9 @@ class Trials:
                 if batch is None:
                     splits = [table.split(train) for train, _ in folds]
                     members = [member for split in splits for member in split.members]
-                    batch = replace(
-                        table.batch(members), kept={} if table.can_keep(members) else None
-                    )
+                    batch = table.batch(members)
+                    if table.can_keep(members):
+                        batch = replace(batch, kept={})
                 results = solve_batch(replace(batch, C=C), family.request, results)
             except no_model as error:
                 trials[C] = [self._failed(error, clock.now() - began)] * len(folds)
