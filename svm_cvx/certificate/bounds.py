@@ -309,19 +309,26 @@ def kernel_bounds(
     block = program.terms.as_block()
     alpha = dual.alpha(block, answer.alpha)
     weights = np.array([answer.alpha, alpha]) * block.signs  # those of w, then those of v
+    if answer.is_thinned:  # v has far more terms, and is bounded without them below
+        weights[1] = 0.0
     weight_sizes = np.abs(weights)
     programs = block.programs
 
     precision: Any = np.float64
     errors_in = partial(rounding.kernel_score_errors, weight_sizes, programs=programs)
     score_errors = errors_in(gram.errors, gram.sizes, precision)
-    allowed_error = _SCORE_SHARE * tol * program.model.unit_at(answer)
-    is_coarse = score_errors[0].sum() > allowed_error * len(alpha)
-    if precise or (is_coarse and not program.terms.is_stack):
-        gram = program.with_precise_kernel().gram
+    allowed_error = _SCORE_SHARE * tol * program.model.unit_at(answer) * len(alpha)
+    may_refine = not (program.terms.is_stack or answer.is_thinned)
+    if precise or (may_refine and score_errors[0].sum() > allowed_error):
         precision = np.longdouble
+        gram = program.with_precise_kernel().gram
         score_errors = errors_in(gram.errors, gram.sizes, precision)
+        if score_errors[0].sum() > allowed_error:
+            gram = program.with_finest_kernel().gram
+            score_errors = errors_in(gram.product_errors, gram.sizes, precision)
     scores = np.asarray(gram.product(np.asarray(weights.T, precision)).T, float)
+    if precision is not np.float64:
+        score_errors += rounding.narrowing_errors(scores)
 
     w_squared, v_squared = rounding.largest_squared_norm(
         weights=weights,
@@ -332,7 +339,10 @@ def kernel_bounds(
         eigenvalue_bound=gram.eigenvalue_bound,
         programs=programs,
     )
-    if dual.mass_to_move:
+    if answer.is_thinned:
+        v_squared = rounding.longest_squared(alpha, gram.sizes, dual.mass_to_move, dual.sum_error)
+        v_squared += 2 * gram.eigenvalue_bound * (alpha.sum() + dual.mass_to_move) ** 2
+    elif dual.mass_to_move:
         counted = block.costs > 0
         largest_score = (np.abs(scores[1]) + score_errors[1])[counted].max()
         largest_size = gram.sizes[counted].max()

@@ -74,6 +74,7 @@ class Proofs:
     modulus: float  # of the penalty's strong convexity
     least_objective: float
     zero_is_exact: bool
+    diagonal_shift: float
 
     @property
     def errors(self) -> Numbers:
@@ -98,6 +99,7 @@ class Proofs:
             tol=self.tol,
             least_objective=self.least_objective,
             zero_is_exact=self.zero_is_exact,
+            diagonal_shift=self.diagonal_shift,
         )
 
 
@@ -170,6 +172,7 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
         modulus=program.penalty.l2,
         least_objective=least_objective,
         zero_is_exact=is_zero,
+        diagonal_shift=program.features.K.shift if program.features.K else 0.0,
     )
 
 
@@ -210,6 +213,7 @@ def conclude(
     tol: float,
     least_objective: float = 0.0,
     zero_is_exact: bool = False,
+    diagonal_shift: float = 0.0,
 ) -> Certificate:
     """Return the certificate, which holds if its `certificate_error` is at most `tol`.
 
@@ -228,6 +232,7 @@ def conclude(
         independent=independent,
         tol=tol,
         worst_rows=worst_rows,
+        diagonal_shift=diagonal_shift,
     )
 
 

@@ -11,11 +11,10 @@ import numpy as np
 
 from svm_cvx.core.terms import ONE, Segments
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import EPS, Array, Matrix, Numbers
-from svm_cvx.kernels.functions import TILE_COLUMNS
+from svm_cvx.data.arrays import EPS, EXTENDED_EPS, Array, Matrix, Numbers
+from svm_cvx.kernels.values import TILE_COLUMNS
 
 _SINGLE_OPERATIONS = 8  # roundings outside a sum: a loss's formula, a cost, the last few additions
-_EXTENDED_EPS = float(np.finfo(np.longdouble).eps)
 _SCIP_EPSILON = 1e-9  # SCIP takes numbers that agree to this share for equal
 
 
@@ -30,7 +29,7 @@ def balance_error(imbalance: float, alpha_sum: float, longest_sum: int) -> float
     `imbalance` is the sum of alpha s, taken in extended precision.
     """
     measured = abs(imbalance) / alpha_sum if alpha_sum else 0.0
-    return 3 * (measured + longest_sum * _EXTENDED_EPS) + EPS  # the last is for centring x
+    return 3 * (measured + longest_sum * EXTENDED_EPS) + EPS  # the last is for centring x
 
 
 def norm_factor(d: int) -> float:
@@ -62,7 +61,7 @@ def mass_to_move(missed: float, total: float, n: int) -> float:
 
     `missed` is by how much it misses the computed totals, summed in extended precision.
     """
-    return 2 * (missed + (n * _EXTENDED_EPS + _SINGLE_OPERATIONS * EPS) * total)
+    return 2 * (missed + (n * EXTENDED_EPS + _SINGLE_OPERATIONS * EPS) * total)
 
 
 def moved_mass_effect(mass: float, largest_score: float, largest_size: float) -> float:
@@ -86,7 +85,7 @@ def largest_v(v: Array, v_size: Array, error: Numbers) -> Array:
 
 def largest_extended_v(v: Array, v_size: Array, balance: float, longest_sum: int) -> Array:
     """Bound |v| where it was summed in extended precision, and then rounded to float64."""
-    return largest_v((1 + EPS) * v, v_size, balance + longest_sum * _EXTENDED_EPS)
+    return largest_v((1 + EPS) * v, v_size, balance + longest_sum * EXTENDED_EPS)
 
 
 def kernel_score_errors(
@@ -98,10 +97,15 @@ def kernel_score_errors(
     """
     n: Numbers = len(sizes) if programs is ONE else programs.sizes
     additions = np.minimum(n, TILE_COLUMNS) + n // TILE_COLUMNS + 2  # within a tile, then across
-    summing = additions * (EPS if precision is np.float64 else _EXTENDED_EPS) / 2 + EPS / 2
+    summing = (additions + 1) * (EPS if precision is np.float64 else EXTENDED_EPS) / 2
     in_values = programs.spread(programs.dot(weight_sizes, errors)) * errors
     in_sums = programs.spread(summing * programs.dot(weight_sizes, sizes)) * sizes
     return np.asarray(in_values + in_sums)
+
+
+def narrowing_errors(scores: Array) -> Array:
+    """Bound what rounding scores from extended precision to float64 changes."""
+    return np.asarray(EPS * np.abs(scores))
 
 
 def kernel_margin_errors(score_errors: Array, margins: Array) -> Array:
@@ -127,6 +131,11 @@ def largest_squared_norm(
     second_order = (error * programs.dot(weight_sizes, sizes)) ** 2
     indefinite = 2 * eigenvalue_bound * programs.dot(weights, weights)
     return np.asarray(computed + first_order + second_order + indefinite)
+
+
+def longest_squared(alpha: Array, sizes: Array, mass: float, error: float) -> float:
+    """Bound the squared length of v without any kernel value, even after moving that much alpha."""
+    return float((1 + 4 * error) * (alpha @ sizes + mass * sizes.max()) ** 2)
 
 
 def count_factor(n: int, d: int) -> float:

@@ -28,7 +28,7 @@ def attains_zero(program: Program, answer: Answer) -> bool:
     if not model.y_range or answer.beta.any() or answer.b_was_rounded:
         return False
     b = answer.b + model.offset
-    if np.any(answer.alpha if answer.w is None else answer.w) or not math.isfinite(b):
+    if (answer.alpha if answer.w is None else answer.w).any() or not math.isfinite(b):
         return False
     lowest, highest = map(Fraction, model.y_range)
     reach = Fraction(model.epsilon)

@@ -27,6 +27,7 @@ class Answer:
     status: Any = "optimal"  # as the solver put it; a stack has a list
     reported: Numbers = math.nan  # the objective that the solver claimed
     borrowed_alpha: bool = False  # whether alpha is not the solver's, and serves only the bound
+    is_thinned: bool = False  # whether alpha is far from feasible, to spare kernel values
     b_was_rounded: bool = False  # whether the targets' offset took digits from the user's b
     bound: float = 0.0  # a mixed-integer solver's lower bound
 

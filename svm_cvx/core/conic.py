@@ -7,11 +7,14 @@ variable could get the number of one that was unpickled, and the two would silen
 import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import cvxpy as cp
 from cvxpy.lin_ops import lin_utils
 from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
+
+from svm_cvx.runtime.parallel import interruptible
 
 # It sees what the solver was given, and its raw result before CVXPY does.
 Inspect = Callable[[dict[str, Any], Any], object]
@@ -59,7 +62,8 @@ def run_program(
     """
     with compiling or nullcontext():
         data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
-    raw = chain.solve_via_data(program, data, warm_start=False, solver_opts=options())
+    solve = partial(chain.solve_via_data, program, data, warm_start=False, solver_opts=options())
+    raw = interruptible(solve)
     if inspect:
         inspect(data, raw)
     solution = chain.invert(raw, inverse)

@@ -85,8 +85,8 @@ class Problem(Pickled, ABC):
         )
         if kernel is None:
             return Features()
-        K = make_gram(kernel, X, np.flatnonzero(data.weights))
-        return Features(kernel=K.source, K=K)
+        K = make_gram(kernel, X, data.weights)
+        return Features(kernel=K.kernel, K=K)
 
     def _settle(self, data: TrainingRows, program: Program, **checked: Any) -> None:
         """Keep the program, and put the checked arguments in the place of those that were given."""

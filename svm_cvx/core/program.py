@@ -54,8 +54,8 @@ class Features:
         """A polynomial kernel's, if they can be computed."""
         if not (self.K and isinstance(self.kernel, Polynomial)):
             return None
-        found = monomials_of(self.kernel, self.K.left.shape[1])
-        return found if found and found.stay_in_range(self.K.left) else None
+        found = monomials_of(self.kernel, self.K.X.shape[1])
+        return found if found and found.stay_in_range(self.K.X) else None
 
     @property
     def entry_error(self) -> float:
@@ -406,7 +406,12 @@ class Program:
     def with_precise_kernel(self) -> "Program":
         """Return the same program, with its kernel in the form that rounds least."""
         assert self.features.K
-        return self.with_gram(self.features.K.precise(self.rows.X))
+        return self.with_gram(self.features.K.precise)
+
+    def with_finest_kernel(self) -> "Program":
+        """Do the same, with its values in extended precision if there are few of them."""
+        assert self.features.K
+        return self.with_gram(self.features.K.finest)
 
     def with_explicit_features(self) -> "Program":
         """Return the problem as a linear one. For a kernel, its rows are a factor of K."""

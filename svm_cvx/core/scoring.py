@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ from svm_cvx.kernels.monomials import Monomials
 # New rows are prepared for a kernel this many at a time. That bounds the memory, and so few narrow
 # rows are made dense, which needs no compiled loop.
 CHUNK_ROWS = FEW_SPARSE_ROWS
+_CHUNK_SCORES = 2**21  # 16 MB, since many classes have very many pairs
+_WORTH_COMPILED = 2e7  # kernel values, from which the compiled loops repay their loading
 
 INLIER_LABELS: Array = arrays.read_only(np.array([-1, 1]))  # of an outlier and an inlier
 Sides = list[tuple[int | None, int]]  # each model's negative class, or None, and its positive one
@@ -89,7 +92,7 @@ class Scorer:
 
     `used` holds the numbers of the training rows that each kernel model refers to, so that a row's
     kernel values are computed once for all. `sides` tells which rows can share their weights'
-    table. A `kernel` stands in for the models' own, and then takes those numbers as its references.
+    table.
     """
 
     def __init__(
@@ -97,34 +100,47 @@ class Scorer:
         predictors: list[Predictor],
         used: Sequence[Array] = (),
         sides: Sides | None = None,
-        kernel: Precomputed | None = None,
     ) -> None:
         self._predictors = predictors
         # The models by what scores them. Those of a polynomial kernel can be of both kinds.
-        self._kinds: list[tuple[list[int], Callable[[Matrix], Array]]] = []
-        if linear := [k for k, predictor in enumerate(predictors) if not predictor.kernel]:
-            scores_of = _Hyperplanes([predictors[k] for k in linear]).scores
-            monomials = predictors[linear[0]].monomials
-            self._kinds.append(
-                (linear, partial(monomials.apply, scores_of) if monomials else scores_of)
-            )
-        if expanded := [k for k, predictor in enumerate(predictors) if predictor.kernel]:
-            expansions = _Expansions(
-                [predictors[k] for k in expanded],
+        self._linear = [k for k, predictor in enumerate(predictors) if not predictor.kernel]
+        self._expanded = [k for k, predictor in enumerate(predictors) if predictor.kernel]
+        self._chunk_rows = _CHUNK_SCORES // len(predictors) + 1
+        if self._linear:
+            scores_of = _Hyperplanes([predictors[k] for k in self._linear]).scores
+            monomials = predictors[self._linear[0]].monomials
+            self._hyperplanes = partial(monomials.apply, scores_of) if monomials else scores_of
+        if self._expanded:
+            self._expansions = _Expansions(
+                [predictors[k] for k in self._expanded],
                 list(used),
-                [sides[k] for k in expanded if sides],
-                kernel,
+                [sides[k] for k in self._expanded if sides],
             )
-            self._kinds.append((expanded, expansions.scores))
+            self._chunk_rows = min(self._chunk_rows, CHUNK_ROWS)
 
-    def scores(self, X: Matrix) -> Array:
-        """Return a column for each model. Refuse an overflow, since even its sign may be wrong."""
+    def scores(self, X: Matrix, then: Callable[[Array], Array] = np.asarray) -> Array:
+        """Return what `then` makes of a column for each model, a chunk of rows at a time.
+
+        An overflow is refused, since even its sign may be wrong.
+        """
         if is_lazy(X):
-            return np.column_stack([np.asarray(p.decision_function(X)) for p in self._predictors])
-        with np.errstate(over="ignore", invalid="ignore"):
-            scores = _side_by_side([(models, scores_of(X)) for models, scores_of in self._kinds])
+            columns = [np.asarray(p.decision_function(X)) for p in self._predictors]
+            return then(np.column_stack(columns))
+        n = X.shape[0]
+        if n <= self._chunk_rows:
+            return then(self._of_chunk(X, 0, n))
+        starts = range(0, n, self._chunk_rows)
+        chunks = (arrays.row_range(X, start, start + self._chunk_rows) for start in starts)
+        return np.concatenate(list(map(then, map(self._of_chunk, chunks, starts, repeat(n)))))
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def _of_chunk(self, X: Matrix, first_row: int, all_rows: int) -> Array:
+        parts = [(self._linear, self._hyperplanes(X))] if self._linear else []
+        if self._expanded:
+            parts.append((self._expanded, self._expansions.scores(X, all_rows)))
+        scores = _side_by_side(parts)
         if not np.isfinite(scores).all():
-            row = np.argwhere(~np.isfinite(scores))[0, 0]
+            row = first_row + np.argwhere(~np.isfinite(scores))[0, 0]
             raise InvalidProblemError(
                 f"The score of row {row} is not finite. Check that the row is in the units of the "
                 "training rows."
@@ -164,25 +180,20 @@ class _Group:
 class _Expansions:
     """Kernel models. A support vector's kernel values are computed once, for all its problems."""
 
-    def __init__(
-        self, predictors: list[Predictor], used: list[Array], sides: Sides, kernel: Kernel | None
-    ) -> None:
+    def __init__(self, predictors: list[Predictor], used: list[Array], sides: Sides) -> None:
         self._b = np.array([predictor.b for predictor in predictors])
         if len(predictors) == 1:
             [only] = predictors
-            self._kernel = kernel or common_kernel(predictors, only.references)
-            self._groups = [
-                self._group(used[0] if kernel else only.references, [0], only.weights[:, None])
-            ]
+            self._kernel = common_kernel(predictors, only.references)
+            self._groups = [self._group(only.references, [0], only.weights[:, None])]
+            self._vectors = len(only.weights)
             return
 
-        if kernel:
-            references, vectors = np.unique(np.concatenate(used), return_inverse=True)
-        else:
-            references, vectors = distinct_references(predictors, used)
+        references, vectors = distinct_references(predictors, used)
+        self._vectors = references.shape[0]
         problems = np.repeat(np.arange(len(used)), [len(rows) for rows in used])
         weights = np.concatenate([predictor.weights for predictor in predictors])
-        self._kernel = kernel or common_kernel(predictors, references)
+        self._kernel = common_kernel(predictors, references)
 
         # A weight is alpha times the label, so in a pair its sign tells the vector's class.
         classes = np.zeros(references.shape[0], int)
@@ -198,15 +209,15 @@ class _Expansions:
             np.add.at(table, (places, columns), weights[entries])  # a fold may repeat a row
             self._groups.append(self._group(references[members], own_problems, table))
 
-    def scores(self, X: Matrix) -> Array:
-        scores = np.empty((X.shape[0], len(self._b)))
-        for start in range(0, len(scores), CHUNK_ROWS):
-            left = self._kernel.left(arrays.row_range(X, start, start + CHUNK_ROWS))
-            totals = np.repeat(self._b[:, None], left.shape[0], axis=1)
-            for group in self._groups:
-                totals[group.problems] += self._kernel.product(left, group.columns, group.weights).T
-            scores[start : start + CHUNK_ROWS] = totals.T
-        return scores
+    def scores(self, X: Matrix, all_rows: int) -> Array:
+        """Score these rows, which are a chunk of so many."""
+        is_long = all_rows * self._vectors >= _WORTH_COMPILED
+        left = self._kernel.left(X)
+        totals = np.repeat(self._b[:, None], left.shape[0], axis=1)
+        for group in self._groups:
+            sums = self._kernel.product(left, group.columns, group.weights, is_long=is_long)
+            totals[group.problems] += sums.T
+        return totals.T
 
     def _group(self, references: Matrix, problems: Any, weights: Array) -> _Group:
         tiles = self._kernel.column_tiles(self._kernel.right(references))

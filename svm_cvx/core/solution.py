@@ -75,6 +75,9 @@ class Certificate(Pickled):
     tol : float
     worst_rows : tuple of int
         Up to five rows whose broken complementarity adds more than `tol` / rows to the gap.
+    diagonal_shift : float
+        What was added to the diagonal of a kernel matrix that its own rounding, as in float32, had
+        left indefinite. The proof is of the problem with that matrix. It is 0 for any other.
 
     Examples
     --------
@@ -93,6 +96,7 @@ class Certificate(Pickled):
     independent: bool
     tol: float
     worst_rows: tuple[int, ...]
+    diagonal_shift: float = 0.0
     _exact: bool = False
     _check_passes: bool | None = None  # if it is a check, and no proof
 
@@ -110,6 +114,10 @@ class Certificate(Pickled):
         verdict = "holds" if self.holds else "does not hold"
         method = ", in ball arithmetic" if self._exact else ""
         caveat = "" if self.independent else " (its lower bound comes from a solver)"
+        if self.diagonal_shift:
+            caveat += (
+                f", for the kernel matrix with {self.diagonal_shift:.2g} added to its diagonal"
+            )
         return [
             f"Certificate {verdict} at tol={self.tol:g}{method}{caveat}",
             f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
@@ -211,7 +219,7 @@ class TubeView(RowView):
 
     @property
     def unit(self) -> float:
-        return float(np.clip(self.epsilon, _FINEST_TUBE * self.spread, self.spread))
+        return float(min(max(self.epsilon, _FINEST_TUBE * self.spread), self.spread))
 
     def distances(self, margins: RowVector) -> RowVector:
         return self.epsilon - np.abs(margins)
@@ -473,10 +481,12 @@ class Solution(Pickled):
             )
 
     def _help(self) -> str:
-        """Say where the collapse or the polish did a part of the solver's work."""
+        """Say where the collapse or the polish did a part of the solver's work, or K was mended."""
         own = [a for a in self.attempts if (a.form, a.solver) == (self.form, self.solver)]
         answered = [attempt for attempt in own if attempt.status != "failed"]
         notes = ""
+        if shift := self.certificate.diagonal_shift:
+            notes += f", with {shift:.2g} added to the diagonal of a rounded kernel matrix"
         for attempt in sorted(answered, key=lambda attempt: attempt.relative_gap)[:1]:
             if attempt.rows < len(self.alpha):
                 notes += f", collapsed to {attempt.rows:,} of {len(self.alpha):,} rows"
@@ -492,6 +502,8 @@ class Result:
         self.solution = solution
         self.certified = solution.certificate.holds
         self.rho = solution.rho
+        self.b = solution.b
+        self.has_kernel = record_of(solution).predictor.kernel is not None
 
     @cached_property
     def alpha(self) -> RowVector:
@@ -502,8 +514,8 @@ class Result:
         return record_of(self.solution).costs
 
     @cached_property
-    def support(self) -> Array:
-        return np.asarray(self.solution.support)
+    def is_support(self) -> Array:
+        return np.asarray(is_support(self.solution))
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -547,7 +559,8 @@ def marks_of_support(record: Record, alpha: RowVector, largest: Any) -> RowVecto
     floor = _NEGLIGIBLE
     if record.piecewise_linear:
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
-        floor = np.clip(view.distances(record.margins) / view.unit, _NEGLIGIBLE, _SURELY_SUPPORT)
+        distances = view.distances(record.margins) / view.unit
+        floor = np.minimum(np.maximum(distances, _NEGLIGIBLE), _SURELY_SUPPORT)
     sizes = np.abs(alpha) if isinstance(view, TubeView) else alpha
     return sizes > floor * np.minimum(view.ceilings(record.costs, alpha), largest)
 

@@ -44,9 +44,13 @@ class Segments:
 
     def __init__(self, sizes: Array) -> None:
         self.sizes = sizes
-        self.starts = np.cumsum(sizes) - sizes
-        self.owners = np.repeat(np.arange(len(sizes)), sizes)  # each term's run
-        self._has_terms = slice(None) if sizes.all() else sizes > 0
+        self.starts = sizes.cumsum() - sizes
+        self._has_terms = None if np.count_nonzero(sizes) == len(sizes) else sizes > 0
+
+    @cached_property
+    def owners(self) -> Array:
+        """Each term's run."""
+        return np.arange(len(self.sizes)).repeat(self.sizes)
 
     def sum(self, values: Array) -> Any:
         """Add up each run."""
@@ -62,17 +66,19 @@ class Segments:
 
     def spread(self, by_run: Any) -> Any:
         """Give each term the value of its run."""
-        return by_run[..., self.owners]
+        return by_run.repeat(self.sizes, axis=-1)
 
     def products(self, X: Matrix, w: Array) -> Array:
         """Multiply each row of X by the row of w that its run has."""
         if not arrays.is_sparse(X):
-            return np.asarray(np.vecdot(X, w[self.owners]))
+            return np.asarray(np.vecdot(X, w.repeat(self.sizes, axis=0)))
         rows = np.repeat(np.arange(X.shape[0]), np.diff(X.indptr))
         return np.bincount(rows, X.data * w[self.owners[rows], X.indices], X.shape[0])
 
     def weighted_sums(self, X: Matrix, weights: Array) -> Array:
         """Return, in a row for each run, the sum of weight * x over its rows of X."""
+        if not arrays.is_sparse(X) and self._has_terms is None:
+            return np.add.reduceat(X * weights[:, None], self.starts)
         parts = (weights, np.arange(len(weights)), np.append(self.starts, len(weights)))
         return arrays.dense(sp.csr_array(parts) @ X)
 
@@ -87,6 +93,8 @@ class Segments:
         return marked
 
     def _reduce(self, operation: np.ufunc, values: Array, of_none: float) -> Array:
+        if self._has_terms is None:
+            return operation.reduceat(values, self.starts, axis=-1)
         found = np.full((*values.shape[:-1], len(self.sizes)), of_none)
         starts = self.starts[self._has_terms]
         found[..., self._has_terms] = operation.reduceat(values, starts, axis=-1)

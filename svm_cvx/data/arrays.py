@@ -13,6 +13,7 @@ Numbers: TypeAlias = Any  # a number or, for a stack of programs, an array with 
 RowVector: TypeAlias = Any  # one entry per row: a NumPy array, or a Dask array for Dask rows
 
 EPS = float(np.finfo(np.float64).eps)  # the gap between 1 and the next float
+EXTENDED_EPS = float(np.finfo(np.longdouble).eps)  # which on some processors is no smaller
 TINY = float(np.finfo(np.float64).tiny)  # the least positive float that has all its digits
 
 _SMALL = 200_000  # entries up to which a narrow sparse matrix is faster dense
@@ -35,7 +36,7 @@ def read_only(values: Any) -> Any:
     """Return a view of a NumPy array that cannot be written to, and anything else as it is."""
     if isinstance(values, np.ndarray):
         values = values.view()
-        values.flags.writeable = False
+        values.setflags(write=False)
     return values
 
 
@@ -241,4 +242,4 @@ def power_of_two_near(size: float) -> float:
     """Return a unit by which floats divide without rounding. It is 1 if `size` is no guide."""
     if not 0 < size < math.inf:
         return 1.0
-    return float(2.0 ** np.clip(round(math.log2(size)), -_EXPONENTS, _EXPONENTS))
+    return float(2.0 ** min(max(round(math.log2(size)), -_EXPONENTS), _EXPONENTS))

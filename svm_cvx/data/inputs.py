@@ -27,7 +27,7 @@ def as_number(
     name: str, value: Any, low: float, high: float = math.inf, *, closed: bool = False
 ) -> float:
     """Return a real number above `low` and below `high`, or equal to either if `closed`."""
-    if isinstance(value, numbers.Real) and not isinstance(value, bool):
+    if isinstance(value, (float, int, numbers.Real)) and not isinstance(value, bool):
         number = float(value)
         if low < number < high or (closed and number in (low, high) and math.isfinite(number)):
             return number
@@ -56,6 +56,9 @@ def column_names(X: Any) -> tuple[Any, ...] | None:
 
 def as_matrix(X: Any, first_row: int = 0) -> Matrix:
     """Return X as a finite float64 NumPy or CSR array, sharing its memory where it is one."""
+    if type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2:
+        _require_finite(X, None, first_row)
+        return X
     X = in_pandas(X)
     names = column_names(X)
     if not sp.issparse(X):
@@ -161,11 +164,14 @@ def distinct(labels: Array) -> Array:
         pair = labels[[0, others.argmax()]]
         labels = labels if (others & (labels != pair[1])).any() else pair
     try:
-        return np.unique(labels)
+        ordered = np.sort(labels)
     except TypeError as error:
         raise InvalidProblemError(
             "y mixes labels that cannot be sorted, such as numbers and text. Use one kind."
         ) from error
+    is_first = np.ones(len(ordered), bool)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
 
 
 def two_classes(labels: Array) -> Array:
@@ -255,7 +261,7 @@ def _one_per_row(name: str, values: Array, length: int) -> Array:
 
 def _require_finite(X: Matrix, names: tuple[Any, ...] | None, first_row: int) -> None:
     with np.errstate(all="ignore"):
-        suspects = np.flatnonzero(~np.isfinite(X @ np.ones(X.shape[1])))
+        suspects = (~np.isfinite(X @ np.ones(X.shape[1]))).nonzero()[0]
     for i in suspects:
         row = (X[[i]].toarray() if sp.issparse(X) else X[i]).ravel()
         if not np.isfinite(row).all():
@@ -283,6 +289,8 @@ def in_pandas(X: Any) -> Any:
 
 def require_lossless(X: Any) -> None:
     """Raise if converting X to float64 rounds an integer, or blurs a column of wider numbers."""
+    if type(X) is np.ndarray and X.dtype == np.float64:
+        return
     X = in_pandas(X)
     if hasattr(X, "columns") and hasattr(X, "items"):
         for name, column in X.items():

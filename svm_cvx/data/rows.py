@@ -181,7 +181,7 @@ class MemoryRows(Rows):
         return joined, summaries
 
     def scan(self, work: Callable[..., T], *vectors: RowVector, read_X: bool) -> list[T]:
-        if self.copies == 1 and not read_X and self.n <= self._unread_rows:
+        if not read_X and self.n <= self._unread_rows:
             return [work(None, 0, *vectors)]
         return super().scan(work, *vectors, read_X=read_X)
 
@@ -199,7 +199,9 @@ class MemoryRows(Rows):
         return inputs.as_vector(name, values, self.n)
 
     def repeated(self, copies: int) -> Rows:
-        return self if copies == 1 else _RepeatedRows(self, np.tile(self._weights, copies))
+        return (
+            self if copies == 1 else _RepeatedRows(self, np.concatenate([self._weights] * copies))
+        )
 
     def in_one_block(self) -> "MemoryRows":
         """Return the same rows, for work that must see them all together."""
@@ -217,7 +219,7 @@ class _RepeatedRows(MemoryRows):
         self.n = len(weights)
         self.d = rows.d
         self.working_rows = self.n // WORKING_SHARE
-        self.longest_sum = self.copies * rows.longest_sum
+        self.longest_sum = max(self.copies * rows.longest_sum, min(self.n, self._unread_rows))
         self._weights = weights
 
     @cached_property
@@ -239,18 +241,22 @@ class _RepeatedRows(MemoryRows):
     def map_blocks(
         self, work: Callable[..., tuple[Array | None, T]], *vectors: RowVector, read_X: bool
     ) -> tuple[RowVector, list[T]]:
+        if not read_X and self.n <= self._unread_rows:
+            entries, summary = work(None, 0, *vectors)
+            return entries, [summary]
+
         def on_copy(first: int, X: Matrix, start: int, *parts: Array) -> tuple[Array | None, T]:
             return work(X, first + start, *parts)
 
         rows = self.source
-        entries = []
+        joined = []
         summaries = []
         for first in range(0, self.n, rows.n):
             parts = [arrays.pick(vector, slice(first, first + rows.n)) for vector in vectors]
             own, more = rows.map_blocks(partial(on_copy, first), *parts, read_X=read_X)
-            entries.append(own)
+            joined.append(own)
             summaries += more
-        return None if entries[0] is None else np.concatenate(entries), summaries
+        return None if joined[0] is None else np.concatenate(joined), summaries
 
     def originals(self, mask: RowVector) -> tuple[Matrix, Array]:
         numbers = np.flatnonzero(mask)

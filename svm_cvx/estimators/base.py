@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -26,6 +26,7 @@ from svm_cvx.estimators.multiclass import (
     support_vectors,
 )
 from svm_cvx.pickling import Pickled
+from svm_cvx.runtime.progress import showing_progress
 from svm_cvx.solving.advice import warn_if_uncertified
 
 # Our own check of finite entries follows, and names the row and the column.
@@ -50,6 +51,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     """An estimator of one problem. A classifier overrides what several problems change."""
 
     kernel: str | Callable[..., Any]
+    verbose: bool | int = False  # as an estimator from an old pickle has it
     support_: Array
     n_support_: Array
     dual_coef_: Array
@@ -110,7 +112,8 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
             check_lazy_features(self, X, reset=True)
         else:
             X, y = checked_training_data(self, X, y)
-        fit = solve_all(stated, X, y, sample_weight)
+        with showing_progress(self.verbose) if self.verbose else nullcontext():
+            fit = solve_all(stated, X, y, sample_weight)
         for result in fit.results:
             if not result.certified:
                 warn_if_uncertified(result.solution, stacklevel=4)
@@ -129,7 +132,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
             self._set_fit(fit, training, None, (len(fit.results[0].alpha), X.shape[1]))
             self.support_vectors_ = np.zeros((0, X.shape[1]))
             return
-        labels = None if fit.classes is None else np.searchsorted(fit.classes, np.asarray(y))
+        labels = None if fit.classes is None else fit.classes.searchsorted(y)
         self._set_fit(fit, training, labels, X.shape)
         is_precomputed = self.kernel == "precomputed"
         self.support_vectors_ = np.zeros((0, 0)) if is_precomputed else X[self.support_]
@@ -222,8 +225,10 @@ def checked_training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array
     y = inputs.with_python_strings(y)
     is_ready = _is_matrix(X) and type(y) is np.ndarray and y.shape == X.shape[:1]
     is_ready = is_ready and y.dtype.kind in _DISCRETE
+    if is_ready and 2 * len(inputs.distinct(y)) <= len(y):
+        return _recorded(estimator, X), y
     with _our_errors():
-        matrix, labels = validate_data(estimator, X, y, skip_check_array=is_ready, **_AS_MATRIX)
+        matrix, labels = validate_data(estimator, X, y, **_AS_MATRIX)
         # This refuses continuous labels, and warns where most rows have a class of their own.
         if labels.dtype.kind not in _DISCRETE or 2 * len(inputs.distinct(labels)) > len(labels):
             check_classification_targets(labels)
@@ -233,6 +238,9 @@ def checked_training_data(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Array
 
 def checked_rows(estimator: Any, X: Any) -> Matrix:
     """Return X as an array, if it has the features that the estimator was fitted on."""
+    has_names = hasattr(estimator, "feature_names_in_")
+    if _is_matrix(X) and X.shape[1] == getattr(estimator, "n_features_in_", None) and not has_names:
+        return X
     with _our_errors():
         return validate_data(
             estimator, X, reset=False, skip_check_array=_is_matrix(X), **_AS_MATRIX
@@ -250,6 +258,8 @@ def check_lazy_features(estimator: Any, X: Any, *, reset: bool) -> None:
 
 
 def _checked_without_classes(estimator: Any, X: Any, y: Any) -> tuple[Matrix, Any]:
+    if _is_matrix(X) and type(y) is np.ndarray and y.ndim == 1:
+        return _recorded(estimator, X), inputs.as_targets(y, len(X))
     with _our_errors():
         matrix = X if _is_matrix(X) else check_array(X, input_name="X", **_AS_MATRIX)
         validate_data(estimator, X, y, skip_check_array=True)
@@ -258,8 +268,15 @@ def _checked_without_classes(estimator: Any, X: Any, y: Any) -> tuple[Matrix, An
     return matrix, targets
 
 
+def _recorded(estimator: Any, X: Array) -> Array:
+    """Note that the features are those of a plain array, as `validate_data` would."""
+    estimator.n_features_in_ = X.shape[1]
+    vars(estimator).pop("feature_names_in_", None)
+    return X
+
+
 def _is_matrix(X: Any) -> bool:
-    """Say whether X needs no conversion, which would cost as much as solving a small problem."""
+    """Say whether X needs no validation, which would cost as much as solving a small problem."""
     return type(X) is np.ndarray and X.dtype == np.float64 and X.ndim == 2 and X.size > 0
 
 

@@ -51,20 +51,22 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
 
     def decision_function(self, X: Any) -> Array:
         """Return the scores, shaped as `SVC` shapes them."""
-        scores = self._scores(X)
+        check_is_fitted(self)
         if len(self.classes_) == 2:
-            return scores[:, 0]
+            return self._scores(X)[:, 0]
         if self.decision_function_shape == "ovo":
-            return -scores
-        return self._solved.ballot.class_scores(scores)
+            return self._scores(X, np.negative)
+        return self._scores(X, self._solved.ballot.class_scores)
 
     def predict(self, X: Any) -> Array:
         """Return the class with the most votes, or with "ovr" the highest score."""
-        scores = self._scores(X)
-        check_decision_rule(self)
-        return np.asarray(
-            self.classes_[self._solved.ballot.winners(scores, break_ties=self.break_ties)]
-        )
+
+        def winners(scores: Array) -> Array:
+            check_decision_rule(self)
+            return self._solved.ballot.winners(scores, break_ties=self.break_ties)
+
+        places = self._scores(X, winners)
+        return np.asarray(self.classes_[places])
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -76,7 +78,8 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         """
         check_is_fitted(self)
         if (sigmoids := self._training.sigmoids) is None:
-            return probabilities(self._scores(X), len(self.classes_), self.multiclass)
+            classes = len(self.classes_)
+            return self._scores(X, lambda scores: probabilities(scores, classes, self.multiclass))
         return calibrated(self.decision_function(X), sigmoids)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -95,10 +98,10 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         orientation = orientation_of(self._training.rows)
         return np.array([orientation * score_factor(solution) for solution in self.solutions_])
 
-    def _scores(self, X: Any) -> Array:
-        """Return a column of scores for each binary problem."""
+    def _scores(self, X: Any, then: Callable[[Array], Array] = np.asarray) -> Array:
+        """Return what `then` makes of a column of scores for each binary problem."""
         X = self._checked_rows(X)
-        return self._solved.scorer.scores(X if is_lazy(X) else inputs.as_matrix(X))
+        return self._solved.scorer.scores(X if is_lazy(X) else inputs.as_matrix(X), then)
 
 
 def check_decision_rule(classifier: CertifiedClassifier) -> None:
@@ -128,7 +131,7 @@ class CertifiedSVC(CertifiedClassifier):
         As in `SVCProblem`. Gamma and class weights are resolved on all rows, as in `SVC`.
     constraints, penalty
         As in `SVCProblem`. Each binary problem gets them, with auxiliary variables of its own.
-    form, solver, tol, time_limit, reduce, polish, solver_options
+    form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`, for each binary problem.
     multiclass : "ovo" or "ovr"
         One problem for each pair of classes, as in `SVC`, or for each class against the rest.
@@ -175,6 +178,7 @@ class CertifiedSVC(CertifiedClassifier):
     reduce: bool | Literal["auto"] = "auto"
     polish: bool = True
     solver_options: Mapping[str, Any] | None = None
+    verbose: bool | int = False
     multiclass: str = "ovo"
     decision_function_shape: str = "ovr"
     n_jobs: int | None = None
@@ -192,7 +196,7 @@ class CertifiedNuSVC(CertifiedClassifier):
     ----------
     nu, class_weight, kernel, gamma, degree, coef0
         As in `NuSVCProblem`. Every binary problem must admit this nu.
-    form, solver, tol, time_limit, reduce, polish, solver_options
+    form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`, for each binary problem.
     multiclass, decision_function_shape, n_jobs, break_ties
         As in `CertifiedSVC`, whose attributes it has too.
@@ -218,11 +222,12 @@ class CertifiedNuSVC(CertifiedClassifier):
     reduce: bool | Literal["auto"] = "auto"
     polish: bool = True
     solver_options: Mapping[str, Any] | None = None
+    verbose: bool | int = False
     multiclass: str = "ovo"
     decision_function_shape: str = "ovr"
     n_jobs: int | None = None
     break_ties: bool = False
 
-    def _scores(self, X: Any) -> Array:
-        scores = super()._scores(X)
-        return np.asarray(scores * list(map(score_factor, self.solutions_)))
+    def _scores(self, X: Any, then: Callable[[Array], Array] = np.asarray) -> Array:
+        factors = list(map(score_factor, self.solutions_))
+        return super()._scores(X, lambda scores: then(scores * factors))

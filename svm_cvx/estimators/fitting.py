@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,24 +14,25 @@ from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Result
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
-from svm_cvx.estimators.multiclass import REST_AND_ONE, Fit, sides_of
-from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, resolve_gamma
-from svm_cvx.kernels.gram import RowCache, rows_that_fit
+from svm_cvx.estimators.multiclass import REST_AND_ONE, Fit, pairs_of
+from svm_cvx.kernels.definiteness import Definiteness
+from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, Precomputed, resolve_gamma
+from svm_cvx.kernels.gram import Gram, rows_that_fit
 from svm_cvx.models.nu_svc import require_feasible_nu
 from svm_cvx.models.svc import SVCProblem, relabelled
 from svm_cvx.models.svr import on_target_rows
 from svm_cvx.models.table import listing_of
 from svm_cvx.pickling import public_class
-from svm_cvx.runtime.parallel import is_serial, run_jobs
-from svm_cvx.solvers.smo import ONE_BLOCK
+from svm_cvx.runtime.parallel import is_serial
 from svm_cvx.solving.batch import Batch, Member, entries_held, solve_batch
 from svm_cvx.solving.request import Request, checked_request
 
 _SOLVE_ARGUMENTS = ("form", "solver", "tol", "time_limit", "reduce", "polish", "solver_options")
 _DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
 _LEFT_OUT = -1  # in place of the position of a class that has no weight
-# Up to here, pairs share one K. Beyond, each needs so little of it that copying would cost more.
+# Up to here, pairs share one K. Beyond, they need so little of it that it would cost more.
 _FEW_ROWS = 1_000
+_COPIES_OF_ROWS = 3  # in a program with a kernel of its own: its X, and the two that this prepares
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -55,7 +56,7 @@ def solve_all(estimator: Any, X: Matrix, y: Any, sample_weight: Any) -> Fit:
     request = request_of(estimator)
     n_jobs = getattr(estimator, "n_jobs", None)  # which only a classifier has
     split, batch = batch_of(estimator, X, y, sample_weight, n_jobs)
-    return split.solved(solve_batch(batch, request, run=partial(run_jobs, n_jobs=n_jobs)))
+    return split.solved(solve_batch(batch, request, n_jobs=n_jobs, is_reported=True))
 
 
 def request_of(estimator: Any) -> Request:
@@ -71,9 +72,8 @@ def batch_of(
     if is_classifier and not is_lazy(X) and len(inputs.distinct(y)) > 2:
         table = LabelledRows(estimator, X, y, sample_weight)
         split = table.split()
-        largest = max(map(len, [member.signs for member in split.members]))
-        is_small = len(y) <= _FEW_ROWS and largest <= ONE_BLOCK
-        if is_serial(n_jobs) and (estimator.multiclass == "ovr" or is_small):
+        is_shared = estimator.multiclass == "ovr" or len(y) <= _FEW_ROWS
+        if is_shared and table.K and not table.K.is_cheap and is_serial(n_jobs):
             table.share_all_values()
         return split, table.batch(split.members)
 
@@ -90,22 +90,27 @@ def batch_of(
 class SharedRows(ABC):
     """Rows in memory whose programs share one check and one Gram matrix, where they can."""
 
-    def __init__(self, estimator: Any, X: Matrix) -> None:
+    def __init__(self, estimator: Any, X: Matrix, known: Definiteness | None) -> None:
+        """`known` is what a check found of a precomputed X, which then serves for its parts."""
         self._estimator = estimator
         self.X = X
         self.whole: Program | None = None  # on all the rows, if its parts need no check
+        self._of_parts: dict[str, Any] = {"kernel": Precomputed(known)} if known else {}
         options = estimator.solver_options
-        self._cached_rows = rows_that_fit(options if isinstance(options, Mapping) else {})
+        self.cached_rows = rows_that_fit(options if isinstance(options, Mapping) else {})
 
     @property
-    def cache(self) -> RowCache | None:
-        K = self.whole.features.K if self.whole else None
-        return K.cache if K else None
+    def K(self) -> Gram | None:
+        return self.whole.features.K if self.whole else None
 
     def share_all_values(self) -> None:
-        """Let all programs take their kernel values from one cache, if it can hold K."""
-        if self.whole and self.whole.features.K and self.whole.rows.n <= self._cached_rows:
-            self.whole = self.whole.with_gram(self.whole.features.K.cached())
+        """Compute K once for all programs, if it fits and its values are dear."""
+        if self.whole and self.K and not self.K.is_cheap and self.K.n_rows <= self.cached_rows:
+            self.whole = self.whole.with_gram(self.K.tabulated(self._order()))
+
+    def _order(self) -> Array | None:
+        """Return the rows so that those of a program lie close together."""
+        return None
 
     @abstractmethod
     def split(self, among: Array) -> Split:
@@ -116,21 +121,25 @@ class SharedRows(ABC):
         """Return the batch of these programs, which may be those of several fits."""
 
     def can_keep(self, members: list[Member]) -> bool:
-        """Say whether these programs fit in a cache's memory all at once, with their own K."""
+        """Say whether these programs fit in a cache's memory all at once."""
         if len(members) == 1:
             return True
         sizes = np.array([len(member.signs) for member in members])
         entries = entries_held(self.X, sizes)
-        if self._estimator.kernel == "linear":  # only a stack keeps its K
-            entries -= sizes**2 * (sizes > ONE_BLOCK)
-        return bool(entries.sum() <= self._cached_rows**2)
+        if self._estimator.kernel != "linear" and not self.whole:  # each has its own kernel
+            entries = _COPIES_OF_ROWS * entries + sizes**2 * (
+                not parts_need_no_check(self._estimator)
+            )
+        return bool(entries.sum() <= self.cached_rows**2)
 
 
 class TargetRows(SharedRows):
     """The rows of a regression. Each fit has one program, with its own offset and tube."""
 
-    def __init__(self, regressor: Any, X: Matrix, y: Array, weights: Array) -> None:
-        super().__init__(regressor, X)
+    def __init__(
+        self, regressor: Any, X: Matrix, y: Array, weights: Array, known: Definiteness | None = None
+    ) -> None:
+        super().__init__(regressor, X, known)
         self._y = y
         self._weights = weights
         if parts_need_no_check(regressor):
@@ -148,14 +157,22 @@ class TargetRows(SharedRows):
         if self.whole:
             return on_target_rows(self.whole, rows)
         X = training_part(self._estimator, self.X, rows)
-        return stated_by(self._estimator, X, self._y[rows], sample_weight=self._weights[rows])
+        weights = self._weights[rows]
+        return stated_by(self._estimator, X, self._y[rows], sample_weight=weights, **self._of_parts)
 
 
 class LabelledRows(SharedRows):
     """Rows of any number of classes. Gamma is resolved on all of them."""
 
-    def __init__(self, classifier: Any, X: Matrix, y: Array, sample_weight: Any) -> None:
-        super().__init__(classifier, inputs.as_matrix(X))
+    def __init__(
+        self,
+        classifier: Any,
+        X: Matrix,
+        y: Array,
+        sample_weight: Any,
+        known: Definiteness | None = None,
+    ) -> None:
+        super().__init__(classifier, inputs.as_matrix(X), known)
         self.classes = inputs.distinct(y)
         self.labels = np.searchsorted(self.classes, y)
         self.weights = inputs.as_weights(sample_weight, len(y))
@@ -163,7 +180,7 @@ class LabelledRows(SharedRows):
         if np.count_nonzero(totals) < 2:
             self._class_factors(totals, self.classes)  # which names a class of no weight
 
-        self._model = model_of(classifier)
+        self._model = model_of(classifier) | self._of_parts
         if classifier.gamma == "scale" and classifier.kernel in KERNELS_WITH_GAMMA:
             self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
         if "C" in self._model and parts_need_no_check(classifier):
@@ -185,26 +202,28 @@ class LabelledRows(SharedRows):
         if "nu" in self._model:
             self._require_feasible_nu(totals[present] * factors, classes)
 
-        is_in_class = labels == np.arange(len(classes))[:, None]
-        members = []
-        rows: list[Array | None] = []
-        for negative, positive in sides_of(self._estimator.multiclass, classes):
-            if negative is None:
-                rows.append(None)
-                members.append(
-                    Member(among, 2.0 * is_in_class[positive] - 1, weights, REST_AND_ONE)
-                )
-                continue
-            index = (is_in_class[negative] | is_in_class[positive]).nonzero()[0]
-            signs = 2.0 * is_in_class[positive, index] - 1
-            rows.append(index)
-            members.append(
-                Member(numbers[index], signs, weights[index], classes[[negative, positive]])
-            )
+        if self._estimator.multiclass == "ovr" and len(classes) > 2:
+            rows: list[Array | None] = [None] * len(classes)
+            signs = 2.0 * (labels == np.arange(len(classes))[:, None]) - 1
+            members = [Member(among, own, weights, REST_AND_ONE) for own in signs]
+        else:
+            pairs = pairs_of(len(classes))
+            index, sizes = _rows_of_pairs(labels, pairs)
+            bounds = [0, *sizes.cumsum().tolist()]
+            signs = 2.0 * (labels[index] == pairs[:, 1].repeat(sizes)) - 1
+            vectors = (index, numbers[index], signs, weights[index])
+            rows, *parts = ([vector[a:b] for a, b in pairwise(bounds)] for vector in vectors)
+            members = list(map(Member, *parts, classes[pairs]))
         return Split(members=members, rows=rows, classes=classes, class_weight=factors)
 
     def batch(self, members: list[Member]) -> Batch:
-        return Batch(members=members, state=self._state, n=len(self.labels), whole=self.whole)
+        return Batch(
+            members=members,
+            state=self._state,
+            n=len(self.labels),
+            whole=self.whole,
+            runs_user_code=runs_user_code(self._estimator),
+        )
 
     def _state(self, member: Member) -> Problem | Program:
         rows, signs, weights, classes = member
@@ -214,6 +233,10 @@ class LabelledRows(SharedRows):
         X = self.X if rows is None else training_part(self._estimator, self.X, rows)
         y = classes.take(signs > 0)
         return stated_by(self._estimator, X, y, sample_weight=weights, **self._model)
+
+    def _order(self) -> Array | None:
+        is_by_pairs = self._estimator.multiclass == "ovo" and len(self.classes) > 2
+        return self.labels.argsort(kind="stable") if is_by_pairs else None
 
     def _require_feasible_nu(self, totals: Array, classes: Array) -> None:
         """Check the most uneven problem first, so that the nu which an error names suits all."""
@@ -231,6 +254,26 @@ class LabelledRows(SharedRows):
         return inputs.class_factors(class_weight, classes, totals)
 
 
+def _rows_of_pairs(labels: Array, pairs: Array) -> tuple[Array, Array]:
+    """Return the rows of each pair of classes in their order, end to end, and their counts."""
+    by_class = labels.argsort(kind="stable")
+    bounds = labels[by_class].searchsorted(np.arange(pairs.max() + 2))
+    firsts = bounds[pairs.ravel()]
+    counts = bounds[pairs.ravel() + 1] - firsts
+    rows = by_class[np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)]
+    sizes = counts[::2] + counts[1::2]
+    offsets = (len(labels) * np.arange(len(pairs))).repeat(sizes)
+    return np.sort(rows + offsets) - offsets, sizes
+
+
+def runs_user_code(estimator: Any) -> bool:
+    """Say whether a fit calls a function or a loss of the user's."""
+    given = (
+        getattr(estimator, name, None) for name in ("kernel", "loss", "constraints", "penalty")
+    )
+    return not all(argument is None or isinstance(argument, str) for argument in given)
+
+
 def model_of(estimator: Any) -> dict[str, Any]:
     """Return the arguments that an estimator and its problem have in common, but for weights."""
     names = argument_names(public_class(listing_of(estimator.__class__).problem))
@@ -246,7 +289,7 @@ def stated_by(estimator: Any, X: Matrix, y: Any, **arguments: Any) -> Problem:
 def training_part(estimator: Any, X: Matrix, rows: Array) -> Matrix:
     """Return some rows to train on. A precomputed kernel keeps only their columns."""
     part = arrays.take(X, rows)
-    return part[:, rows] if estimator.kernel == "precomputed" else part
+    return arrays.take_columns(part, rows) if estimator.kernel == "precomputed" else part
 
 
 def parts_need_no_check(estimator: Any) -> bool:

@@ -5,12 +5,12 @@ from functools import cached_property
 from itertools import combinations
 
 import numpy as np
+import scipy.sparse as sp
 from scipy.special import expit, log_expit, softmax
 
 from svm_cvx.core.scoring import Scorer, Sides
 from svm_cvx.core.solution import Result, Solution
 from svm_cvx.data.arrays import Array
-from svm_cvx.kernels.gram import CachedValues, RowCache
 
 Rows = list[Array | None]  # each problem's row numbers, or None for all
 
@@ -18,6 +18,7 @@ REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class a
 CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
 
 LEAST_OF_A_PAIR = 1e-7  # LIBSVM's floor on a pair's probability, which keeps the coupling regular
+_FEW_CLASSES = 50  # up to here a dense product counts the votes faster than a sparse one
 _ENTRIES_AT_ONCE = 2**22  # of the rows' linear systems; 32 MB
 
 
@@ -45,21 +46,9 @@ class Fit:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return self.scorer_among()
-
-    def scorer_among(self, numbers: Array | None = None, cache: RowCache | None = None) -> Scorer:
-        """Return a scorer. With a cache, it takes the numbers there of the rows to score.
-
-        `numbers` are then those of the rows that were fitted.
-        """
         pairs = zip(self.results, self.rows, strict=True)
-        used = [used_rows(result.alpha, rows) for result, rows in pairs if result.predictor.kernel]
-        predictors = [result.predictor for result in self.results]
-        if cache and numbers is not None:
-            return Scorer(
-                predictors, [numbers[rows] for rows in used], self.sides, CachedValues(cache)
-            )
-        return Scorer(predictors, used, self.sides)
+        used = [used_rows(result.alpha, rows) for result, rows in pairs if result.has_kernel]
+        return Scorer([result.predictor for result in self.results], used, self.sides)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,6 +65,12 @@ def sides_of(multiclass: str, classes: Array) -> Sides:
     if len(classes) > 2 and multiclass == "ovr":
         return [(None, k) for k in range(len(classes))]
     return list(combinations(range(len(classes)), 2))
+
+
+def pairs_of(classes: int) -> Array:
+    """Return the sides of all pairs as an array, in the same order."""
+    places = np.arange(classes)
+    return np.array((places[:, None] < places).nonzero()).T
 
 
 def sides_in(rows: Rows, classes: Array) -> Sides:
@@ -103,28 +98,41 @@ def support_vectors(fit: Fit, labels: Array) -> SupportVectors:
     """Gather the support vectors of all the solutions, given the position of each row's class."""
     classes = fit.classes
     assert classes is not None
-    rows = []
-    alpha = []
-    for result, own_rows in zip(fit.results, fit.rows, strict=True):
-        support = result.support
-        rows.append(support if own_rows is None else own_rows[support])
-        alpha.append(result.alpha[support] * (score_factor(result) if result.rho else 1.0))
+    results = fit.results
+    if len(classes) == 2 and fit.rows[0] is None:
+        [result] = results
+        support = result.is_support.nonzero()[0]
+        support = support[labels[support].argsort(kind="stable")]
+        sides = labels[support]
+        return SupportVectors(
+            numbers=support.astype(np.int32),
+            class_counts=np.bincount(sides, minlength=2).astype(np.int32),
+            coefficients=(result.alpha[support] * (2 * sides - 1) * score_factor(result))[None],
+        )
 
-    index = np.concatenate(rows)
-    negatives, positives = zip(*fit.sides, strict=True)
-    counts = list(map(len, rows))
-    slots = np.repeat(positives, counts)
+    every_row = np.arange(len(labels))
+    support = np.concatenate([result.is_support for result in results]).nonzero()[0]
+    index = np.concatenate([every_row if own is None else own for own in fit.rows])[support]
+    alpha = np.concatenate([result.alpha for result in results])[support]
+    ends = np.array([len(result.alpha) for result in results]).cumsum()
+    problems = ends.searchsorted(support, "right")
+    if results[0].rho:
+        alpha *= np.array(list(map(score_factor, results)))[problems]
+
+    against_the_rest = fit.rows[0] is None
+    negatives, slots = (
+        (problems, problems) if against_the_rest else pairs_of(len(classes))[problems].T
+    )
     is_positive = labels[index] == slots
-    against_the_rest = negatives[0] is None
     if not against_the_rest:
         # In a pair, a row's coefficient stands at its opponent's place among the other classes.
-        slots = np.where(is_positive, np.repeat(negatives, counts), slots - 1)
+        slots = np.where(is_positive, negatives, slots - 1)
     coefficients = np.zeros((len(classes) if against_the_rest else len(classes) - 1, len(labels)))
     signs = orientation_of(fit.rows) * np.where(is_positive, 1.0, -1.0)
-    coefficients[slots, index] = signs * np.concatenate(alpha)
+    coefficients[slots, index] = signs * alpha
 
     support = np.flatnonzero(coefficients.any(axis=0))
-    by_class = support[np.argsort(labels[support], kind="stable")].astype(np.int32)
+    by_class = support[labels[support].argsort(kind="stable")].astype(np.int32)
     return SupportVectors(
         numbers=by_class,
         class_counts=np.bincount(labels[support], minlength=len(classes)).astype(np.int32),
@@ -145,15 +153,19 @@ class Ballot:
     """Turns the scores of the problems into those of the classes."""
 
     def __init__(self, sides: Sides) -> None:
-        classes = 1 + max(max(negative or 0, positive) for negative, positive in sides)
-        self._is_by_pairs = sides[0][0] is not None
+        negatives, positives = zip(*sides, strict=True)
+        self._is_by_pairs = negatives[0] is not None
+        ends = np.array([negatives, positives] if self._is_by_pairs else [positives])
+        classes = ends.max() + 1
+        self.votes_by_default = np.bincount(ends[:-1].ravel(), minlength=classes)
         # A row for each problem, with +1 at its positive class and -1 at its negative one.
-        self.favours = np.zeros((len(sides), classes))
-        for number, (negative, positive) in enumerate(sides):
-            self.favours[number, positive] = 1.0
-            if negative is not None:
-                self.favours[number, negative] = -1.0
-        self.votes_by_default = (self.favours < 0).sum(axis=0)
+        problems = np.broadcast_to(np.arange(len(sides)), ends.shape)
+        signs = np.where(ends == ends[-1], 1.0, -1.0)
+        if classes > _FEW_CLASSES:
+            self.favours = sp.csr_array((signs.ravel(), (problems.ravel(), ends.ravel())))
+        else:
+            self.favours = np.zeros((len(sides), classes))
+            self.favours[problems, ends] = signs
 
     def class_scores(self, scores: Array) -> Array:
         """Return each class's votes plus a small confidence or, against the rest, its own score."""

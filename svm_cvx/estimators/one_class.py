@@ -19,7 +19,7 @@ class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[mi
     ----------
     nu, kernel, gamma, degree, coef0
         As in `OneClassProblem`.
-    form, solver, tol, time_limit, reduce, polish, solver_options
+    form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`.
 
     Attributes
@@ -51,6 +51,7 @@ class CertifiedOneClassSVM(OutlierMixin, CertifiedEstimator):  # type: ignore[mi
     reduce: bool | Literal["auto"] = "auto"
     polish: bool = True
     solver_options: Mapping[str, Any] | None = None
+    verbose: bool | int = False
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Solve the problem, and warn if the answer is not certified. A pipeline may pass a y."""

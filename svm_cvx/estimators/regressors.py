@@ -34,7 +34,7 @@ class CertifiedSVR(CertifiedRegressor):
         As in `SVRProblem`.
     kernel, gamma, degree, coef0
         The same. The default kernel is linear, where that of `SVR` is "rbf".
-    form, solver, tol, time_limit, reduce, polish, solver_options
+    form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`.
 
     Attributes
@@ -73,6 +73,7 @@ class CertifiedSVR(CertifiedRegressor):
     reduce: bool | Literal["auto"] = "auto"
     polish: bool = True
     solver_options: Mapping[str, Any] | None = None
+    verbose: bool | int = False
 
 
 @dataclass(eq=False, repr=False)
@@ -83,7 +84,7 @@ class CertifiedNuSVR(CertifiedRegressor):
     ----------
     nu, C, kernel, gamma, degree, coef0
         As in `NuSVRProblem`. The default kernel is linear, where that of `NuSVR` is "rbf".
-    form, solver, tol, time_limit, reduce, polish, solver_options
+    form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`.
 
     Attributes
@@ -116,3 +117,4 @@ class CertifiedNuSVR(CertifiedRegressor):
     reduce: bool | Literal["auto"] = "auto"
     polish: bool = True
     solver_options: Mapping[str, Any] | None = None
+    verbose: bool | int = False

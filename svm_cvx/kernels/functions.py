@@ -1,4 +1,4 @@
-"""Kernels, evaluated tile by tile, and the arguments that name one as they do in SVC."""
+"""The kernels, and the arguments that name one as they do in SVC."""
 
 import math
 import numbers
@@ -14,16 +14,20 @@ from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polynomial_error
-from svm_cvx.runtime import parallel
+from svm_cvx.kernels.values import (
+    ABSOLUTE_DIFFERENCES,
+    EXPONENTIAL,
+    PRODUCTS,
+    SQUARED_DIFFERENCES,
+    TILE_COLUMNS,
+    Formula,
+    values_between,
+)
 
-# A tile is half a megabyte, which stays in the cache between steps.
-TILE_ROWS = 512
-TILE_COLUMNS = 128
-
-_THREADED_WORK = 300_000_000  # multiplications, some milliseconds' worth, that repay threads
-_EXPONENTIAL_WORK = 40  # multiplications that take as long as finishing one kernel value
+_TILE_ROWS = 512  # a tile is then half a megabyte, which stays in the cache between steps
 
 _NARROW = 512  # sparse rows up to this wide are multiplied dense, which is faster
+_ADDED_COLUMNS = 2  # that the Gaussian kernel gives a row
 FEW_SPARSE_ROWS = 2_000  # up to here a dense copy of narrow rows costs next to nothing
 _SPARSE_ENOUGH = 5  # beyond that, rows stay sparse if they store under one entry in this many
 _FAR_AWAY = 1e30  # a new row with this gamma |x|^2 has values of 0, and its products could overflow
@@ -38,16 +42,29 @@ _MEAN_ROUNDING = 4 * EPS  # a deviation this small beside the mean is only its r
 
 
 class Kernel(ABC):
-    """k(x, z). `left` and `right` prepare rows once, so that each `tile` is cheap."""
+    """k(x, z). `left` and `right` prepare rows once, so that each value is cheap.
+
+    Compiled loops follow its `formula`. `tile` does the same in NumPy, for too few values to repay
+    loading them.
+    """
 
     semidefinite = True  # whether every Gram matrix is, by theory
-    threadsafe = True  # whether several threads may compute tiles at once
+    formula: Any = None
 
     def left(self, X: Matrix) -> Matrix:
-        return _dense_if_narrow(X)
+        return _as_stored(X)
 
     def right(self, X: Matrix) -> Matrix:
         return self.left(X)
+
+    def both_sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
+        """Return `left` and `right` of the same rows."""
+        prepared = self.left(X)
+        return prepared, prepared
+
+    def whole(self, X: Matrix) -> Array:
+        """Return the values among the training rows."""
+        return self.tile(*self.both_sides(X))
 
     def references(self, X: Matrix) -> Matrix:
         """Return, for each training row, what must be kept to compare new rows with it."""
@@ -68,47 +85,46 @@ class Kernel(ABC):
         """Return the same kernel, evaluated with the least rounding at any cost in time."""
         return self
 
+    def extended(self, X: Matrix) -> Array | None:
+        """Return the values among these rows in extended precision, if that form has a bound."""
+        if not self.formula or self.formula.summand == PRODUCTS:
+            return None
+        distances = np.zeros((X.shape[0], X.shape[0]), np.longdouble)
+        for column in arrays.dense(X).astype(np.longdouble).T:
+            differences = np.abs(column[:, None] - column)
+            is_squared = self.formula.summand == SQUARED_DIFFERENCES
+            distances += differences * differences if is_squared else differences
+        return np.asarray(np.exp(self.formula.scale * distances))
+
     def column_tiles(self, right: Matrix) -> list[Matrix]:
         """Cut prepared rows into the pieces that `product` takes."""
         starts = range(0, right.shape[0], TILE_COLUMNS)
         parts = [right[start : start + TILE_COLUMNS] for start in starts]
+        if arrays.is_sparse(right) and right.shape[1] > _NARROW + _ADDED_COLUMNS:
+            return parts
         # Column-major tiles are the transposes that the products read.
-        return parts if arrays.is_sparse(right) else [np.asfortranarray(part) for part in parts]
+        return [np.asfortranarray(arrays.dense(part)) for part in parts]
 
-    def product(self, left: Matrix, columns: list[Matrix], weights: Array) -> Array:
-        """Return K(left, columns) @ weights, in the precision of `weights`."""
-        result = np.zeros((left.shape[0], *weights.shape[1:]), weights.dtype)
-        weights = weights.astype(np.float32) if left.dtype == np.float32 else weights
+    def product(
+        self, left: Matrix, columns: list[Matrix], weights: Array, *, is_long: bool
+    ) -> Array:
+        """Return K(left, columns) @ weights. If this `is_long` or a part of such work, compiled."""
+        is_alike = bool(columns) and arrays.is_sparse(left) == arrays.is_sparse(columns[0])
+        if is_long and is_alike and self.formula:
+            from svm_cvx.kernels.products import product
 
-        def add_up(start: int) -> None:
-            rows = arrays.row_range(left, start, start + TILE_ROWS)
-            total = result[start : start + TILE_ROWS]
+            values = values_between(self.formula, arrays.stack(columns), left)
+            by_model = np.ascontiguousarray(weights.T)
+            return product(values, np.arange(len(weights)), by_model, np.arange(left.shape[0])).T
+
+        result = np.zeros((left.shape[0], weights.shape[1]))
+        for start in range(0, len(result), _TILE_ROWS):
+            rows = arrays.row_range(left, start, start + _TILE_ROWS)
+            total = result[start : start + _TILE_ROWS]
             for number, part in enumerate(columns):
                 first = number * TILE_COLUMNS
                 total += self.tile(rows, part) @ weights[first : first + TILE_COLUMNS]
-
-        starts = range(0, len(result), TILE_ROWS)
-        parallel.for_each(add_up, starts, threaded=self._repays_threads(left, len(weights)))
         return result
-
-    def fill(self, left: Matrix, right: Matrix, values: Array) -> None:
-        """Write K(left, right) into `values`."""
-        # The fewer the rows, the more columns fit in a tile.
-        width = max(TILE_ROWS * TILE_COLUMNS // max(len(values), 1), TILE_ROWS)
-        if values.shape[1] <= width:
-            values[:] = self.tile(left, right)
-            return
-
-        def write(start: int) -> None:
-            part = arrays.row_range(right, start, start + width)
-            values[:, start : start + width] = self.tile(left, part)
-
-        starts = range(0, values.shape[1], width)
-        parallel.for_each(write, starts, threaded=self._repays_threads(left, values.shape[1]))
-
-    def _repays_threads(self, left: Matrix, columns: int) -> bool:
-        work_per_column: int = arrays.stored(left) + _EXPONENTIAL_WORK * left.shape[0]
-        return self.threadsafe and work_per_column * columns > _THREADED_WORK
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -122,6 +138,10 @@ class Polynomial(Kernel):
     @property
     def semidefinite(self) -> bool:  # type: ignore[override]
         return self.coef0 >= 0
+
+    @property
+    def formula(self) -> Formula:
+        return Formula(PRODUCTS, float(self.gamma), float(self.coef0), int(self.degree))
 
     def tile(self, left: Matrix, right: Matrix) -> Array:
         base = self.gamma * arrays.dot_products(left, right) + self.coef0
@@ -153,23 +173,37 @@ class Gaussian(Kernel):
     gamma: float
     centre: Array | None
 
+    @property
+    def formula(self) -> Formula:
+        if self.centre is None:
+            return Formula(SQUARED_DIFFERENCES, -float(self.gamma), 0.0, EXPONENTIAL)
+        return Formula(PRODUCTS, 1.0, 0.0, EXPONENTIAL)
+
     def left(self, X: Matrix) -> Matrix:
         if self.centre is None:
-            return _dense_if_narrow(X)
-        if self.centre.any() or not _stays_sparse(X):
-            X = arrays.centred(_dense_if_narrow(X), self.centre)
-        squares = -self.gamma * arrays.squared_norms(X)
+            return _as_stored(X)
+        X, squares = self._centred(X)
         if squares.min(initial=0.0) < -_FAR_AWAY:
             X = arrays.scale_rows(X, 1.0 * (squares >= -_FAR_AWAY))
             squares = np.maximum(squares, -_FAR_AWAY)
-        return arrays.with_columns(2 * self.gamma * X, squares, np.ones_like(squares))
+        return arrays.with_columns(2 * self.gamma * X, squares, np.ones(len(squares)))
 
     def right(self, X: Matrix) -> Matrix:
         if self.centre is None:
-            return _dense_if_narrow(X)
-        X = arrays.centred(_dense_if_narrow(X), self.centre)
-        squares = -self.gamma * arrays.squared_norms(X)
-        return arrays.with_columns(X, np.ones_like(squares), squares)
+            return _as_stored(X)
+        X, squares = self._centred(X)
+        return arrays.with_columns(X, np.ones(len(squares)), squares)
+
+    def both_sides(self, X: Matrix) -> tuple[Matrix, Matrix]:
+        if not isinstance(X, np.ndarray) or self.centre is None:
+            left = self.left(X)
+            return left, left if self.centre is None else self.right(X)
+        X, squares = self._centred(X)
+        left, right = np.ones((2, len(X), X.shape[1] + _ADDED_COLUMNS))
+        np.multiply(X, 2 * self.gamma, out=left[:, :-2])
+        right[:, :-2] = X
+        left[:, -2] = right[:, -1] = squares
+        return left, right
 
     def tile(self, left: Matrix, right: Matrix) -> Array:
         if self.centre is None:
@@ -181,14 +215,20 @@ class Gaussian(Kernel):
     def rounding(self, X: Matrix) -> tuple[Array, Array]:
         if self.centre is None:
             return _decay_rounding(X)
-        if self.centre.any():
-            X = arrays.centred(_dense_if_narrow(X), self.centre)
-        exponents = self.gamma * arrays.squared_norms(X)
-        errors = gaussian_product_error(exponents, arrays.longest_row(X))
+        centred, squares = self._centred(X)
+        entries = arrays.longest_row(centred if np.count_nonzero(self.centre) else X)
+        errors = gaussian_product_error(-squares, entries)
         return np.sqrt(errors), np.ones(X.shape[0])
 
     def precise(self) -> Kernel:
-        return replace(self, centre=None)
+        return self if self.centre is None else replace(self, centre=None)
+
+    def _centred(self, X: Matrix) -> tuple[Matrix, Array]:
+        """Return the rows less the centre, and -gamma times their squared lengths."""
+        assert self.centre is not None
+        X = _dense_if_narrow(X) if np.count_nonzero(self.centre) else _as_stored(X)
+        X = arrays.centred(X, self.centre)
+        return X, -self.gamma * arrays.squared_norms(X)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -197,6 +237,10 @@ class Laplacian(Kernel):
 
     gamma: float
 
+    @property
+    def formula(self) -> Formula:
+        return Formula(ABSOLUTE_DIFFERENCES, -float(self.gamma), 0.0, EXPONENTIAL)
+
     def tile(self, left: Matrix, right: Matrix) -> Array:
         return np.exp(-self.gamma * _distances(left, right, "cityblock"))
 
@@ -204,9 +248,14 @@ class Laplacian(Kernel):
         return _decay_rounding(X)
 
 
+@dataclass(frozen=True)
 class Precomputed(Kernel):
-    """Each row of X already holds the kernel's values against the training rows."""
+    """Each row of X already holds the kernel's values against the training rows.
 
+    If X is a part of a matrix that has been checked, `known` holds that one's `Definiteness`.
+    """
+
+    known: Any = None
     semidefinite = False
 
     def left(self, X: Matrix) -> Matrix:
@@ -218,6 +267,9 @@ class Precomputed(Kernel):
     def references(self, X: Matrix) -> Matrix:
         return np.arange(X.shape[0])
 
+    def whole(self, X: Matrix) -> Array:
+        return arrays.dense(X)
+
     def tile(self, left: Matrix, right: Matrix) -> Array:
         return np.asarray(left[:, right])
 
@@ -228,10 +280,12 @@ class Function(Kernel):
 
     function: Callable[[Any, Any], Any]
     semidefinite = False
-    threadsafe = False
 
     def left(self, X: Matrix) -> Matrix:
         return X
+
+    def whole(self, X: Matrix) -> Array:
+        return self.tile(X, X).copy()  # since the function may keep what it returned
 
     def tile(self, left: Matrix, right: Matrix) -> Array:
         values = np.asarray(arrays.dense(self.function(left, right)), dtype=float)
@@ -261,6 +315,10 @@ def accurate_on(kernel: Kernel, X: Matrix) -> tuple[Kernel, tuple[Array, Array] 
 
 def _dense_if_narrow(X: Matrix) -> Matrix:
     return X if isinstance(X, np.ndarray) or X.shape[1] > _NARROW else arrays.dense(X)
+
+
+def _as_stored(X: Matrix) -> Matrix:
+    return X if isinstance(X, np.ndarray) or _stays_sparse(X) else arrays.dense(X)
 
 
 def _stays_sparse(X: Matrix) -> bool:
@@ -297,6 +355,8 @@ def resolve_kernel(
             f"⟦degree⟧ must be a whole number from 0 to {_MAX_DEGREE}, not {degree!r}."
         )
     coef0 = inputs.as_number("coef0", coef0, -math.inf)
+    if isinstance(kernel, Precomputed):
+        return kernel
     if callable(kernel):
         return Function(function=kernel)
     if not isinstance(kernel, str) or kernel not in KERNELS:

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from svm_cvx.data.arrays import EPS, Array
+from svm_cvx.data.arrays import EPS, TINY, Array
 
 _LARGEST_EXPONENT = 700  # exp overflows soon after, and any such error is hopeless anyway
 
@@ -35,6 +35,11 @@ def gaussian_product_error(exponents: Array, entries: int) -> Array:
 def decay_error(entries: int) -> float:
     """Bound the error of exp(-gamma * distance), where the distance is summed from differences."""
     return (entries + 16) * EPS / 4
+
+
+def cholesky_error(n: int, trace: float) -> float:
+    """Bound how far below zero an eigenvalue can lie, if Cholesky's method ran to its end."""
+    return (n + 8) * (1.001 * EPS / 2 * trace + n * TINY)
 
 
 def negative_eigenvalue_bound(eigenvalues: Array) -> float:

@@ -324,11 +324,11 @@ class Regression(Model):
     def surveyed(self, rows: Rows, *, may_shift: bool) -> Self:
         """Return the model with what its targets tell: their range, offset and unit."""
         y = _sample_of(rows, self.y, self.weights)
-        middle = float(np.partition(y, len(y) // 2)[len(y) // 2])
-        deviations = np.abs(y - middle)
-        spread = np.median(deviations) or deviations.mean() or abs(middle)
-        lowest = float(y.min())
-        highest = float(y.max())
+        y.sort()
+        lowest, middle, highest = y[[0, len(y) // 2, -1]].tolist()
+        deviations = np.sort(np.abs(y - middle))
+        median = deviations[(len(y) - 1) // 2] / 2 + deviations[len(y) // 2] / 2
+        spread = median or deviations.mean() or abs(middle)
 
         epsilon = self.epsilon
         if self.chooses_epsilon:
@@ -406,7 +406,7 @@ def _sample_of(rows: Rows, y: RowVector, weights: RowVector) -> Array:
 
     def ends_and_sample(X: None, start: int, y: Array, weights: Array) -> Array:
         y = y[weights > 0]
-        return np.array([y.min(), y.max(), *y[:: len(y) // _SAMPLED + 1]]) if len(y) else y
+        return np.concatenate([[y.min(), y.max()], y[:: len(y) // _SAMPLED + 1]]) if len(y) else y
 
     return np.concatenate(rows.scan(ends_and_sample, y, weights, read_X=False))
 
@@ -429,5 +429,5 @@ def _deviation_of(
         scaled = (y[counted] - middle) / reach  # whose squares cannot overflow
         return np.array([weights[counted] @ scaled**power for power in range(3)])
 
-    total, first, second = np.sum(rows.scan(moments, y, weights, read_X=False), axis=0)
+    total, first, second = np.add.reduce(rows.scan(moments, y, weights, read_X=False))
     return reach * math.sqrt(max(second / total - (first / total) ** 2, 0.0))

@@ -15,6 +15,10 @@ _lost = 0.0  # seconds, in the pauses that are over
 _this_thread = threading.local()  # `forgotten` holds the seconds that it has taken back
 
 
+class OutOfTimeError(Exception):
+    """A deadline passed in the middle of work that has no partial result."""
+
+
 def now() -> float:
     """Return the seconds since some moment, without the pauses."""
     forgotten: float = getattr(_this_thread, "forgotten", 0.0)

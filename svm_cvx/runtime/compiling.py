@@ -2,21 +2,33 @@
 
 import pickle
 import sys
+import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
+from importlib import resources
 from typing import Any, TypeVar, cast
 
 from svm_cvx.runtime import clock
 
 with clock.paused():
-    from llvmlite import ir
-    from numba import njit, types
+    from numba import njit
     from numba.core import event
     from numba.core.caching import FunctionCache
-    from numba.extending import intrinsic
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_ANY_ORDER = {"reassoc", "contract"}
+_INNER = {
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "no_cpython_wrapper": True,
+}
+_SHARED = (
+    *("runtime/intrinsics.py", "runtime/lanes.py", "kernels/products.py", "kernels/values.py"),
+    *("solvers/smo_state.py", "solvers/smo_steps.py"),
+)
 
 
 def compiled(function: Function) -> Function:
@@ -26,20 +38,63 @@ def compiled(function: Function) -> Function:
 
 def compiled_sum(function: Function) -> Function:
     """Do the same, but let the compiler add in any order, so that it can vectorise a sum."""
-    return _compile(function, fastmath={"reassoc", "contract"})
+    return _compile(function, fastmath=_ANY_ORDER)
+
+
+def inner(function: Function) -> Function:
+    """Let compiled loops call a function that allocates nothing, and so compiles sooner."""
+    return cast(Function, njit(function, fastmath=False, **_INNER))
+
+
+def inner_sum(function: Function) -> Function:
+    """Do the same for a function whose sums may be added in any order."""
+    return cast(Function, njit(function, fastmath=_ANY_ORDER, **_INNER))
+
+
+def inlined(function: Function) -> Function:
+    """Make a function a part of its callers. Each level of calls compiles all below it again."""
+    return cast(Function, njit(function, inline="always", error_model="numpy"))
 
 
 def _compile(function: Function, *, fastmath: bool | set[str]) -> Function:
     with clock.paused():
-        loop = njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
+        loop = njit(
+            function, nogil=True, error_model="numpy", fastmath=fastmath, no_cfunc_wrapper=True
+        )
         # Where Numba finds no writable folder, each process compiles the loop for itself.
         with suppress(RuntimeError):
             loop._cache = _OptionalCache(function)  # noqa: SLF001 (as cache=True sets its own)
+        loop.compile = partial(_with_room, loop.compile)
         return cast(Function, loop)
+
+
+def _with_room(work: Callable[[Any], Any], signature: Any) -> Any:
+    """Call the compiler from a frame so large that Python reserves room for all those below it.
+
+    Python keeps frames in small chunks, and asks the system for one at each call that crosses the
+    end of another. In the compiler's deep recursion that can double the time.
+    """
+    return work(signature)
+
+
+_with_room.__code__ = _with_room.__code__.replace(
+    co_stacksize=2**16
+)  # which reserves as much again
+
+
+@cache
+def _shared_stamp() -> int:
+    """Return a checksum of the files whose code is compiled into the loops of others."""
+    package = resources.files("svm_cvx")
+    return zlib.crc32(b"".join((package / name).read_bytes() for name in _SHARED))
 
 
 class _OptionalCache(FunctionCache):  # type: ignore[misc]
     """Numba's cache on disk, whose faults cost only the time to compile."""
+
+    def _index_key(self, signature: Any, codegen: Any) -> Any:
+        """Numba notices a change in a loop's own file, but not in those of the loops it calls."""
+        return super()._index_key(signature, codegen), _shared_stamp()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
         try:
@@ -52,21 +107,6 @@ class _OptionalCache(FunctionCache):  # type: ignore[misc]
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with suppress(OSError, EOFError, pickle.UnpicklingError):  # saving reads the index first
             super().save_overload(signature, compiled)
-
-
-@intrinsic  # type: ignore[untyped-decorator]
-def prefetch(context: Any, array: Any, index: Any) -> Any:
-    """In a compiled loop, start loading array[index] into the cache. Any index is harmless."""
-
-    def emit(target: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        data = target.make_array(array)(target, builder, arguments[0]).data
-        address = builder.bitcast(builder.gep(data, [arguments[1]]), ir.IntType(8).as_pointer())
-        flag = ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [address.type, flag, flag, flag])
-        hint = builder.module.declare_intrinsic("llvm.prefetch", [address.type], kind)
-        builder.call(hint, [address, flag(0), flag(3), flag(1)])  # to read, to keep, as data
-
-    return types.void(array, types.intp), emit
 
 
 class _StopTheClock(event.Listener):  # type: ignore[misc]

@@ -1,16 +1,17 @@
-"""Where work runs: in threads on tiles of kernel values, and in joblib's workers on whole fits.
+"""Where work runs: in our own threads, on programs or on rows of K, and in joblib's workers.
 
-As many are allowed as BLAS would use, so OMP_NUM_THREADS, threadpoolctl and joblib all limit them.
+As many threads are allowed as BLAS would use, so OMP_NUM_THREADS, threadpoolctl and joblib all
+limit them. That allowance is for the whole process, and solves that run at once share it.
 """
 
 import numbers
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from contextlib import ExitStack, contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from functools import cache
-from itertools import accumulate, repeat, starmap
+from itertools import accumulate, repeat
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
@@ -18,12 +19,22 @@ from threadpoolctl import ThreadpoolController
 from svm_cvx.errors import InvalidProblemError
 
 T = TypeVar("T")
+R = TypeVar("R")
+
+_PATIENCE = 0.1  # seconds of waiting between looks for Ctrl-C, which wakes no thread on Windows
 
 _lock = threading.Lock()
-_holders = 0
+_telling = threading.Lock()  # so that a listener hears one count after another
+_working = 0  # threads that are in a solve
 _allowed = 1  # BLAS's threads before the limit
+_this_thread = threading.local()  # `is_working` says whether it is one of them
 
 _listener: ContextVar[Callable[[int, int], None] | None] = ContextVar("listener", default=None)
+_stops: ContextVar[tuple[threading.Event, ...]] = ContextVar("stops", default=())
+
+
+class _Abandoned(BaseException):
+    """The thread that wanted this work has been interrupted."""
 
 
 @contextmanager
@@ -33,33 +44,117 @@ def one_blas_thread() -> Iterator[None]:
     The solve that sets the limit lifts it, even if others are still running, since threadpoolctl
     ignores a change that comes from another thread.
     """
-    global _holders, _allowed
+    global _working, _allowed
+    if getattr(_this_thread, "is_working", False):
+        yield
+        return
     limit = ExitStack()
     with _lock:
         counts = [library.num_threads for library in _blas().lib_controllers]
-        if not _holders:
+        if not _working:
             _allowed = min(counts, default=1)
         if max(counts, default=1) > 1:
             limit.enter_context(_blas().limit(limits=1))
-        _holders += 1
+        _working += 1
+    _this_thread.is_working = True
     try:
         yield
     finally:
+        _this_thread.is_working = False
         with _lock:
-            _holders -= 1
+            _working -= 1
             limit.close()
 
 
-def for_each(work: Callable[[T], None], parts: Sequence[T], *, threaded: bool) -> None:
-    """Call `work` on each part; if `threaded`, in as many threads as are allowed."""
-    if threaded:
+def in_threads(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
+    """Return `work(item)` for each item. This thread is joined by any that are spare.
+
+    If several items fail, the error is that of the first.
+    """
+    if len(items) < 2:
+        return list(map(work, items))
+    results: list[Any] = [None] * len(items)
+    errors: dict[int, Exception] = {}
+    waiting = iter(range(len(items)))
+    stop = threading.Event()
+
+    def take_items(before_each: Callable[[], None]) -> None:
+        while not errors and (number := next(waiting, None)) is not None:
+            before_each()
+            try:
+                results[number] = work(items[number])
+            except Exception as error:
+                errors[number] = error
+
+    def help_out() -> None:
+        _stops.set((*_stops.get(), stop))
         with one_blas_thread():
-            if _allowed > 1:
-                with ThreadPoolExecutor(_allowed) as pool:
-                    list(pool.map(work, parts))
-                return
-    for part in parts:
-        work(part)
+            started.release()
+            take_items(stop_if_abandoned)
+
+    def call_for_help() -> None:
+        stop_if_abandoned()
+        while _working < _allowed and len(helpers) < min(len(items), _allowed) - 1:
+            helpers.append(_started(help_out))
+            started.acquire()  # so that it is counted
+
+    helpers: list[Future[None]] = []
+    started = threading.Semaphore(0)
+    with one_blas_thread():
+        try:
+            take_items(call_for_help)
+            _wait_idly(helpers)
+        finally:
+            stop.set()
+    if errors:
+        raise errors[min(errors)]
+    return results
+
+
+def stop_if_abandoned() -> None:
+    """End a helping thread's work, if nobody waits for it any longer."""
+    if any(map(threading.Event.is_set, _stops.get())):
+        raise _Abandoned
+
+
+def interruptible(work: Callable[[], R]) -> R:
+    """Run a long call into a library so that Ctrl-C need not wait for it. It ends unheard."""
+    if threading.current_thread() is not threading.main_thread():
+        return work()
+    return _result_of(_started(work))
+
+
+def _started(work: Callable[[], R]) -> Future[R]:
+    """Begin work in a thread that does not keep the process from ending."""
+    future: Future[R] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=[run], daemon=True).start()
+    return future
+
+
+def _result_of(future: Future[R]) -> R:
+    while wait([future], _PATIENCE).not_done:
+        stop_if_abandoned()
+    return future.result()
+
+
+def _wait_idly(helpers: list[Future[None]]) -> None:
+    """Wait for the helpers, who may meanwhile give this thread's place to one of their own."""
+    global _working
+    with _lock:
+        _working -= bool(helpers)
+    try:
+        for helper in helpers:
+            _result_of(helper)
+    finally:
+        with _lock:
+            _working += bool(helpers)
 
 
 @cache
@@ -109,14 +204,42 @@ def is_serial(n_jobs: int | None) -> bool:
 
 
 def run_jobs(
-    work: Callable[..., T], tasks: Iterable[tuple[Any, ...]], counts: list[int], n_jobs: int | None
-) -> list[T]:
-    """Return `work(*task)` for each task, in order. `counts` says how many fits each one is."""
-    if is_serial(n_jobs):
-        return list(counted(starmap(work, tasks), sum(counts), counts))
+    work: Callable[..., R],
+    tasks: Sequence[tuple[Any, ...]],
+    counts: list[int] | None,
+    n_jobs: int | None,
+    *,
+    threaded: bool = False,
+    prepare: Callable[..., tuple[Any, ...]] = lambda *task: task,
+) -> list[R]:
+    """Return `work(*prepare(*task))` for each task, in order. `prepare` runs in this process.
+
+    With `counts`, which says how many fits each one is, any listener hears of them. Where joblib
+    has only one job, the tasks are `threaded` or else run in turn.
+    """
+    listener = _listener.get() if counts else None
+    total = sum(counts or ())
+    done = 0
+
+    def tell(number: int | None) -> None:
+        nonlocal done
+        if listener and counts:
+            with _telling:
+                done += 0 if number is None else counts[number]
+                listener(done, total)
+
+    def run(number: int) -> R:
+        result = work(*prepare(*tasks[number]))
+        tell(number)
+        return result
+
+    tell(None)
+    if (n_jobs is None and len(tasks) == 1) or is_serial(n_jobs):
+        numbers = range(len(tasks))
+        return in_threads(run, numbers) if threaded else list(map(run, numbers))
     from joblib import Parallel, delayed
 
-    calls = (delayed(work)(*task) for task in tasks)
-    if not is_reported():
+    calls = (delayed(work)(*prepare(*task)) for task in tasks)
+    if not listener:
         return list(Parallel(n_jobs)(calls))
-    return list(counted(Parallel(n_jobs, return_as="generator")(calls), sum(counts), counts))
+    return list(counted(Parallel(n_jobs, return_as="generator")(calls), total, counts))

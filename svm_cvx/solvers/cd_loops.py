@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.runtime.compiling import compiled, prefetch
+from svm_cvx.runtime.compiling import compiled
+from svm_cvx.runtime.intrinsics import prefetch
 
 # A term's numbers lie side by side, so that a visit fetches them from memory together.
 TERM = np.dtype([("sign", "f8"), ("target", "f8"), ("cost", "f8"), ("squared_length", "f8")])

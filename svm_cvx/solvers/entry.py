@@ -13,14 +13,16 @@ from svm_cvx.core.form import Form
 from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, TermLoss
 from svm_cvx.core.program import FORMS, Program
 from svm_cvx.errors import MarkedError
-from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.runtime import clock
+from svm_cvx.runtime.parallel import stop_if_abandoned
 
 OPTIMAL = "optimal"
 TIME_LIMIT = "time_limit"
 ITERATION_LIMIT = "iteration_limit"
 STALLED = "stalled"
 NO_STATUS = ""  # of a solver that said nothing
+
+GRACE = 1.0  # seconds past the deadline that a certificate may take
 
 # It gets a function that builds the present point, and whether that is the last of a run.
 Listener = Callable[[Callable[[], Answer], bool], None]
@@ -36,6 +38,8 @@ class Ledger:
 
     iterations: int | None = None
     by_program: list[int] = field(default_factory=list)  # the same, in a stack
+    gap: float = math.nan  # the solver's own estimate of the relative gap, to show its progress
+    is_late: bool = False  # whether the time that is left is needed for the certificate
     rows: int = 0  # that the solver last saw
     build_seconds: float = 0.0  # on stating the problem as the solver takes it
     certificate_seconds: float = 0.0  # on the first proof, unless a collapse steers by it
@@ -45,6 +49,11 @@ class Ledger:
         """Add some iterations."""
         if iterations is not None:
             self.iterations = (self.iterations or 0) + int(iterations)
+
+    def progress(self, solver: str) -> str:
+        """Say how far that solver has come."""
+        steps = f" at iteration {self.iterations:,}" if self.iterations else ""
+        return solver + steps + (f" with a gap of about {self.gap:.0e}" if self.gap >= 0 else "")
 
     @contextmanager
     def building(self) -> Iterator[None]:
@@ -93,11 +102,12 @@ class Settings:
 
     @property
     def seconds_left(self) -> float:
-        return self.deadline - clock.now()
+        return self.deadline - clock.now() if self.deadline < math.inf else math.inf
 
     @property
     def expired(self) -> bool:
-        return self.deadline < math.inf and self.deadline <= clock.now()
+        stop_if_abandoned()
+        return self.deadline < math.inf and (self.ledger.is_late or self.deadline <= clock.now())
 
 
 def any_convex(loss: TermLoss) -> bool:
@@ -208,11 +218,3 @@ class Solver:
         if self.cones is not None and (missing := loss.cones - self.cones):
             return f"the {loss.name} loss, which needs the {min(missing)} cone"
         return None
-
-
-def with_cache(program: Program, settings: Settings) -> Program:
-    """Keep the rows of K, if all would fit, so that the certificate need not compute them again."""
-    K = program.features.K
-    if K and not K.cache and K.n_rows <= rows_that_fit(settings.options):
-        return program.with_gram(K.cached())
-    return program

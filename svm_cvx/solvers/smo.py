@@ -1,39 +1,32 @@
 """`smo`: Platt's sequential minimal optimisation, on blocks of terms, for kernels.
 
-It maximises (s t).coef - coef' K coef / 2 over coef = alpha s.
+It maximises (s t).coef - coef' K coef / 2 over coef = alpha s. Compiled rounds solve a program, or
+a whole stack, and keep the rows of K that they compute.
 
-Pair steps find which multipliers are free, but then converge slowly if K is ill-conditioned. A
-Newton step is indifferent to that. The two take turns, and each gets about the same time.
-
-Each round solves a block of terms, and then updates the gradient of all by one product with K.
-Where K fits in the cache, the block keeps the terms near the margin and takes in the worst
-violators, so only their rows of K are ever computed. In a larger problem the blocks have a fixed
-size, and terms that sit firmly at a bound are set aside until the rest fit. That is Joachims's
-shrinking.
+A large program is first brought down to that size. While many terms are on the wrong side, blocks
+of them are solved, and one product with K passes each change on without keeping any value. Terms
+that sit firmly at a bound are set aside until the rest are solved, which is Joachims's shrinking.
 """
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Numbers
-from svm_cvx.kernels.gram import (
-    SINGLE_ACCURACY,
-    Gram,
-    StackedGram,
-    in_single_precision,
-    rows_that_fit,
-)
+from svm_cvx.data.arrays import EPS, Array
+from svm_cvx.kernels.gram import Gram, rows_that_fit
+from svm_cvx.kernels.values import RowCache
+from svm_cvx.runtime.clock import OutOfTimeError
 from svm_cvx.runtime.parallel import one_blas_thread
+from svm_cvx.solvers import smo_state
 from svm_cvx.solvers.entry import (
+    GRACE,
     ITERATION_LIMIT,
     OPTIMAL,
     STALLED,
@@ -41,305 +34,205 @@ from svm_cvx.solvers.entry import (
     Settings,
     Solver,
     hinge_only,
-    with_cache,
 )
-
-_STEPS_PER_BLOCK = 100  # charged for each block, so that the budget runs out even without a step
-_WORK = 30_000_000  # entries that pair steps read between checks of the clock
-
-# What a Newton step on f free terms costs, in entries that pair steps could read meanwhile.
-_NEWTON_CALL = 20_000
-_NEWTON_PER_SQUARE = 3  # times f squared, to gather and solve the system
-_NEWTON_PER_CUBE = 0.012  # times f cubed, to factor it
-_BOUND_PER_SQUARE = 0.2  # times f squared, for each multiplier that meets a bound
-
-_EXACT = 1e-11  # a violation that is a few thousand roundings, and beyond any use
-_FEW_FREE = 400  # up to here a Newton step takes about a millisecond
-_FINISHING_STEPS = 3  # one is enough, unless it shows that other terms should be free
-
-_FIRST_RIDGE = 1e-13  # of the largest kernel value, which is about that value's own rounding
-_RIDGE_GROWTH = 100  # where rounding has left the system indefinite
-_LARGEST_RIDGE = 1e-2  # with a larger one, the step would be no better than a pair's
-
-BLOCK = 512  # terms, whose kernel values fit in the processor's cache
+from svm_cvx.solvers.smo_state import (
+    DUAL,
+    FEW_FREE,
+    FREE,
+    GAP,
+    REPORT_LENGTH,
+    ROUNDS,
+    STATUS,
+    STEPS,
+    STEPS_PER_ROUND,
+    SUPPORT,
+    WORST,
+    B,
+    Box,
+    Goal,
+    Rows,
+)
 
 _STEPS = 5_000_000  # allowed by default, which is some minutes
 _STEPS_PER_TERM = 1_000  # allowed on top of those
 
-ONE_BLOCK = 300  # terms; up to here, all of K costs less than the rounds that would spare some
-_NEWCOMERS = 20  # to a block, on each side; with fewer, a round is mostly Python's time
-_NEWCOMERS_PER_SUPPORT = 0.25  # on top of those, so that the rounds grow only as a logarithm
-_WORTH_SHRINKING = 0.6  # the largest share of active terms for which copying them pays
-_SHRUNK_GAIN = 1e3  # the violation falls by at most this before the resting terms are checked
-_BLOCK_GAIN = 20  # and by this within one block, whose neighbours have yet to move
+_FEW_VALUES = 1_500_000  # of K, which cost less to keep than Python's rounds would to spare them
+_WIDE = 48  # entries in a row, from which computing a value twice costs more than keeping it
+_FEWEST_HANDS = 128  # on each side, for a block of a large program
+_MOST_HANDS = 256
+_BLOCK_PER_HAND = 8  # terms at most: four sides, and as many that stay from the last block
+_TERMS_PER_HAND = 40  # so that a block costs less than passing its change on
+_BLOCK_GAIN = 8  # the violation falls by this within such a block
+_FIRMLY_HELD = 0.5  # of the worst violation, or of a margin; such a term stays at its bound a while
+_WORTH_SHRINKING = 0.4  # the largest share of active terms for which setting the rest aside pays
+
+_SINGLE_ACCURACY = 2e-3  # that steps in single precision aim at, unless their noise is more
+_MOST_NOISE = 3e-2  # in a score; with more, most terms would count as near the margin
+_WITHIN_NOISE = 3  # times that; a term so near the margin may be on either side of it
+_NEAR_MARGIN = 10  # times that; those within this are computed again with it
 
 _DUST = 1e-10  # of the largest alpha; an interior-point method leaves this where zero belongs
-
-_FIRST_ACCURACY = 100  # times tol; only the few free terms add their violation to the gap
-_ROUGHEST = 0.1  # in margins, whatever the tolerance is
-_FINEST = 1e-13  # below this, a violation is rounding error in the gradient
-_MOST_TIGHTENING = 1e-3  # in one go, since the gap is only roughly in step with the accuracy
-_TRACED = 0.5 ** np.arange(40)  # the accuracies at which a trace gets a point
+_TRACED = 0.5 ** np.arange(14)  # the accuracies at which a trace gets a point
 _ZERO = 1e-15  # of the largest squared length that alpha could give w; a few roundings
 
-_NEAR_MARGIN = 10 * SINGLE_ACCURACY  # no noise can carry a term from beyond here to the margin
-
-
-class Box(NamedTuple):
-    """Multipliers between their bounds. `gradient` is s t - K coef, which is b on a free one."""
-
-    low: Array
-    high: Array
-    coef: Array
-    gradient: Array
-
-    def free(self) -> Array:
-        """Return the positions of the multipliers that are at neither bound."""
-        return ((self.low < self.coef) & (self.coef < self.high)).nonzero()[0]
-
-    def of_sign(self, positive: bool) -> "Box":
-        """Return a view in which the terms of the other sign are held where they are."""
-        moves = (self.high > 0) == positive
-        low = np.where(moves, self.low, self.coef)
-        high = np.where(moves, self.high, self.coef)
-        return Box(low=low, high=high, coef=self.coef, gradient=self.gradient)
-
-    def take(self, index: Array) -> "Box":
-        """Return a copy of some of the terms."""
-        return Box(
-            low=self.low[index],
-            high=self.high[index],
-            coef=self.coef[index],
-            gradient=self.gradient[index],
-        )
-
-    def take_over(self, part: "Box", index: Array) -> Array:
-        """Set these entries of coef from a copy, and return the change in the whole vector."""
-        change = np.zeros(len(self.coef))
-        change[index] = part.coef - self.coef[index]
-        self.coef[index] = part.coef
-        return change
-
-
-class BlockSolver:
-    """Solves block after block, within one budget of steps."""
-
-    def __init__(self, settings: Settings, *, sums: int, steps: float) -> None:
-        from svm_cvx.solvers import smo_loops
-
-        self.sums = sums  # that the multipliers keep: none, one over all, or one for each sign
-        by_sums = (smo_loops.single_steps, smo_loops.pair_steps, smo_loops.pair_steps_by_sign)
-        self._take_steps = by_sums[sums]
-        self._free_loops = smo_loops
-        self._settings = settings
-        self._budget = steps
-        self.start_afresh()
-
-    def start_afresh(self) -> None:
-        """Turn to another program, which has a budget of its own."""
-        self.steps_taken = 0
-        self._steps_left = self._budget
-        self._ridge = _FIRST_RIDGE
-
-    @property
-    def stopped(self) -> bool:
-        return self._steps_left <= 0 or self._settings.expired
-
-    def solve(self, K: Array, box: Box, accuracy: float, *, finish: bool) -> None:
-        """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
-        K = np.ascontiguousarray(K, float).view()
-        K.flags.writeable = False  # so that one compiled form serves
-        before = self.steps_taken
-        self._steps_left -= _STEPS_PER_BLOCK
-        work = len(K) ** 2 / 2  # at first, enough pair steps to move every term once
-        since_newton = 0.0
-        while not self._step_until(K, box, accuracy, work) and not self.stopped:
-            since_newton += min(work, _WORK)
-            free = box.free()
-            work = _newton_work(len(free))
-            if since_newton < work:
-                work -= since_newton
-            else:
-                bounds_met = self._newton_step(K, box, free)
-                work += _BOUND_PER_SQUARE * bounds_met * len(free) ** 2
-                since_newton = 0.0
-        if finish:
-            self._finish(K, box)
-        self._settings.ledger.count(self.steps_taken - before)
-
-    def _finish(self, K: Array, box: Box) -> None:
-        """Take a nearly solved block to its exact optimum, if that is cheap."""
-        for _ in range(_FINISHING_STEPS):
-            free = box.free()
-            if len(free) > _FEW_FREE or self.stopped:
-                return
-            self._newton_step(K, box, free)
-            if self._step_until(K, box, _EXACT, _newton_work(len(free))):
-                return
-
-    def _step_until(self, K: Array, box: Box, accuracy: float, work: float) -> bool:
-        """Take pair steps that read about so many entries. Says whether they reached `accuracy`."""
-        limit = int(min(max(work, _NEWTON_CALL), _WORK) / len(K)) + 1
-        steps = self._take_steps(K, *box, accuracy, limit)
-        self._steps_left -= steps
-        self.steps_taken += steps
-        return steps < limit
-
-    def _newton_step(self, K: Array, box: Box, free: Array) -> int:
-        """Solve for the free multipliers. Returns how many of them met a bound."""
-        while len(free) and self._ridge <= _LARGEST_RIDGE:
-            system = self._free_loops.free_system(K, box.high, free, self.sums, self._ridge)
-            lower, failed = dpotrf(system.T, lower=True, clean=False, overwrite_a=True)
-            if not failed:
-                return self._free_loops.free_steps(K, *box, free, lower.T, self.sums)
-            self._ridge *= _RIDGE_GROWTH
-        return 0
-
-
-def _newton_work(free: int) -> float:
-    return _NEWTON_CALL + _NEWTON_PER_SQUARE * free**2 + _NEWTON_PER_CUBE * free**3
+_STATUSES = {
+    smo_state.RUNNING: TIME_LIMIT,
+    smo_state.CLOSED: OPTIMAL,
+    smo_state.STUCK: STALLED,
+    smo_state.OUT_OF_STEPS: ITERATION_LIMIT,
+}
 
 
 class Search:
     """The settings and the budget that all levels of the recursion share."""
 
     def __init__(self, program: Program, gram: Gram, settings: Settings) -> None:
-        steps = settings.options.get("max_steps", _STEPS + _STEPS_PER_TERM * program.terms.n)
-        steps = inputs.as_number("max_steps", steps, 0)
-        sums = program.fit_intercept + len(program.g)
-        self.blocks = BlockSolver(settings, sums=sums, steps=steps)
-        self.settings = settings
-        self.first_accuracy = min(_FIRST_ACCURACY * settings.tol, _ROUGHEST)
-        self._is_hard = isinstance(program.loss, HardMargin)
-        # Where w may vanish, -2 D is its squared length, and below this it is only rounding.
-        self._least_square = math.nan
-        if program.may_vanish and program.totals:
-            longest = program.totals.total * np.median(gram.sizes)
-            self._least_square = _ZERO * longest**2
-        self._cached_terms = rows_that_fit(settings.options)
         from svm_cvx.solvers import smo_loops
 
+        terms = program.terms
+        largest = terms.programs.sizes.max() if terms.is_stack else terms.n
+        steps = float(_STEPS + _STEPS_PER_TERM * largest)
+        if "max_steps" in settings.options:
+            steps = inputs.as_number("max_steps", settings.options["max_steps"], 0)
+        least_square = math.nan
+        if program.may_vanish and program.totals:
+            least_square = _ZERO * float(program.totals.total * np.median(gram.sizes)) ** 2
+        self.goal = Goal(
+            sums=program.fit_intercept + len(program.g),
+            tol=settings.tol,
+            accuracy=0.0,
+            most_free=FEW_FREE,
+            noise=EPS * float(arrays.largest(gram.sizes)) ** 2,
+            is_hard=isinstance(program.loss, HardMargin),
+            least_square=least_square,
+            most_steps=steps,
+        )
         self._loops = smo_loops
+        self._settings = settings
+        self._cached_rows = rows_that_fit(settings.options)
+        self._spent = 0.0  # steps, with those that rounds are charged
+        self._gram = gram
+        self._terms = terms.n
+        self._reserve = 0.0  # seconds before the deadline, which the certificate will need
 
-    def converge(
-        self, improve: Callable[[float], None], box: Box, signed_targets: Array
-    ) -> tuple[Any, str, float]:
-        """Ask for ever smaller violations until the gap is closed. Returns b, the status and D."""
-        tol = self.settings.tol
-        accuracy = self.first_accuracy
+    def towards(self, accuracy: float) -> Goal:
+        """Return the goal of a part of the work, which knows nothing of the gap."""
+        return self.goal._replace(tol=0.0, accuracy=accuracy, is_hard=False, least_square=math.nan)
+
+    def takes_whole(self, gram: Gram) -> bool:
+        """Say whether the compiled rounds take these terms from their start."""
+        return gram.starts is not None or _keeps_rows(gram, self._cached_rows)
+
+    def improve(self, gram: Gram, box: Box, goal: Goal) -> Array:
+        """Work until the goal is met, or the steps or the time run out. Returns the reports."""
+        if self.takes_whole(gram):
+            return self._run_rounds(gram, box, goal)
+        reports = np.zeros((1, REPORT_LENGTH))
+        [report] = reports
         while True:
-            improve(accuracy)
-            b, worst, violations = self.violations(box)
-            violations = np.maximum(violations, 0.0)
-            dual = float(box.coef @ (signed_targets + box.gradient) / 2)
-            if self._is_hard:
-                # Rescaling w to meet the worst term costs twice its share, and alpha as much again.
-                gap = float(4 * dual * violations.max())
-            else:
-                distance_to_bound = np.where(
-                    box.gradient > b, box.high - box.coef, box.coef - box.low
-                )
-                gap = float(distance_to_bound @ violations)
+            accuracy, violations, block = self.look_over(box, goal, report)
+            if report[STATUS] or self._is_late():
+                return reports
+            active = np.flatnonzero(violations > -_FIRMLY_HELD * min(report[WORST], 1.0))
+            may_shrink = 2 <= len(active) < _WORTH_SHRINKING * len(violations)
+            if may_shrink and self._improve_part(gram, box, active, accuracy):
+                continue
+            misplaced = np.count_nonzero(violations > 0) - report[FREE]
+            if gram.n_rows <= self._cached_rows and misplaced * gram.n_rows <= _FEW_VALUES:
+                return self._run_rounds(gram, box, goal)
+            accuracy = max(accuracy, report[WORST] / _BLOCK_GAIN)
+            if not self._improve_part(gram, box, block, accuracy, is_block=True):
+                report[STATUS] = smo_state.STUCK
+                return reports
 
-            if gap <= tol * abs(dual) / 2:
-                return b, OPTIMAL, dual
-            if -2 * dual <= self._least_square:
-                return b, STALLED, dual
-            if self.blocks.stopped or not accuracy >= _FINEST:
-                return b, TIME_LIMIT if self.settings.expired else ITERATION_LIMIT, dual
-            factor = max(tol * abs(dual) / gap / 4, _MOST_TIGHTENING)  # which aims at tol / 4
-            accuracy = min(accuracy, worst) * factor
+    def look_over(self, box: Box, goal: Goal, report: Array) -> tuple[float, Array, Array]:
+        """Survey the terms. Returns the next accuracy, each term's violation and a block."""
+        hands = min(max(len(box.coef) // _TERMS_PER_HAND, _FEWEST_HANDS), _MOST_HANDS)
+        hands = min(hands, self._cached_rows // _BLOCK_PER_HAND) // max(goal.sums, 1) or 1
+        self._spent += STEPS_PER_ROUND
+        found = self._loops.look_over(box, self._within_budget(goal), report, hands)
+        if len(box.coef) == self._terms:
+            self._show(report)
+            if self._settings.deadline < math.inf:
+                self._reserve = report[SUPPORT] * self._gram.seconds_for_a_row - GRACE / 2
+        return found
 
-    def violations(self, box: Box) -> tuple[Any, float, Array]:
-        """Return b, the worst violation, and each term's; negative where a bound holds it.
-
-        Where each sign keeps its own sum it has its own b, and then there is one for each term.
-        """
-        if self.blocks.sums < 2:
-            return self._loops.violations_of(*box, bool(self.blocks.sums))
-        b_negative, worst_negative, negative = self._violations_of_sign(box, positive=False)
-        b_positive, worst_positive, positive = self._violations_of_sign(box, positive=True)
-        b = np.where(box.high > 0, b_positive, b_negative)
-        return b, max(worst_negative, worst_positive), np.maximum(negative, positive)
-
-    def improve(self, gram: Gram, box: Box, accuracy: float, *, finish: bool = True) -> None:
-        """Work until no term violates by more than `accuracy`. With `finish`, try for exactness."""
-        if gram.n_rows > self._cached_terms:
-            self._improve_large(gram, box, accuracy)
-        elif len(box.coef) > ONE_BLOCK:
-            self._improve_cached(gram.cached(), box, accuracy, finish=finish)
-        else:
-            self.blocks.solve(gram.whole(), box, accuracy, finish=finish)
-
-    def _violations_of_sign(self, box: Box, *, positive: bool) -> tuple[float, float, Array]:
-        return self._loops.violations_of(*box.of_sign(positive), True)
-
-    def _choose_block(
-        self, box: Box, violations: Array, b: Any, kept: Array, newcomers: int
-    ) -> Array:
-        """Return some violators and the kept terms. Each sum that is kept gets its own share."""
-        if self.blocks.sums < 2:
-            return self._loops.choose_block(*box, violations, b, kept, newcomers)
-        centred = box._replace(gradient=box.gradient - b)
-        for positive in (False, True):
-            own = np.where((box.high > 0) == positive, violations, -np.inf)
-            vectors = centred.of_sign(positive)
-            kept = self._loops.choose_block(*vectors, own, 0.0, kept, (newcomers + 1) // 2)
-        return kept
-
-    def _improve_cached(self, gram: Gram, box: Box, accuracy: float, *, finish: bool) -> None:
-        block = box.free()
-        while not self.blocks.stopped:
-            b, worst, violations = self.violations(box)
-            if not worst > accuracy:
-                return
-            kept = block[violations[block] > _firmly_held(worst)]
-            newcomers = _NEWCOMERS + int(_NEWCOMERS_PER_SUPPORT * np.count_nonzero(box.coef))
-            block = self._choose_block(box, violations, b, kept, newcomers)
-            goal = max(worst / _BLOCK_GAIN, accuracy)
-            is_last = finish and goal < _BLOCK_GAIN * accuracy
-            self._improve_block(gram, box, block, goal, finish=is_last)
-
-    def _improve_large(self, gram: Gram, box: Box, accuracy: float) -> None:
-        size = min(BLOCK, self._cached_terms)
-        block = np.zeros(0, int)
-        while not self.blocks.stopped:
-            b, worst, violations = self.violations(box)
-            if not worst > accuracy:
-                return
-            active = np.flatnonzero(violations > _firmly_held(worst))
-            if 2 <= len(active) < _WORTH_SHRINKING * len(violations):
-                goal = max(worst / _SHRUNK_GAIN, accuracy / 2)
-                if self._improve_active(gram, box, active, goal):
-                    continue
-            kept = block[box.take(block).free()][: size // 2]
-            newcomers = (size - len(kept)) // 2
-            block = self._choose_block(box, violations, b, kept, newcomers)
-            goal = max(worst / _BLOCK_GAIN, accuracy / 2)
-            self._improve_block(gram, box, block, goal, finish=False)
-
-    def _improve_active(self, gram: Gram, box: Box, active: Array, accuracy: float) -> bool:
-        """Work on the active terms alone. Says whether any of them moved."""
-        part = box.take(active)
-        self.improve(gram.subset(active), part, accuracy)
-        change = box.take_over(part, active)
-        resting = np.delete(np.arange(len(change)), active)
+    def _improve_part(
+        self, gram: Gram, box: Box, index: Array, accuracy: float, *, is_block: bool = False
+    ) -> bool:
+        """Work on some terms alone, and pass the change on. Says whether any of them moved."""
+        part = Box(*(vector[index] for vector in box))
+        own = gram.subset(index)
+        try:
+            (self._run_rounds if is_block else self.improve)(own, part, self.towards(accuracy))
+        finally:
+            change = np.zeros(len(box.coef))
+            change[index] = part.coef - box.coef[index]
+            box.coef[index] = part.coef
+        is_resting = np.ones(len(change), bool)
+        is_resting[index] = False
+        resting = is_resting.nonzero()[0]
+        box.gradient[index] = part.gradient
         box.gradient[resting] -= gram.product(change, resting)
-        box.gradient[active] = part.gradient
         return bool(change.any())
 
-    def _improve_block(
-        self, gram: Gram, box: Box, block: Array, accuracy: float, *, finish: bool
-    ) -> None:
-        part = box.take(block)
-        self.blocks.solve(gram.block(block), part, accuracy, finish=finish)
-        box.gradient[:] -= gram.product(box.take_over(part, block))
-        box.gradient[block] = part.gradient
+    def _run_rounds(self, gram: Gram, box: Box, goal: Goal) -> Array:
+        n = gram.n_rows
+        terms = len(box.coef)
+        if gram.starts is None:
+            starts = np.array([[0, 0], [n, terms]])
+            owners = np.arange(n) if gram.owners is None else gram.owners
+            cache = gram.cache or RowCache(n)
+        else:
+            starts = gram.starts.repeat(2).reshape(-1, 2)
+            sizes = gram.starts[1:] - gram.starts[:-1]
+            owners = np.arange(n) - gram.starts[:-1].repeat(sizes)
+            terms = int(sizes.max())
+            cache = RowCache(terms, n)
+        rows = Rows(starts, gram.numbers, owners, cache.table, cache.slots, cache.count, terms)
+
+        goal = self._within_budget(goal)
+        reports = np.zeros((len(starts) - 1, REPORT_LENGTH))
+        run_rounds = self._loops.run_rounds
+        program = 0
+        try:
+            while True:
+                seconds = self._settings.seconds_left
+                program = run_rounds(gram.values, rows, box, goal, reports, program, seconds)
+                if program == len(reports) or self._is_late():
+                    return reports
+                if len(box.coef) == self._terms:
+                    self._show(reports[program])
+        finally:
+            totals = np.add.reduce(reports).tolist()
+            self._spent += totals[STEPS] + STEPS_PER_ROUND * totals[ROUNDS]
+            self._settings.ledger.count(totals[STEPS])
+
+    def _within_budget(self, goal: Goal) -> Goal:
+        return goal._replace(most_steps=self.goal.most_steps - self._spent) if self._spent else goal
+
+    def _is_late(self) -> bool:
+        self._settings.ledger.is_late |= bool(self._settings.seconds_left < self._reserve)
+        return self._settings.expired
+
+    def _show(self, report: Array) -> None:
+        self._settings.ledger.gap = report[GAP] / (report[GAP] + abs(report[DUAL]))
 
 
-def _firmly_held(worst: float) -> float:
-    """Return the violation below which a term is unlikely to leave its bound soon."""
-    return -min(worst, 1.0) / 2
+def with_cache(program: Program, settings: Settings) -> Program:
+    """Keep the rows of K that the rounds compute, so that the certificate need not do so again."""
+    K = program.features.K
+    if K and not K.is_table and _keeps_rows(K, rows_that_fit(settings.options)):
+        return program.with_gram(K.cached())
+    return program
+
+
+def _keeps_rows(gram: Gram, cached_rows: int) -> bool:
+    """Say whether the compiled rounds should take a program from its start."""
+    n = gram.n_rows
+    return n <= cached_rows and (
+        n * n <= _FEW_VALUES or gram.is_table or gram.values.longest > _WIDE
+    )
 
 
 def first_alpha(program: Program, start: Answer | None) -> Array:
@@ -348,117 +241,110 @@ def first_alpha(program: Program, start: Answer | None) -> Array:
     costs = program.costs
     if start is None and not program.totals:
         return np.zeros(len(signs))
+    from svm_cvx.solvers.smo_loops import change_sums
+
     alpha = np.clip(start.alpha, 0.0, costs) if start else np.zeros(len(signs))
     programs = program.terms.programs
     alpha[alpha < _DUST * programs.spread(programs.largest(alpha))] = 0.0
-    if program.totals:
-        for group in program.sign_groups:
-            _change_sum(alpha, costs, group, program.totals.by_sign - alpha[group].sum())
-    elif program.fit_intercept:
-        imbalances = programs.dot(alpha, signs)
-        heavier = np.flatnonzero(signs * programs.spread(imbalances) > 0)
-        groups = (
-            np.split(heavier, programs.among(heavier).starts[1:])
-            if program.terms.is_stack
-            else [heavier]
-        )
-        for group, imbalance in zip(groups, np.atleast_1d(imbalances), strict=True):
-            _change_sum(alpha, costs, group, -abs(imbalance))
+    sides = signs < 0, signs > 0
+    sums = np.array([programs.sum(alpha * side) for side in sides]).reshape(2, -1)
+    wanted = sums.min(axis=0) if program.fit_intercept else sums
+    wanted = program.totals.by_sign if program.totals else wanted
+    ends = programs.sizes.cumsum() if program.terms.is_stack else np.array([len(signs)])
+    for side, changes in zip(sides, wanted - sums, strict=True):
+        change_sums(alpha, np.array(costs), side, ends, changes)
     return np.asarray(alpha)
 
 
-def _change_sum(alpha: Array, costs: Array, among: Array, change: float) -> None:
-    """Change the sum through a few terms, so that the others stay at their bounds.
-
-    From zero, both terms of a regression's row rise together, which leaves w at zero.
-    """
-    shares = alpha[among] / costs[among]
-    if change < 0:
-        order = among[np.argsort(shares, kind="stable")]
-        alpha[order] = np.clip(np.cumsum(alpha[order]) + change, 0.0, alpha[order])
-    else:
-        order = among[np.argsort(-shares, kind="stable")]
-        room = costs[order] - alpha[order]
-        alpha[order] = costs[order] - np.clip(np.cumsum(room) - change, 0.0, room)
-
-
 @np.errstate(all="ignore")
-@one_blas_thread()  # its BLAS calls are small; the threads go to tiles of kernel values
+@one_blas_thread()  # its BLAS calls are small; the threads go to kernel values
 def run(program: Program, form: str, settings: Settings) -> Answer:
-    """Tighten the violations until the duality gap is small enough."""
+    """Lower the violations until the duality gap is small enough."""
     terms = program.terms
     gram = program.gram
-    signed_targets = terms.signs * terms.targets
+    if settings.deadline < math.inf:
+        gram = replace(gram, deadline=settings.deadline)
+    targets = terms.signs * terms.targets
+    bounds = terms.signs * terms.costs
     coef = first_alpha(program, settings.start) * terms.signs
-    box = Box(
-        low=np.where(terms.signs > 0, 0.0, -terms.costs),
-        high=np.where(terms.signs > 0, terms.costs, 0.0),
-        coef=coef,
-        gradient=signed_targets - gram.product(coef) if coef.any() else signed_targets.copy(),
-    )
+    low, high = np.minimum(bounds, 0.0), np.maximum(bounds, 0.0)
+    box = Box(low, high, coef, targets.copy(), targets, np.zeros(terms.n, bool))
     search = Search(program, gram, settings)
 
-    def answer(b: Any, status: Any = OPTIMAL, dual: Numbers = math.nan) -> Answer:
-        intercept, beta = _b_and_beta(program, b)
-        alpha = np.abs(box.coef)
-        found = Answer(w=None, b=intercept, beta=beta, alpha=alpha, status=status, reported=dual)
+    def answer(reports: Array) -> Answer:
+        found = _answer_of(program, np.abs(box.coef), reports)
         return program.with_w(found)
 
-    if isinstance(gram, StackedGram):
-        return answer(*_each_in_turn(search, gram, box, signed_targets))
+    def improve() -> Array:
+        for accuracy in _TRACED if settings.listener else ():  # the rounds cannot report
+            settings.report(partial(answer, search.improve(gram, box, search.towards(accuracy))), 0)
+        return search.improve(gram, box, search.goal)
 
-    if single := in_single_precision(gram, arrays.largest(terms.costs)):
-        search.improve(single, box, SINGLE_ACCURACY)
-        _remove_noise(search, gram, box, signed_targets)
-    if settings.listener:  # the compiled steps cannot report, so they stop on the way
-        for rougher in _TRACED[search.first_accuracy < _TRACED]:
-            search.improve(gram, box, rougher, finish=False)
-            settings.report(partial(answer, search.violations(box)[0]), 0)
-
-    def improve(accuracy: float) -> None:
-        search.improve(gram, box, accuracy)
-        if settings.listener:
-            settings.report(partial(answer, search.violations(box)[0]), 0)
-
-    return answer(*search.converge(improve, box, signed_targets))
+    try:
+        reports = _from_single_precision(search, gram, box, improve)
+    except OutOfTimeError:
+        reports = np.zeros((1, REPORT_LENGTH))
+        search.look_over(box, search.goal, reports[0])
+        reports[0, STATUS] = smo_state.RUNNING
+    settings.ledger.by_program = reports[:, STEPS].astype(int).tolist()
+    return answer(reports)
 
 
-def _each_in_turn(
-    search: Search, gram: StackedGram, box: Box, signed_targets: Array
-) -> tuple[Array, list[str], Array]:
-    """Solve each program of a stack, as one block."""
-    results = []
-    steps = []
-    end = 0
-    for K in gram.blocks():
-        own = slice(end, end + len(K))
-        end = own.stop
-        part = Box(box.low[own], box.high[own], box.coef[own], box.gradient[own])
-        search.blocks.start_afresh()
-        improve = partial(search.blocks.solve, K, part, finish=True)
-        results.append(search.converge(improve, part, signed_targets[own]))
-        steps.append(search.blocks.steps_taken)
-    search.settings.ledger.by_program = steps
-    b, statuses, duals = zip(*results, strict=True)
-    return np.array(b), list(statuses), np.array(duals)
+def _from_single_precision(
+    search: Search, gram: Gram, box: Box, improve: Callable[[], Array]
+) -> Array:
+    """Set the gradient and `improve`. A large program first goes as far as float32 can take it."""
+    is_large = not search.takes_whole(gram)
+    noise = gram.single_noise(arrays.largest(box.high - box.low)) if is_large else math.inf
+    rough = gram.in_single_precision() if noise <= _MOST_NOISE else gram
+    if np.count_nonzero(box.coef):
+        box.gradient[:] -= rough.product(box.coef)
+    if rough is gram:
+        return improve()
+
+    goal = search.towards(max(noise, _SINGLE_ACCURACY))
+    reports = search.improve(rough, box, goal)
+    if reports[0, STATUS] == smo_state.RUNNING:  # the time is up
+        return reports
+    # The noise matters only near the margin, which further terms may reach as the work goes on.
+    is_noisy = np.ones(len(box.coef), bool)
+    noise = goal.accuracy
+    is_solved = False
+    while True:
+        _, violations, _ = search.look_over(box, goal, np.zeros(REPORT_LENGTH))
+        distances = np.where(is_noisy, -violations / noise, np.inf)
+        if is_noisy.all() or distances.min() < _WITHIN_NOISE:
+            near = np.flatnonzero(distances <= max(distances.min(), _NEAR_MARGIN))
+            exact = box.targets[near] - gram.product(box.coef, near)
+            noise = max(noise, np.abs(exact - box.gradient[near]).max())  # no longer an estimate
+            box.gradient[near] = exact
+            is_noisy[near] = is_solved = False
+        elif is_solved:
+            return reports
+        else:
+            reports = improve()
+            is_solved = True
+            if reports[0, STATUS] != smo_state.CLOSED:
+                return reports
 
 
-def _b_and_beta(program: Program, b: Any) -> tuple[Any, Array]:
-    """Read both off the multipliers of the sums. A free term's gradient is b + s e.beta."""
-    if not program.totals:
-        return b, np.zeros(0)
-    direction = program.totals.direction
-    if not program.fit_intercept:
-        return 0.0, np.array([direction * b])
-    negative, positive = (b[group[0]] for group in program.sign_groups)
-    return (negative + positive) / 2, np.array([direction * (positive - negative) / 2])
-
-
-def _remove_noise(search: Search, gram: Gram, box: Box, signed_targets: Array) -> None:
-    """Recompute the gradient near the margin, the only place where single precision matters."""
-    _, _, violations = search.violations(box)
-    near = np.flatnonzero(violations > -_NEAR_MARGIN)
-    box.gradient[near] = signed_targets[near] - gram.product(box.coef, near)
+def _answer_of(program: Program, alpha: Array, reports: Array) -> Answer:
+    """Read b and beta off the multipliers of the sums. A free term's gradient is b + s e.beta."""
+    if program.terms.is_stack:
+        statuses = list(map(_STATUSES.get, reports[:, STATUS].tolist()))
+        b, dual = reports[:, B].copy(), reports[:, DUAL]
+        return Answer(w=None, b=b, alpha=alpha, status=statuses, reported=dual)
+    [report] = reports.tolist()
+    negative, positive = report[B:]
+    b = (negative + positive) / 2
+    beta = []
+    if totals := program.totals:
+        beta = [totals.direction * ((positive - negative) / 2 if program.fit_intercept else b)]
+        b *= program.fit_intercept
+    status = _STATUSES[report[STATUS]]
+    return Answer(
+        w=None, b=b, beta=np.array(beta), alpha=alpha, status=status, reported=report[DUAL]
+    )
 
 
 ENTRY = Solver(

@@ -1,14 +1,8 @@
-"""The compiled loops of `smo`. Import them only when they are needed.
+"""The compiled rounds of `smo`, over a batch of programs. Import them only when they are needed.
 
-Pair steps choose by a maximum, and only a maximum of integers is vectorised. So each candidate gets
-a key: its value's bits, made to sort as the value does, with its position in place of the last few.
-
-Free steps hold the other multipliers at their bounds. D is then a quadratic, and one linear solve
-finds its top. If a multiplier meets a bound on the way, it stays there and the rest go on. This is
-the inner loop of an active-set method, as in Scheinberg's, with one Cholesky factor kept up to
-date.
-
-`sums` counts the sums that the multipliers keep: none, one over all, or one for each sign.
+A round surveys the terms, chooses a block, computes the rows of K that it lacks, solves the block,
+and updates the gradient of all terms. The block keeps the terms near the margin and takes in the
+worst violators, so only their rows are ever computed.
 """
 
 import math
@@ -16,398 +10,384 @@ import math
 import numpy as np
 
 from svm_cvx.data.arrays import Array
-from svm_cvx.runtime.compiling import compiled, compiled_sum
+from svm_cvx.kernels.products import add_multiple, fill, gather, room_for
+from svm_cvx.kernels.values import Values
+from svm_cvx.runtime.compiling import compiled, inlined, inner, inner_sum
+from svm_cvx.runtime.intrinsics import keep_apart, larger, ordered, part, smaller, unordered
+from svm_cvx.solvers.smo_state import (
+    CLOSED,
+    CLOSINGS,
+    CREDIT,
+    DUAL,
+    EXACT,
+    FREE,
+    GAP,
+    LARGEST_FREE,
+    OUT_OF_STEPS,
+    REPORT_LENGTH,
+    ROUNDS,
+    STATUS,
+    STEPS,
+    STEPS_PER_ROUND,
+    STUCK,
+    SUPPORT,
+    WORK,
+    WORST,
+    B,
+    Box,
+    Goal,
+    Rows,
+)
+from svm_cvx.solvers.smo_steps import MOMENT, newton_work, solve_block
 
-_MAGNITUDE = 2**63 - 1  # all of a float's bits but the sign
-_POSITION = 2**20 - 1  # the bits of a key that hold a position; no block is that large
-_NO_KEY = -(2**63)  # below every key; its position is 0
-_FLAT = 1e-14  # a curvature below this share of the largest diagonal entry is rounding error
-_TURN = 8  # steps; a turn costs about two more to set up, and a longer one zigzags
-_LEAST_DIAGONAL = 1e-200  # stands in for a kernel that is all zero
+# The choice of a block. The time changes little if any of these is halved or doubled.
+_NEWCOMERS = 12  # on each side
+_NEWCOMERS_PER_SUPPORT = 0.17  # on top of those, so that the rounds grow only as a logarithm
+_MOST_NEWCOMERS = 64  # beyond which copying the block costs more than another round
+_FIRST_HANDS = 128  # for the free terms on each side; with more, K leaves the processor's cache
+_HELD = 0.1  # of the worst violation; a term that its bound holds less firmly stays in the block
+_HANDS_PER_WORST = 4  # where rows cost nothing, one hand in so many gives its worst
+_SIDES = 6  # above and below b, for free terms, for others with a known row, and for the rest
+
+_BLOCK_GAIN = 8.0  # the violation falls by this within one block, whose neighbours have yet to move
+_MOST_GAIN = 1e3  # and by at most this before the terms that were set aside are checked
+_NEARLY_SOLVED = 1e-2  # a violation from which few terms still change sides
+_FINISHING_ROUNDS = 3  # that may seek the exact optimum once the gap is closed
+_FINEST = 1e-13  # below this, a violation is rounding error in the gradient
+
+# The work of the rest of a round.
+_WORK_PER_SECOND = 1e9
+_COPYING = 0.5  # for each entry of the block
+_UPDATING = 0.25  # for each entry of a row whose multiplier moved
+_SURVEYING = 5  # for each term
+_PRODUCTS_PER_WORK = 32  # multiplications, in a kernel value
 
 
 @compiled
-def pair_steps(
-    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
+def run_rounds(
+    values: Values,
+    rows: Rows,
+    all_terms: Box,
+    goal: Goal,
+    reports: Array,
+    program: int,
+    seconds: float,
 ) -> int:
-    """Move pairs of multipliers, which keeps their sum. Returns the steps taken.
+    """Work on the programs from this one on, for a moment or else about so many seconds.
 
-    The first of a pair is the most eager to rise, and the second raises D the most. This is the
-    second-order rule of Fan, Chen and Lin.
+    Returns the first that is unfinished. Where the work is broken off changes no result.
     """
-    n = len(coef)
-    diagonal, flat = _diagonal(K)
-    eager = _NO_KEY
-    level = 0.0  # about b. Keys are measured from it, so that they lose no digit that matters.
-    for k in range(n):
-        if coef[k] < high[k] and (eager == _NO_KEY or gradient[k] > level):
-            eager = k
-            level = gradient[k]
+    tile, places = room_for(values)
+    violations = np.empty(rows.most_terms, np.float64)
+    lists = np.empty(_lists_for(rows.most_terms), np.int64)
+    room = np.empty(rows.most_terms, np.float64)
+    spent = 0.0
+    while program < len(reports) and spent <= larger(
+        smaller(MOMENT, seconds * _WORK_PER_SECOND), 0.0
+    ):
+        first_row, first = rows.starts[program, 0], rows.starts[program, 1]
+        n = rows.starts[program + 1, 0] - first_row
+        terms = rows.starts[program + 1, 1] - first
+        numbers, slots = part(rows.numbers, first_row, n), part(rows.slots, first_row, n)
+        owners = part(rows.owners, first, terms)
+        box = _terms_from(all_terms, first, terms)
+        report = part(reports, program * REPORT_LENGTH, REPORT_LENGTH)
 
-    for step in range(limit):
-        if eager == _NO_KEY:
-            return step
-        i = eager & _POSITION
-        first = K[i]
-        own = diagonal[i]
-        level = gradient[i]
-        best = _NO_KEY
-        for k in range(n):
-            rise = max(level - gradient[k], 0.0) * (coef[k] > low[k])
-            curvature = max(own + diagonal[k] - 2.0 * first[k], flat)
-            best = max(best, _key(rise * rise / curvature, k))
-        j = best & _POSITION
-        if not (coef[j] > low[j] and level - gradient[j] > accuracy):
-            j = _most_eager_to_fall(low, coef, gradient)
-            if j < 0 or not level - gradient[j] > accuracy:
-                return step
+        _survey(box, goal, report, violations)
+        accuracy = _next_accuracy(goal, report, _BLOCK_GAIN)
+        if report[STATUS]:
+            program += 1
+            rows.known[0] *= program == len(reports)  # the next program gets an empty cache
+            continue
 
-        to_high = high[i] - coef[i]
-        to_low = coef[j] - low[j]
-        curvature = max(own + diagonal[j] - 2.0 * first[j], flat)
-        change = min((level - gradient[j]) / curvature, to_high, to_low)
-        coef[i] = high[i] if change == to_high else coef[i] + change
-        coef[j] = low[j] if change == to_low else coef[j] - change
-        second = K[j]
-        eager = _NO_KEY
-        for k in range(n):
-            value = gradient[k] - change * (first[k] - second[k])
-            gradient[k] = value
-            key = _key(value - level, k)
-            eager = max(eager, key if coef[k] < high[k] else _NO_KEY)
-    return limit
+        m = _choose(box, violations, owners, slots, goal.sums, report, lists)
+        block, block_rows = part(lists, 0, m), part(lists, m, m)
+        block_slots, missing = part(lists, 2 * m, m), part(lists, 3 * m, m)
+        known = rows.known[0]
+        count = 0
+        for p in range(m):
+            row = owners[block[p]]
+            if slots[row] < 0:
+                slots[row] = known + count
+                missing[count] = numbers[row]
+                count += 1
+            block_slots[p] = slots[row]
+            block_rows[p] = row
+        if count:
+            fill(
+                values,
+                part(missing, 0, count),
+                numbers,
+                part(rows.cache, known * n, 0),
+                tile,
+                places,
+            )
+            rows.known[0] += count
 
-
-@compiled
-def pair_steps_by_sign(
-    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
-) -> int:
-    """Do the same where each sign keeps its own sum. The signs take turns of a few steps."""
-    own_low = np.empty(len(coef))
-    own_high = np.empty(len(coef))
-    positive = True
-    idle_turns = 0
-    steps = 0
-    while steps < limit and idle_turns < 2:
-        for k in range(len(coef)):  # the other sign is held where it is
-            moves = (high[k] > 0) == positive
-            own_low[k] = low[k] if moves else coef[k]
-            own_high[k] = high[k] if moves else coef[k]
-        taken = pair_steps(
-            K, own_low, own_high, coef, gradient, accuracy, min(_TURN, limit - steps)
+        needed = m * (2 * m + 11) + n  # four vectors, K, and what `solve_block` or the update takes
+        if len(room) < needed:
+            room = np.empty(2 * needed, np.float64)
+        low, high = part(room, 0, m), part(room, m, m)
+        coef, gradient = part(room, 2 * m, m), part(room, 3 * m, m)
+        K, spare = part(room, 4 * m, m * m), part(room, m * (m + 4), n)
+        for p in range(m):
+            k = block[p]
+            low[p], high[p] = box.low[k], box.high[k]
+            coef[p], gradient[p] = box.coef[k], box.gradient[k]
+        gather(rows.cache, n, block_slots, block_rows, K)
+        steps, work, report[CREDIT], _ = solve_block(
+            K, low, high, coef, gradient, goal.sums, accuracy, report[CREDIT], missing, spare
         )
-        steps += taken
-        idle_turns = 0 if taken else idle_turns + 1
-        positive = not positive
-    return steps
+
+        moved = _pass_on(box, owners, block, coef, rows.cache, block_slots, spare)
+        work += _UPDATING * moved * n + _COPYING * m * m + _SURVEYING * terms
+        report[STEPS] += steps
+        report[WORK] += work
+        report[ROUNDS] += 1
+        spent += work + count * n * (1 + values.longest / _PRODUCTS_PER_WORK)
+    return program
 
 
 @compiled
-def single_steps(
-    K: Array, low: Array, high: Array, coef: Array, gradient: Array, accuracy: float, limit: int
+def look_over(box: Box, goal: Goal, report: Array, hands: int) -> tuple[float, Array, Array]:
+    """Begin a round on a program that keeps no rows. Returns its accuracy, violations and block."""
+    n = len(box.coef)
+    violations = np.empty(n, np.float64)
+    _survey(box, goal, report, violations)
+    # Far from the optimum the terms that are set aside soon spoil what the others gained.
+    gain = smaller(larger(1 / report[WORST], _BLOCK_GAIN), _MOST_GAIN)
+    accuracy = _next_accuracy(goal, report, gain)
+    lists = np.empty(n + 2 * _SIDES * (hands + 1), np.int64)
+    no_rows = part(lists, 0, 0)
+    m = _deal(box, violations, no_rows, no_rows, goal.sums, report, hands, hands, lists)
+    return accuracy, violations, part(lists, 0, m)
+
+
+@compiled
+def change_sums(alpha: Array, costs: Array, may_move: Array, ends: Array, changes: Array) -> None:
+    """Change each program's sum through a few terms, the free ones first, so that most stay put.
+
+    From zero, both terms of a regression's row rise together, which leaves w at zero.
+    """
+    for program in range(len(ends)):
+        left = changes[program]
+        for only_free in (True, False):
+            for k in range(ends[program - 1] if program else 0, ends[program]):
+                if left and may_move[k] and (not only_free or 0 < alpha[k] < costs[k]):
+                    wanted = alpha[k] + left
+                    alpha[k] = smaller(larger(wanted, 0.0), costs[k])
+                    left = wanted - alpha[k]
+
+
+@inner
+def _lists_for(terms: int) -> int:
+    """Count the integers that a round needs: a block, and its hands or three more lists."""
+    return terms + 2 * _SIDES * (terms + 1)
+
+
+@inlined
+def _terms_from(box: Box, first: int, count: int) -> Box:
+    return Box(
+        part(box.low, first, count),
+        part(box.high, first, count),
+        part(box.coef, first, count),
+        part(box.gradient, first, count),
+        part(box.targets, first, count),
+        part(box.is_new, first, count),
+    )
+
+
+@inner
+def _pass_on(
+    box: Box, owners: Array, block: Array, coef: Array, cache: Array, slots: Array, changes: Array
 ) -> int:
-    """Move the most eager multiplier alone, as is possible without an intercept."""
-    diagonal, flat = _diagonal(K)
-    for step in range(limit):
-        eager = _key(0.0, 0)
-        for k in range(len(coef)):
-            to_rise = gradient[k] * (coef[k] < high[k])
-            to_fall = -gradient[k] * (coef[k] > low[k])
-            eager = max(eager, _key(max(to_rise, to_fall), k))
-        if eager <= _key(accuracy, _POSITION):
-            return step
-        i = eager & _POSITION
-        moved = min(max(coef[i] + gradient[i] / max(diagonal[i], flat), low[i]), high[i])
-        change = moved - coef[i]
-        coef[i] = moved
-        row = K[i]
-        for k in range(len(coef)):
-            gradient[k] -= change * row[k]
-    return limit
+    """Take over a block's multipliers, and update every gradient. Returns how many moved."""
+    keep_apart()
+    n = len(changes)
+    for row in range(n):
+        changes[row] = 0.0
+    moved = 0
+    for p in range(len(block)):
+        change = coef[p] - box.coef[block[p]]
+        if change:
+            add_multiple(changes, change, part(cache, slots[p] * n, n))
+            box.coef[block[p]] = coef[p]
+            moved += 1
+    for k in range(len(owners)):
+        box.gradient[k] -= changes[np.uint64(owners[k])]
+    return moved
 
 
-@compiled
-def _most_eager_to_fall(low: Array, coef: Array, gradient: Array) -> int:
-    """Return the position of the least gradient among terms that can fall, or -1 if none can."""
-    found = -1
-    for k in range(len(coef)):
-        if coef[k] > low[k] and (found < 0 or gradient[k] < gradient[found]):
-            found = k
-    return found
+@inner
+def _next_accuracy(goal: Goal, report: Array, gain: float) -> float:
+    """Return the violation that the next block should get below, or set the program's status."""
+    worst: float = report[WORST]
+    allowed_gap = goal.tol * abs(report[DUAL]) / 2
+    is_closed = (report[GAP] <= allowed_gap) | (worst <= goal.accuracy)
+    report[CLOSINGS] += is_closed
+    may_finish = report[FREE] <= goal.most_free
+    finest = larger(EXACT, goal.accuracy)
+    is_finished = (not may_finish) | (worst <= finest) | (report[CLOSINGS] > _FINISHING_ROUNDS)
+    is_spent = report[STEPS] + STEPS_PER_ROUND * report[ROUNDS] >= goal.most_steps
+    is_noise = not worst >= larger(_FINEST, goal.noise * report[LARGEST_FREE])
+    if is_closed & (is_finished | is_spent | is_noise):
+        report[STATUS] = CLOSED
+    elif is_noise | (-2 * report[DUAL] <= goal.least_square):
+        report[STATUS] = STUCK
+    elif is_spent:
+        report[STATUS] = OUT_OF_STEPS
+
+    if may_finish & (worst < _NEARLY_SOLVED):
+        return smaller(finest, worst) / 2
+    # The gap is about in step with the violations, and this aims at half of what is allowed.
+    enough = larger(goal.accuracy, worst * allowed_gap / report[GAP]) / 2
+    return larger(worst / gain, smaller(worst / 2, enough))
 
 
-@compiled
-def _diagonal(K: Array) -> tuple[Array, float]:
-    """Return K's diagonal, and the least curvature that is not rounding error."""
-    diagonal = np.empty(len(K))
-    largest = _LEAST_DIAGONAL
-    for k in range(len(K)):
-        diagonal[k] = K[k, k]
-        largest = max(largest, K[k, k])
-    return diagonal, _FLAT * largest
+@inner_sum
+def _survey(box: Box, goal: Goal, report: Array, violations: Array) -> None:
+    """Report b, the worst violation, D, the gap, and the counts of support and free terms.
 
-
-@compiled
-def _key(value: float, position: int) -> int:
-    bits = int(np.float64(value).view(np.int64))
-    ordered = bits ^ (bits >> 63 & _MAGNITUDE)
-    return ordered & ~_POSITION | position
-
-
-@compiled
-def violations_of(
-    low: Array, high: Array, coef: Array, gradient: Array, paired: bool
-) -> tuple[float, float, Array]:
-    """Return b, the worst violation, and how far each term wants to move.
-
-    That is negative where a bound holds the term. b is the free terms' mean gradient or, with none,
-    the middle of what the others allow.
+    `violations` gets how far each term wants to move, which is negative where a bound holds it. b
+    is the free terms' mean gradient or, with none, the middle of what the others allow. Where each
+    sign keeps its own sum, it has its own b.
     """
+    keep_apart()
+    low, high, coef, gradient, targets, _ = box
     n = len(coef)
-    free = 0
-    total = 0.0
-    top = -np.inf
-    bottom = np.inf
+    all_free = 0
+    worst = 0.0
+    for group in range(larger(goal.sums, 1)):
+        free = 0
+        total = 0.0
+        highest = lowest = ordered(-math.inf)
+        for k in range(n):
+            is_member = (goal.sums < 2) | ((high[k] > 0) == group)
+            can_rise = is_member & (coef[k] < high[k])
+            can_fall = is_member & (coef[k] > low[k])
+            value = gradient[k]
+            highest = larger(highest, ordered(value if can_rise else -math.inf))
+            lowest = larger(lowest, ordered(-value if can_fall else -math.inf))
+            free += can_rise & can_fall
+            total += value if can_rise & can_fall else 0.0
+        top = unordered(highest)
+        bottom = -unordered(lowest)
+
+        if not goal.sums:
+            b = 0.0
+        elif free:
+            b = total / free
+        elif top == -math.inf or bottom == math.inf:
+            b = bottom if top == -math.inf else top
+        else:
+            b = (top + bottom) / 2
+        report[B + group] = report[B + 1] = b
+        worst = larger(larger(top - b, b - bottom), worst)
+        all_free += free
+
+    support = 0
+    largest = 0
+    dual = gap = 0.0
+    b_negative, b_positive = report[B], report[B + 1]
     for k in range(n):
-        can_rise = coef[k] < high[k]
-        can_fall = coef[k] > low[k]
-        top = max(top, gradient[k] if can_rise else -np.inf)
-        bottom = min(bottom, gradient[k] if can_fall else np.inf)
-        free += can_rise & can_fall
-        total += gradient[k] if can_rise & can_fall else 0.0
-
-    if not paired:
-        b = 0.0
-    elif free:
-        b = total / free
-    elif top == -np.inf or bottom == np.inf:
-        b = bottom if top == -np.inf else top
-    else:
-        b = (top + bottom) / 2
-
-    violations = np.empty(n)
-    for k in range(n):
-        to_rise = gradient[k] - b if coef[k] < high[k] else -np.inf
-        to_fall = b - gradient[k] if coef[k] > low[k] else -np.inf
-        violations[k] = max(to_rise, to_fall)
-    return b, max(top - b, b - bottom), violations
+        floor, ceiling, value = low[k], high[k], coef[k]
+        slope = gradient[k] - (b_positive if ceiling > 0 else b_negative)
+        to_rise = slope if value < ceiling else -math.inf
+        to_fall = -slope if value > floor else -math.inf
+        violations[k] = larger(to_rise, to_fall)
+        gap += slope * ((ceiling if slope > 0 else floor) - value)
+        dual += value * (targets[k] + gradient[k])
+        support += value != 0
+        largest = larger(
+            largest, ordered(abs(value) if (floor < value) & (value < ceiling) else 0.0)
+        )
+    report[WORST] = worst
+    report[DUAL] = dual / 2
+    report[SUPPORT] = support
+    report[FREE] = all_free
+    report[LARGEST_FREE] = unordered(largest)
+    # For the hard margin, lengthening w to meet the worst term costs twice its share, and alpha as
+    # much again.
+    report[GAP] = 2 * dual * worst if goal.is_hard and support else gap
 
 
-@compiled
-def choose_block(
-    low: Array,
-    high: Array,
-    coef: Array,
-    gradient: Array,
+@inlined
+def _choose(
+    box: Box, violations: Array, owners: Array, slots: Array, sums: int, report: Array, block: Array
+) -> int:
+    """Do as `_deal` does, with as many hands as the work so far calls for."""
+    hands = _FIRST_HANDS
+    while newton_work(3 * hands) < report[WORK]:  # so that a Newton step on them is affordable
+        hands += hands // 2
+    newcomers = _NEWCOMERS + math.floor(_NEWCOMERS_PER_SUPPORT * report[SUPPORT])
+    newcomers = smaller(newcomers, _MOST_NEWCOMERS)
+    return _deal(box, violations, owners, slots, sums, report, hands, newcomers, block)
+
+
+@inner
+def _deal(
+    box: Box,
     violations: Array,
-    b: float,
-    kept: Array,
+    owners: Array,
+    slots: Array,
+    sums: int,
+    report: Array,
+    hands: int,
     newcomers: int,
-) -> Array:
-    """Return the numbers of some terms that violate, followed by `kept`.
+    block: Array,
+) -> int:
+    """Write the numbers of a block's terms, and return their count.
 
-    Up to `newcomers` are chosen on each side of b. The candidates are dealt into that many hands,
-    and each hand gives its worst. That needs no sort, and spreads the choice where many are tied.
-    One more hand takes a free term, since violators on only one side of b would have no partner.
+    The candidates of each side are dealt into hands, and each hand gives its worst. That needs no
+    sort, and spreads the choice where many are tied. Free terms have sides of their own, since
+    violators on only one side of b would have no partner. One that has just joined stays for a
+    second round, or the blocks would undo each other in turn. Without `slots`, most newcomers are
+    drawn by lot: the very worst lie together, and moving a few of them satisfies the others.
     """
-    is_kept = np.zeros(len(violations), np.bool_)
-    for k in kept:
-        is_kept[k] = True
-    worst = np.full(2 * newcomers + 1, -1)
-    for k in range(len(coef)):
-        if low[k] < coef[k] < high[k]:
-            worst[-1] = -1 if is_kept[k] else k
-            is_kept[k] = True
-            break
-    above = 0
-    below = 0
-    for k in range(len(violations)):
-        if violations[k] > 0 and not is_kept[k]:
-            if gradient[k] > b:
-                hand = above
-                above = above + 1 if above + 1 < newcomers else 0
-            else:
-                hand = newcomers + below
-                below = below + 1 if below + 1 < newcomers else 0
-            if worst[hand] < 0 or violations[k] > violations[worst[hand]]:
-                worst[hand] = k
-
-    block = np.empty(len(worst) + len(kept), np.int64)
+    keep_apart()
+    low, high, coef, gradient, _, is_new = box
+    n = len(coef)
+    held = -_HELD * smaller(report[WORST], 1.0)
+    hands = smaller(hands, n)
+    newcomers = smaller(newcomers, hands)
+    # For each side: how many it has dealt, and then the place in the block of each of its hands.
+    dealt = part(block, n, 2 * _SIDES * (hands + 1))
+    for side in range(2 * _SIDES):
+        dealt[side * (hands + 1)] = 0
     count = 0
-    for k in worst:
-        if k >= 0:
+    for k in range(n):
+        is_new[k] &= (low[k] < coef[k]) & (coef[k] < high[k])
+        block[count] = k
+        count += is_new[k]
+    kept = count
+    for k in range(n):
+        if is_new[k] or not violations[k] > held:
+            continue
+        is_known = len(slots) > 0 and slots[np.uint64(owners[k])] >= 0
+        is_free = (low[k] < coef[k]) & (coef[k] < high[k])
+        if not (is_free | is_known | (violations[k] > 0)):
+            continue
+        group = (sums == 2) & (high[k] > 0)
+        kind = 0 if is_free else 2 - is_known
+        side = (_SIDES * group + 2 * kind + (gradient[k] > report[B + group])) * (hands + 1)
+        own_hands = hands if kind == 0 else newcomers
+        hand = side + 1 + dealt[side] % own_hands
+        if dealt[side] < own_hands:
+            dealt[hand] = count
             block[count] = k
             count += 1
-    for k in kept:
-        block[count] = k
-        count += 1
-    return block[:count]
-
-
-@compiled
-def free_system(K: Array, high: Array, free: Array, sums: int, ridge: float) -> Array:
-    """Return K among the free terms, plus `ridge` times its largest entry on the diagonal.
-
-    Among multipliers that keep their sum, a constant in every entry changes no step. It is added,
-    because the matrix can be singular in just that direction.
-    """
-    largest = 0.0
-    for i in free:
-        largest = max(largest, K[i, i])
-    constant = largest if sums else 0.0
-    groups = _groups(high, free, sums)
-    system = np.empty((len(free), len(free)))
-    for p in range(len(free)):
-        row = K[free[p]]
-        for q in range(len(free)):
-            system[p, q] = row[np.uint64(free[q])] + constant * (groups[p] == groups[q])
-        system[p, p] += ridge * largest
-    return system
-
-
-@compiled
-def free_steps(
-    K: Array,
-    low: Array,
-    high: Array,
-    coef: Array,
-    gradient: Array,
-    free: Array,
-    factor: Array,
-    sums: int,
-) -> int:
-    """Move the free multipliers, given an upper triangular factor of `free_system`.
-
-    Returns how many of them met a bound.
-    """
-    count = len(free)
-    position = np.empty(count)
-    slope = np.empty(count)
-    groups = _groups(high, free, sums)
-    moves = np.zeros((2, count))  # 1 in the row of a term's group, until it meets its bound
+        else:
+            rival = block[dealt[hand]]
+            is_by_lot = (kind == 2) & (len(slots) == 0) & ((hand - side - 1) % _HANDS_PER_WORST > 0)
+            wins = _lot(k) > _lot(rival) if is_by_lot else violations[k] > violations[rival]
+            block[dealt[hand]] = k if wins else rival
+        dealt[side] += 1
     for p in range(count):
-        moves[groups[p], p] = 1.0
-        position[p] = coef[free[p]]
-        slope[p] = gradient[free[p]]
-
-    stopped = 0
-    while stopped < count - min(sums, 1):
-        direction = _direction(factor, slope, moves[:sums])
-        length = 1.0
-        blocking = -1
-        bound = 0.0
-        for p in range(count):
-            end = high[free[p]] if direction[p] > 0 else low[free[p]]
-            if abs(end - position[p]) < length * abs(direction[p]):
-                length = (end - position[p]) / direction[p]
-                blocking = p
-                bound = end
-        for p in range(count):
-            moved = position[p] + length * direction[p]
-            position[p] = min(max(moved, low[free[p]]), high[free[p]])
-            slope[p] *= 1 - length
-        if blocking < 0:
-            break
-        position[blocking] = bound
-        slope[blocking] = 0.0
-        moves[groups[blocking], blocking] = 0.0
-        _leave_out(factor, blocking)
-        stopped += 1
-
-    for p in range(count):
-        change = position[p] - coef[free[p]]
-        coef[free[p]] = position[p]
-        row = K[free[p]]
-        for k in range(len(coef)):
-            gradient[k] -= change * row[k]
-    return stopped
+        is_new[block[p]] = p >= kept
+    return count
 
 
-@compiled
-def _groups(high: Array, free: Array, sums: int) -> Array:
-    """Return the number of the sum that each free term is in."""
-    groups = np.zeros(len(free), np.int64)
-    for p in range(len(free)):
-        groups[p] = sums == 2 and high[free[p]] > 0
-    return groups
-
-
-@compiled_sum
-def _direction(factor: Array, slope: Array, moves: Array) -> Array:
-    """Solve R'R d = slope - b, with a b for each row of `moves` that keeps that row's sum.
-
-    Those b are taken off `slope`.
-    """
-    _remove_means(slope, moves)  # the nearer b is to zero, the fewer digits cancel below
-    direction = _forward(factor, slope)
-    members = moves.copy()
-    images = np.empty_like(moves)
-    for g in range(len(moves)):
-        image = _forward(factor, moves[g])
-        if g and _dot(images[0], images[0]):  # Gram-Schmidt, so that the first sum stays kept
-            overlap = _dot(image, images[0]) / _dot(images[0], images[0])
-            _subtract(image, overlap, images[0])
-            _subtract(members[g], overlap, members[0])
-        for p in range(len(image)):
-            images[g, p] = image[p]
-        if _dot(image, image):
-            b = _dot(image, direction) / _dot(image, image)
-            _subtract(direction, b, image)
-            _subtract(slope, b, members[g])
-    for p in range(len(slope) - 1, -1, -1):
-        known = _dot(factor[p, p + 1 :], direction[p + 1 :])
-        direction[p] = (direction[p] - known) / factor[p, p]
-    _remove_means(direction, moves)  # a nearly singular system magnifies the rounding in a sum
-    return direction
-
-
-@compiled
-def _remove_means(vector: Array, moves: Array) -> None:
-    for g in range(len(moves)):
-        count = _dot(moves[g], moves[g])
-        if count:
-            _subtract(vector, _dot(vector, moves[g]) / count, moves[g])
-
-
-@compiled
-def _forward(factor: Array, right: Array) -> Array:
-    """Solve R' x = right."""
-    solution = right.copy()
-    for p in range(len(right)):
-        solution[p] /= factor[p, p]
-        _subtract(solution[p + 1 :], solution[p], factor[p, p + 1 :])
-    return solution
-
-
-@compiled
-def _leave_out(factor: Array, position: int) -> None:
-    """Turn a term's row and column into the identity's. Givens rotations absorb its row."""
-    spare = factor[position]
-    for p in range(position + 1, len(factor)):
-        length = math.sqrt(factor[p, p] ** 2 + spare[p] ** 2)
-        cosine = factor[p, p] / length
-        sine = spare[p] / length
-        row = factor[p, p:]
-        rest = spare[p:]
-        for k in range(len(row)):
-            entry = row[k]
-            row[k] = cosine * entry + sine * rest[k]
-            rest[k] = cosine * rest[k] - sine * entry
-        spare[p] = 0.0
-    for p in range(position):
-        factor[p, position] = 0.0
-    factor[position, position] = 1.0
-
-
-@compiled_sum
-def _dot(first: Array, second: Array) -> float:
-    total = 0.0
-    for k in range(len(first)):
-        total += first[k] * second[k]
-    return total
-
-
-@compiled
-def _subtract(vector: Array, multiple: float, other: Array) -> None:
-    for k in range(len(vector)):
-        vector[k] -= multiple * other[k]
+@inner
+def _lot(k: int) -> int:
+    """Scramble a term's number, by Knuth's multiplicative hash."""
+    return k * 2654435761 % 2**32

@@ -22,8 +22,11 @@ from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.core.scoring import Predictor
 from svm_cvx.core.solution import PASSED, Attempt, Certificate, Record, Solution, status_of
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.runtime import clock
+from svm_cvx.runtime.parallel import is_reported
+from svm_cvx.runtime.progress import follow
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.collapse import Reduction
@@ -33,6 +36,7 @@ from svm_cvx.solving.intercept import with_boundary_inside
 from svm_cvx.solving.plan import is_affordable, make_plans, should_collapse
 from svm_cvx.solving.polish import polish, rescale
 from svm_cvx.solving.projection import project_and_evaluate
+from svm_cvx.solving.thinning import within_time
 from svm_cvx.solving.zero_one import solve_zero_one
 
 _TIGHTER = 0.1  # of tol, for a solve of our own, so that its gap hardly counts against an answer
@@ -67,12 +71,15 @@ def try_in_turn(
     for plan in plans:
         began = clock.now()
         own = replace(settings, ledger=Ledger())
+        if is_reported():
+            follow(partial(own.ledger.progress, plan.solver.name))
         result: Evaluation | NoPointError
         try:
             result = solve(plan, own)
         except NoPointError as error:
             result = error
         outcome = outcome_of(plan, result, own.ledger, seconds=clock.now() - began)
+        settings.ledger.is_late = own.ledger.is_late
         yield outcome
         if outcome.attempt.status in PASSED or settings.expired:
             return
@@ -187,7 +194,12 @@ class Workbench:
             self._may_be_separable = True
         if plan.solver.prepare:
             self.program = plan.solver.prepare(program, settings)
-        return self._certified(run_solver(self.program, plan, settings), settings)
+        seconds = settings.seconds_left
+        answer = run_solver(self.program, plan, settings)
+        if seconds < math.inf and answer.w is None:
+            spent = seconds - settings.seconds_left
+            answer = within_time(self.program, answer, settings, spent=spent)
+        return self._certified(answer, settings)
 
     def _solve_part(self, plan: Plan, part: Program, settings: Settings) -> Evaluation:
         """Solve on a working set of columns, which may be few enough for a collapse."""
@@ -307,7 +319,7 @@ def package(
     implied = program.constraints.implied if program.constraints else ()
     multipliers = {name: m for name, m in stated.multipliers.items() if name not in implied}
     return make_solution(
-        replace(stated, multipliers=multipliers),
+        replace(stated, multipliers=multipliers) if implied else stated,
         evaluation.certificate,
         make_record(program, evaluation.answer, evaluation.margins, **record),
         chosen.attempt,
@@ -321,9 +333,9 @@ def predictor_of(program: Program, answer: Answer) -> Predictor:
     answered = program.as_answered(answer)
     kernel = answered.features.kernel
     if kernel:
-        used = np.flatnonzero(answer.alpha)
+        used = answer.alpha.nonzero()[0]
         weights = (answer.alpha * program.row_signs)[used]
-        references = kernel.references(program.rows.X)[used]
+        references = arrays.take(kernel.references(program.rows.X), used)
     else:
         weights = answer.weights
         references = None

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain, starmap
-from operator import call
+from itertools import chain
+from operator import call, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,16 +32,16 @@ from svm_cvx.core.solution import (
     marks_of_support,
     status_of,
 )
-from svm_cvx.core.terms import Segments
+from svm_cvx.core.terms import CLASS_TARGET, Segments
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError, NotSeparableError, marked
 from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.models.svc import member_of, stacked
 from svm_cvx.runtime import clock
-from svm_cvx.runtime.parallel import one_blas_thread
+from svm_cvx.runtime.parallel import one_blas_thread, run_jobs
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
-from svm_cvx.solvers.smo import ONE_BLOCK
+from svm_cvx.solvers.smo_state import FEW_FREE
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.advice import advice_on, advice_without_point, no_point_error
 from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solution, package
@@ -52,12 +52,20 @@ from svm_cvx.solving.request import Request, carried_over, hint_from
 from svm_cvx.solving.stand_in import choose, flat_outcome
 
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
-# 16 MB of kernel values and rows. A larger stack saves no more of Python's time.
-_STACK_ENTRIES = 2**21
-_COPIES_OF_ROWS = 3  # that a program holds: its X, and the two that its kernel prepares
+# A stack ends at either of these. A larger one saves no more of Python's time, and leaves the
+# other threads without work.
+_STACK_ENTRIES = 2**21  # 16 MB of rows and vectors
+_STACK_VALUES = 3e7  # of its programs' K
+_VECTORS = 20  # that a program holds, with an entry for each term
 
-# It returns work(*task) for each task in order, and is told how many programs each task has.
-Runner = Callable[[Callable[..., Any], Iterable[tuple[Any, ...]], list[int]], Iterable[Any]]
+# A stack's certificate computes its kernel values again, where a program alone keeps them.
+_STACKED_ROWS = 2_000
+_STACKED_PRODUCTS = 7e7  # in a program's K, of which that takes as long as being alone would
+
+_LONGEST = 0.1  # of tol; a margin that is short by more is not so by rounding
+_FEW_ROWS = 500  # the plan for so few suits any part of them; so does a kernel's, for any number
+
+THREADED_VALUES = 500_000  # in the K of one task, from which Python's lock leaves room for threads
 
 
 class Member(NamedTuple):
@@ -67,6 +75,11 @@ class Member(NamedTuple):
     signs: Any = None
     weights: Any = None
     classes: Any = None
+
+
+def fields_of(members: list[Member]) -> list[list[Any]]:
+    """Return a list for each field, without the object for each member that `zip` would make."""
+    return [list(map(itemgetter(place), members)) for place in range(len(Member._fields))]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +94,7 @@ class Batch:
     state: Callable[[Member], Problem | Program]
     n: int  # rows, in all
     whole: Program | None = None
+    runs_user_code: bool = True  # which may not be safe in several threads at once
     C: float | None = None  # in the place of the programs' own
     kept: dict[tuple[int, ...], Program] | None = None
 
@@ -89,6 +103,13 @@ class Batch:
         """Return the batch of one problem."""
         return cls(
             members=[Member(None)], state=lambda member: problem, n=program_of(problem).rows.n
+        )
+
+    @cached_property
+    def sizes(self) -> Array:
+        """The rows of each member."""
+        return np.array(
+            [self.n if member.rows is None else len(member.rows) for member in self.members]
         )
 
     def part(self, numbers: tuple[int, ...]) -> Problem | Program:
@@ -106,29 +127,41 @@ class Batch:
 
     def groups(self, request: Request) -> list[tuple[tuple[int, ...], Plan | None]]:
         """Return the numbers of the members that are solved together, with their first plan."""
-        alone: list[tuple[tuple[int, ...], Plan | None]]
-        alone = [((number,), None) for number in range(len(self.members))]
-        if not self.whole or len(alone) == 1 or request.trace or request.time_limit is not None:
-            return alone  # a trace and a time limit are each program's own
 
-        room = min(_STACK_ENTRIES, rows_that_fit(request.options) ** 2)
-        sizes = np.array([len(member.signs) for member in self.members])
-        entries = entries_held(self.whole.rows.X, sizes)
-        has_every_row = [member.weights.all() for member in self.members]
-        small = np.flatnonzero((sizes <= ONE_BLOCK) & (2 * entries <= room) & has_every_row)
-        plan = self._plan_of_stack(small[sizes[small].argmax()], request) if len(small) else None
+        def alone(numbers: Iterable[int]) -> list[tuple[tuple[int, ...], Plan | None]]:
+            return [((number,), None) for number in numbers]
+
+        count = len(self.members)
+        if not self.whole or count == 1 or request.trace or request.time_limit is not None:
+            return alone(range(count))  # a trace and a time limit are each program's own
+
+        is_small = may_stack(self.whole, self.sizes, request)
+        if not self.whole.costs.all():
+            is_small &= [member.weights.all() for member in self.members]
+        small = is_small.nonzero()[0]
+        sizes = self.sizes[small]
+        plan = self._plan_of_stack(small[sizes.argmax()], request) if len(small) > 1 else None
         if plan is None:
-            return alone
+            return alone(range(count))
 
-        # A stack ends where the entries so far pass a multiple of half the room.
-        ends = np.flatnonzero(np.diff(np.cumsum(entries[small]) // (room // 2))) + 1
-        stacks = [tuple(numbers.tolist()) for numbers in np.split(small, ends)]
-        others = np.delete(np.arange(len(alone)), small)
-        return [(numbers, plan) for numbers in stacks] + [alone[number] for number in others]
+        entries = entries_held(self.whole.rows.X, sizes)
+        shares = np.maximum(entries / _STACK_ENTRIES, sizes**2 / _STACK_VALUES).cumsum()
+        stacks = [small]
+        if shares[-1] > 1:
+            stacks = np.split(small, np.diff(shares // 1).nonzero()[0] + 1)
+        others = alone((~is_small).nonzero()[0].tolist())
+        return [(tuple(numbers.tolist()), plan) for numbers in stacks] + others
 
     def _plan_of_stack(self, largest: int, request: Request) -> Plan | None:
         """Return the first plan of the largest member, if it suits a stack."""
-        program = program_in(self.part((int(largest),)))
+        program = self.whole
+        assert program
+        has_plain_kernel = program.features.kernel and not program.features.monomials
+        is_left_to_us = request.is_automatic and request.form == "auto"
+        if program.rows.n > _FEW_ROWS and not (has_plain_kernel and is_left_to_us):
+            program = program_in(self.part((int(largest),)))
+        if self.C is not None and self.C != program.C:
+            program = program.model.at_cost(program, self.C)
         if type(program.loss) is not Hinge:  # the hard margin must first be shown to be feasible
             return None
         if has_few_monomials(program):  # whether to use them depends on each member's own rows
@@ -141,7 +174,7 @@ class Batch:
         whole = self.whole
         assert whole
         every_row = np.arange(whole.rows.n)
-        rows, signs, weights, classes = zip(*members, strict=True)
+        rows, signs, weights, classes = fields_of(members)
         return stacked(
             whole,
             np.concatenate([every_row if own is None else own for own in rows]),
@@ -152,17 +185,27 @@ class Batch:
         )
 
 
+def may_stack(whole: Program, sizes: Array, request: Request) -> Array:
+    """Mark the programs on so many of these rows that are small enough for a stack."""
+    K = whole.features.K
+    width = 1 if K and K.is_table else arrays.stored(whole.rows.X) / whole.rows.n
+    most_rows = min(_STACKED_ROWS, rows_that_fit(request.options))
+    return np.asarray((sizes <= most_rows) & (sizes**2 * width <= _STACKED_PRODUCTS))
+
+
 def entries_held(X: Matrix, sizes: Array) -> Array:
-    """Estimate the numbers that programs on so many rows of X hold, with all of their K."""
+    """Estimate the numbers that programs on so many rows of X hold."""
     n, d = X.shape
-    return np.asarray(sizes**2 + _COPIES_OF_ROWS * (sizes * arrays.stored(X) // n + d))
+    return np.asarray(sizes * (arrays.stored(X) // n + _VECTORS) + d)
 
 
 def solve_batch(
     batch: Batch,
     request: Request,
     starts: list[Result] | None = None,
-    run: Runner = lambda work, tasks, counts: starmap(work, tasks),
+    *,
+    n_jobs: int | None = None,
+    is_reported: bool = False,
 ) -> list[Result]:
     """Solve and certify every member, from any earlier results of similar ones."""
     groups = batch.groups(request)
@@ -176,7 +219,10 @@ def solve_batch(
 
     results: list[Any] = [None] * len(batch.members)
     members, _ = zip(*groups, strict=True)
-    solved = run(call, starmap(task, groups), list(map(len, members)))
+    is_native = request.is_automatic and not batch.runs_user_code
+    threaded = is_native and (batch.sizes**2).sum() > THREADED_VALUES * len(groups)
+    counts = list(map(len, members)) if is_reported else None
+    solved = run_jobs(call, groups, counts, n_jobs, threaded=threaded, prepare=task)
     for number, result in zip(chain(*members), chain.from_iterable(solved), strict=True):
         results[number] = result
     return results
@@ -289,10 +335,10 @@ def _solve_stack(
             members = (member_of(stack, number) for number in range(count))
             return [_solve_alone(own, request, request.plans(own), None) for own in members]
         first = prove(stack, found, request.tol)
+        is_finished = first.errors <= request.tol
+        if request.polish:
+            first, is_finished = _polished_stack(stack, first, is_finished)
         proofs, b_intervals = centred_stack(stack, first)
-    is_finished = (first.errors <= request.tol) & (
-        is_exact(first.diagnosis.kkt) | (not request.polish)
-    )
     if proofs is not first:
         is_finished &= proofs.errors <= request.tol
 
@@ -303,7 +349,7 @@ def _solve_stack(
 
         def answered(program: Program, form: str, own: Settings) -> Answer:
             own.ledger.count(solved.iterations[number])
-            return _answer_of(found, number, solved.spans[number])
+            return _answer_of(found, number, solved.span(number))
 
         member = member_of(stack, number)
         later = (own for own in request.plans(member) if replace(own, options=plan.options) != plan)
@@ -314,6 +360,31 @@ def _solve_stack(
     return [
         _InStack(solved, k) if done else go_on(k) for k, done in enumerate(is_finished.tolist())
     ]
+
+
+def _polished_stack(stack: Program, proofs: Proofs, holds: Array) -> tuple[Proofs, Array]:
+    """Do what is cheap of the polish. Returns the proofs, and which programs need no more."""
+    is_finished = holds & is_exact(proofs.diagnosis.kkt)
+    if is_finished.all():
+        return proofs, is_finished
+    programs = stack.terms.programs
+    answer = proofs.answer
+    has_room = answer.alpha < stack.costs
+    is_finished |= holds & (programs.sum(has_room & (answer.alpha > 0)) > FEW_FREE)
+
+    # At a large C, the terms on the margin pay C times a rounding error unless w is lengthened.
+    shortfalls = programs.largest(has_room * (CLASS_TARGET - proofs.bounds.margins))
+    shares = shortfalls + 2 * (proofs.diagnosis.margin_error + EPS * (1 + np.abs(answer.b)))
+    is_lengthened = ~is_finished & (shortfalls < _LONGEST * proofs.tol) & (shares < proofs.tol)
+    if not is_lengthened.any():
+        return proofs, is_finished
+    factors = 1 + shares * is_lengthened
+    if answer.w is None:
+        longer = replace(answer, alpha=answer.alpha * programs.spread(factors))
+    else:
+        longer = replace(answer, w=answer.w * factors[:, None])
+    proofs = prove(stack, replace(longer, b=answer.b * factors), proofs.tol)
+    return proofs, (is_finished | is_lengthened) & (proofs.errors <= proofs.tol)
 
 
 def _start_of(stack: Program, starts: list[Result]) -> Answer:
@@ -330,12 +401,17 @@ class _SolvedStack:
     proofs: Proofs
     record: Record
     is_support: Array
-    spans: list[slice]  # of each program's rows
+    b: list[float]
+    has_kernel: bool
+    starts: list[int]  # of each program's rows, and the end of the last
     references: Segments  # where each one's support vectors lie among those of the predictor
     b_intervals: Array
     attempt: tuple[str, str]  # its form and its solver
     iterations: list[int]
     seconds: float  # for each program
+
+    def span(self, number: int) -> slice:
+        return slice(self.starts[number], self.starts[number + 1])
 
 
 def _solved_stack(
@@ -346,17 +422,18 @@ def _solved_stack(
     programs = stack.terms.programs
     record = make_record(stack, proofs.answer, proofs.bounds.margins)
     largest = programs.spread(programs.largest(alpha))
-    ends = programs.starts + programs.sizes
     return _SolvedStack(
         proofs=proofs,
         record=record,
         is_support=marks_of_support(record, alpha, largest),
-        spans=list(map(slice, programs.starts.tolist(), ends.tolist())),
+        b=proofs.answer.b.tolist(),
+        has_kernel=stack.features.kernel is not None,
+        starts=[*programs.starts.tolist(), len(alpha)],
         references=programs.among(np.flatnonzero(alpha)),
         b_intervals=np.transpose(b_intervals),
         attempt=(plan.form, plan.solver.name),
         iterations=ledger.by_program,
-        seconds=(clock.now() - began) / len(ends),
+        seconds=(clock.now() - began) / len(programs.sizes),
     )
 
 
@@ -369,10 +446,12 @@ class _InStack(Result):
     def __init__(self, stack: _SolvedStack, number: int) -> None:
         self._stack = stack
         self._number = number
-        span = self._span = stack.spans[number]
+        span = stack.span(number)
         self.alpha = stack.proofs.answer.alpha[span]
         self.costs = stack.record.costs[span]
-        self.support = stack.is_support[span].nonzero()[0]
+        self.is_support = stack.is_support[span]
+        self.b = stack.b[number]
+        self.has_kernel = stack.has_kernel
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -392,7 +471,7 @@ class _InStack(Result):
     def solution(self) -> Solution:  # type: ignore[override]
         stack = self._stack
         number = self._number
-        span = self._span
+        span = stack.span(number)
         rows = len(self.alpha)
         answer = _answer_of(stack.proofs.answer, number, span)
         worst_rows = stack.proofs.diagnosis.worst_rows(span.start, rows, rows)

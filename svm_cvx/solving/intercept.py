@@ -39,6 +39,7 @@ Interval = tuple[Numbers, Numbers]
 
 # Of a margin. A narrower range lies between terms that are on the margin, but for inaccuracy.
 NARROWEST_RANGE = 1e-4
+_CENTRED = 1e-13  # of a margin; a b so near to the middle of its range is there but for rounding
 _BALANCED = 1e-12  # slopes that cancel to this share of their sizes count as zero
 # A solver may stop just outside a flat range, so it is also looked for at these shifts.
 _PROBES = np.array([0.0, -1e-7, 1e-7, -1e-4, 1e-4])
@@ -289,8 +290,8 @@ def centred_stack(stack: Program, proofs: Proofs) -> tuple[Proofs, Interval]:
         is_fixed, answer.b, optimal_intercepts(stack, answer, proofs.bounds.margins)
     )
     has_middle = (low < high) & (high - low < np.inf)
-    if has_middle.any():
-        middle = np.add(low, high, out=2 * answer.b, where=has_middle) / 2
+    middle = np.add(low, high, out=2 * answer.b, where=has_middle) / 2
+    if (np.abs(middle - answer.b) > _CENTRED).any():
         proofs = prove(stack, replace(answer, b=middle), proofs.tol)
     return proofs, (np.minimum(low, proofs.answer.b), np.maximum(high, proofs.answer.b))
 
@@ -302,8 +303,9 @@ def _middle_intercept(program: Program, evaluation: Evaluation) -> tuple[Answer 
     if proof.holds and program.loss.piecewise_linear and is_pinned(program, answer.alpha, gap):
         return None, (float(answer.b), float(answer.b))
     low, high = map(float, optimal_intercepts(program, answer, evaluation.margins))
-    middle = replace(answer, b=(low + high) / 2) if 0 < high - low < np.inf else None
-    return middle, (low, high)
+    middle = (low + high) / 2
+    is_off = 0 < high - low < np.inf and abs(middle - answer.b) > _CENTRED * program.model.unit
+    return replace(answer, b=middle) if is_off else None, (low, high)
 
 
 def _middle_offsets(program: Program, evaluation: Evaluation) -> tuple[Answer | None, Interval]:

@@ -47,6 +47,7 @@ _PASSES = 30  # over X, which the candidates and their certificates take
 _CONSTANT = 1e-14  # a column this much smaller than a row holds only rounding error
 _L1_DAMPING = 1e-6  # of a typical term's curvature, for a weight that has none of its own
 _B_DAMPING = 1e-4  # of the curvature that a weight would have in b's place
+_HIDING = 0.1  # of tol; rounding of this size in a score may hide the exact solution
 _KERNEL_SETS = 5  # active sets to try; each costs two products with K
 _REFINEMENTS = 3  # the first move is large beside the room, and so is its own rounding
 _NOTHING_TO_GAIN = 1e-12  # a certificate error at which Newton's method has nothing left to gain
@@ -254,13 +255,17 @@ def _kernel_hinge(program: Program, evaluation: Evaluation, budget: float) -> It
         yield from map(explicit.restore, _linear_hinge(explicit.program, entered, budget))
         return
 
+    gram = program.gram
+    rounding = (alpha @ gram.errors) * gram.errors.max()
+    if not evaluation.certificate.holds and rounding > _HIDING * evaluation.certificate.tol:
+        gram = program.with_finest_kernel().gram
     first = int(not program.fit_intercept)  # of the unknowns (b, beta)
     columns = np.column_stack([terms.signs] if terms.E is None else [terms.signs, terms.E])
     kinks = _kinks_of(terms.as_block(), columns[:, first:], alpha, unit)
     model = InMultipliers(
         z=np.append(answer.b, answer.beta)[first:],
         g=np.append(0.0, program.g)[first:],
-        gram=program.gram,
+        gram=gram,
         signs=program.signs,
         budget=budget,
     )

@@ -1,12 +1,14 @@
 """`solve`, which is a batch of one."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any
 
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Result, Solution
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.runtime.progress import showing_progress
 from svm_cvx.solving.advice import warn_if_uncertified
 from svm_cvx.solving.batch import Batch, solve_batch
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
@@ -27,6 +29,7 @@ def solve(
     start: Solution | None = None,
     solver_options: Mapping[str, Any] | None = None,
     trace: bool = False,
+    verbose: bool = False,
 ) -> Solution:
     """Solve a problem and certify the answer, or warn that it is not certified.
 
@@ -56,6 +59,8 @@ def solve(
     trace : bool
         Whether to certify the solver's iterates too, for `Solution.history`. That time counts in no
         `seconds` or `time_limit`.
+    verbose : bool
+        Whether to print a line of progress each second, to standard error.
 
     Raises
     ------
@@ -74,18 +79,19 @@ def solve(
     >>> solution.status, solution.w.round(6), round(solution.b, 6)
     ('certified', array([1.]), -2.0)
     """
-    solution = solve_quietly(
-        problem,
-        form=form,
-        solver=solver,
-        tol=tol,
-        time_limit=time_limit,
-        reduce=reduce,
-        polish=polish,
-        start=start,
-        solver_options=solver_options,
-        trace=trace,
-    )
+    with showing_progress(verbose) if verbose else nullcontext():
+        solution = solve_quietly(
+            problem,
+            form=form,
+            solver=solver,
+            tol=tol,
+            time_limit=time_limit,
+            reduce=reduce,
+            polish=polish,
+            start=start,
+            solver_options=solver_options,
+            trace=trace,
+        )
     warn_if_uncertified(solution, stacklevel=3)
     return solution
 

@@ -302,18 +302,22 @@ def test_adding_the_intercept_to_a_kernel_score(generators):
         assert_outside_exact(problem, alpha=[0, score], b=1 - 2 * score)
 
 
-def test_a_negative_eigenvalue_is_charged_to_both_bounds():
-    K = np.array([[1, 1 + 1e-9], [1 + 1e-9, 1]])
-    proof = certify(SVCProblem(K, [0, 1], 1e6, kernel="precomputed"), alpha=[1e6, 1e6], b=0)
-    assert proof.dual_objective <= 2e6  # which is what w = 0 costs
+@pytest.mark.parametrize(("excess", "C"), [(1e-12, 1e9), (1e-9, 1e6)])
+def test_a_negative_eigenvalue_is_charged_to_both_bounds_or_mended(excess, C):
+    K = np.array([[1, 1 + excess], [1 + excess, 1]])
+    proof = certify(SVCProblem(K, [0, 1], C, kernel="precomputed"), alpha=[C, C], b=0)
+    assert proof.dual_objective <= 2 * C  # which is what w = 0 costs
+    assert proof.holds == bool(proof.diagonal_shift) == (excess > 1e-10)
 
 
-def test_the_computed_eigenvalue(generators):
+@pytest.mark.parametrize("excess", [1e-9, 1e-12, 1e-15, 2e-16])
+def test_the_bound_on_an_eigenvalue(generators, excess):
     for rng in generators:
         a, c = rng.uniform(1, 2, 2)
-        b = math.sqrt(a * c) * (1 + 1e-9)
+        b = math.sqrt(a * c) * (1 + excess)
         problem = SVCProblem([[a, b], [b, c]], [0, 1], kernel="precomputed")
-        lift = Fraction(problem._program.features.K.eigenvalue_bound)
+        K = problem._program.features.K
+        lift = Fraction(K.eigenvalue_bound + K.shift)
         assert (Fraction(a) + lift) * (Fraction(c) + lift) >= Fraction(b) ** 2
 
 

@@ -70,8 +70,8 @@ def test_residuals_do_not_depend_on_units():
             {"w": [1e-7], "b": -1},
         ),
         (
-            SVCProblem([[1, 1 + 1e-9], [1 + 1e-9, 1]], [0, 1], 1e6, kernel="precomputed"),
-            {"alpha": [1e6, 1e6], "b": 0},
+            SVCProblem([[1, 1 + 1e-12], [1 + 1e-12, 1]], [0, 1], 1e9, kernel="precomputed"),
+            {"alpha": [1e9, 1e9], "b": 0},
         ),
         (SVCProblem(LINE, SIGNS, loss="exponential"), {"w": [-1e4], "b": 0}),
         (SVCProblem(LINE, SIGNS), {"w": [1e308], "b": 0, "alpha": [1e308] * 4}),

@@ -74,7 +74,7 @@ def test_the_allowance_of_the_fast_gaussian_costs_no_second_solver(polish):
 
 
 def test_indefinite_and_asymmetric_matrices_are_refused():
-    with pytest.raises(InvalidProblemError, match="eigenvalue is -1 "):
+    with pytest.raises(InvalidProblemError, match="eigenvalue of -1 "):
         SVCProblem([[1, 2], [2, 1]], [0, 1], kernel="precomputed")
     with pytest.raises(InvalidProblemError, match="not symmetric"):
         SVCProblem([[1, 0.5], [0, 1]], [0, 1], kernel="precomputed")

@@ -13,6 +13,7 @@ from sklearn.datasets import make_classification
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import SVC
 
+import svm_cvx
 from svm_cvx import CertifiedSearchCV, CertifiedSVC, SVCProblem, UncertifiedWarning, certify, solve
 from svm_cvx.certificate.evaluation import evaluate, prove
 from svm_cvx.core.answer import Answer
@@ -217,3 +218,10 @@ def test_a_fit_keeps_neither_its_stack_nor_the_callers_rows(kernel, monkeypatch)
     assert [held() for held in stacks] == [None, None]
     expected = CertifiedSVC(kernel=kernel).fit(X, Y)
     np.testing.assert_array_equal(model.decision_function(X), expected.decision_function(X))
+
+
+def test_a_named_solver_is_judged_by_the_pairs_and_not_by_all_rows(monkeypatch):
+    monkeypatch.setattr("svm_cvx.core.program.MAX_FACTORED_ROWS", 500)
+    X = np.random.default_rng(0).normal(size=(600, 2))
+    model = svm_cvx.CertifiedSVC(kernel="rbf", solver="ipm").fit(X, np.arange(600) % 3)
+    assert [solution.status for solution in model.solutions_] == ["certified"] * 3

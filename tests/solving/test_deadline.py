@@ -2,15 +2,18 @@
 
 import math
 
+import numpy as np
 import pytest
 import scipy.sparse as sp
 
+import svm_cvx
 from svm_cvx import SVCProblem
 from svm_cvx.certificate.infeasibility import farkas
 from svm_cvx.core.terms import Block
+from svm_cvx.kernels import products
 from svm_cvx.kernels.gram import Gram
 from svm_cvx.runtime import clock
-from svm_cvx.solvers import active_set, ipm, smo
+from svm_cvx.solvers import active_set, ipm, smo_steps
 from svm_cvx.solvers.newton import descent, l1_loops, l1_step
 from tests.support import attempt, blobs, calls_of, fails, replace_solvers
 
@@ -28,7 +31,7 @@ def ticking(monkeypatch, holder, name):
         ((300, 20), {"l1_ratio": 1}, ipm, "_step", 0),
         ((30, 900), {"l1_ratio": 1}, descent.Descent, "step", 0),
         ((30, 900), {"l1_ratio": 1}, ipm, "_step", 0),
-        ((30, 300), {"l1_ratio": 1, "loss": "logistic"}, smo.BlockSolver, "_step_until", 0),
+        ((30, 300), {"l1_ratio": 1, "loss": "logistic"}, smo_steps, "work_on_block", 0),
         # The certificate takes one more product with K, or with X.
         ((900, 20), {"kernel": "rbf", "loss": "logistic", "C": 1e3}, Gram, "product", 2),
         ((900, 600), {"loss": "logistic"}, Block, "combine", 6),
@@ -83,3 +86,36 @@ def test_without_a_limit_no_fallback_of_hours_starts():
     X = sp.random_array((9_000, 9_000), density=1e-3, rng=0, format="csr")
     problem = SVCProblem(X, blobs(9_000, 1)[1], loss="logistic")
     assert tried(problem) == {"newton", "stand-in"}
+
+
+@pytest.mark.parametrize(
+    ("kind", "model"),
+    [
+        (svm_cvx.OneClassProblem, {}),
+        (svm_cvx.NuSVCProblem, {}),
+        (svm_cvx.NuSVRProblem, {}),
+        (svm_cvx.SVRProblem, {}),
+        (SVCProblem, {}),
+        (SVCProblem, {"loss": "logistic"}),
+    ],
+)
+def test_the_certificate_too_fits_in_the_time_and_its_bounds_hold(kind, model, monkeypatch):
+    """Here a million kernel values take a second, and all of K would take sixteen."""
+    X, y = blobs(4_000)
+    problem = kind(*[X, y][: 1 if kind is svm_cvx.OneClassProblem else 2], kernel="rbf", **model)
+    optimum = svm_cvx.solve(problem).objective
+    values, of_blocks = [], products.of_blocks
+
+    def counted(kernel, rows, weights, columns, starts):
+        values.append(len(rows) * len(columns))
+        return of_blocks(kernel, rows, weights, columns, starts)
+
+    monkeypatch.setattr(products, "of_blocks", counted)
+    monkeypatch.setattr(products, "_PIECE_WORK", 10**6)
+    monkeypatch.setattr("svm_cvx.kernels.gram._CACHE_MEGABYTES", 4)
+    monkeypatch.setattr(clock, "now", lambda: sum(values) / 1e6)
+    hurried = attempt(problem.replace(), time_limit=1)
+    assert clock.now() < 3
+    assert hurried.status == "uncertified"
+    assert -math.inf < hurried.certificate.dual_objective <= optimum <= hurried.objective < math.inf
+    assert np.isfinite(hurried.decision_function(X[:9])).all()

@@ -122,6 +122,7 @@ class Metrics:
         given = dict(scoring) if self.are_named else {SINGLE: scoring}
         if not given or not all(isinstance(name, str) for name in given):
             raise InvalidProblemError("Several metrics must be a list of names, or a dict by name.")
+        self.are_built_in = scoring is None or isinstance(scoring, str)
         self.is_accuracy = has_classes and not self.are_named and scoring in (None, "accuracy")
         self.scorers = {name: _scorer(metric, classes) for name, metric in given.items()}
         self._weighted = {name for name, s in self.scorers.items() if weighted and takes_weights(s)}

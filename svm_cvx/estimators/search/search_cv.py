@@ -4,7 +4,8 @@ import numbers
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import KW_ONLY, dataclass
+from contextlib import nullcontext
+from dataclasses import KW_ONLY, dataclass, replace
 from itertools import chain
 from typing import Any
 
@@ -46,9 +47,13 @@ from svm_cvx.estimators.search.grid import (
 )
 from svm_cvx.estimators.search.metrics import SINGLE, Metrics
 from svm_cvx.estimators.search.trials import SearchData, Trial, Trials
+from svm_cvx.kernels.definiteness import Definiteness
+from svm_cvx.kernels.functions import Precomputed
+from svm_cvx.kernels.gram import make_gram
 from svm_cvx.pickling import Pickled
 from svm_cvx.runtime import clock
 from svm_cvx.runtime.parallel import is_serial, run_jobs
+from svm_cvx.runtime.progress import showing_progress
 
 _INHERITED_TAGS = (
     "input_tags",
@@ -103,6 +108,8 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         How many folds to run at once, through joblib.
     random_state : int, RandomState or None
         Shuffles the rows into a number of folds. Any other `cv` has its own order.
+    verbose : bool
+        Whether to print a line of progress each second, to standard error.
 
     Attributes
     ----------
@@ -131,6 +138,7 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
     refit: bool | str | Callable[[dict[str, Any]], int] = True
     n_jobs: int | None = None
     random_state: Any = 0
+    verbose: bool | int = False
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None
@@ -163,8 +171,11 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
         cells = cells_of(stated, self.Cs, self.gammas, self.grid, _default_costs(estimator, data))
         if rows is not X and any(f"{prefix_of(stated)}kernel" in cell for cell in cells):
             raise UnsupportedError("grid cannot vary the kernel of samples that are not numbers.")
+        if estimator.kernel == "precomputed" and data.X is not None:
+            data = replace(data, known=_checked_once(data, folds))
         runner = Trials(data, metrics, serial=is_serial(self.n_jobs), pooled=are_pooled(folds))
-        trials = self._run(runner, preparations_of(stated, cells), folds)
+        with showing_progress(self.verbose) if self.verbose else nullcontext():
+            trials = self._run(runner, preparations_of(stated, cells), folds)
         held_out = np.concatenate([test for _, test in folds])
         overall = np.array([runner.scores_of(by_fold, held_out) for by_fold in trials])
         results = tabulate(cells, trials, overall, list(metrics.scorers))
@@ -271,7 +282,9 @@ class CertifiedSearchCV(Pickled, MetaEstimatorMixin, BaseEstimator):  # type: ig
 
         by_cell = defaultdict(list)
         counts = [len(some) for _, some in tasks]
-        for trials in chain.from_iterable(run_jobs(work, tasks, counts, self.n_jobs)):
+        threaded = not has_steps(self.estimator) and all(map(runner.suits_threads, families))
+        runs = run_jobs(work, tasks, counts, self.n_jobs, threaded=threaded)
+        for trials in chain.from_iterable(runs):
             for number, trial in trials.items():
                 by_cell[number].append(trial)
         return [by_cell[number] for number in sorted(by_cell)]
@@ -294,6 +307,16 @@ def metric_of(search: CertifiedSearchCV) -> str:
     """Return the name under which `cv_results_` holds a fitted search's main metric."""
     check_is_fitted(search, "cv_results_")
     return search._metric  # noqa: SLF001 (this module's own class)
+
+
+def _checked_once(data: SearchData, folds: list[Fold]) -> Definiteness | None:
+    """Check a precomputed kernel for all the folds. If it is refused, a part may still pass."""
+    try:
+        K = make_gram(Precomputed(), data.X, data.weights)
+    except (InvalidProblemError, UnsupportedError):
+        return None
+    repeats = max(np.bincount(train % K.n_rows).max() for train, _ in folds)
+    return Definiteness(shift=repeats * K.shift, eigenvalue_bound=repeats * K.eigenvalue_bound)
 
 
 def _default_costs(estimator: Tunable, data: SearchData) -> list[float]:

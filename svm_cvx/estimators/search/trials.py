@@ -2,8 +2,11 @@
 
 import copy
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import islice
+from threading import get_ident
 from typing import Any
 
 import numpy as np
@@ -16,18 +19,27 @@ from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError, marked
 from svm_cvx.estimators.base import adopt
 from svm_cvx.estimators.classifiers import CertifiedClassifier
-from svm_cvx.estimators.fitting import LabelledRows, SharedRows, TargetRows, parts_need_no_check
-from svm_cvx.estimators.multiclass import Fit, sides_of
+from svm_cvx.estimators.fitting import (
+    LabelledRows,
+    SharedRows,
+    Split,
+    TargetRows,
+    parts_need_no_check,
+    runs_user_code,
+)
+from svm_cvx.estimators.multiclass import Ballot, Fit, sides_in, sides_of
 from svm_cvx.estimators.search.folds import Fold
 from svm_cvx.estimators.search.grid import Family, Preparation, Tunable
+from svm_cvx.estimators.search.held_out import held_out_scorer
 from svm_cvx.estimators.search.metrics import Metrics, Responses
+from svm_cvx.kernels.definiteness import Definiteness
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, resolve_gamma
-from svm_cvx.kernels.gram import RowCache, rows_that_fit
+from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.runtime import clock
-from svm_cvx.solvers.smo import ONE_BLOCK
-from svm_cvx.solving.batch import entries_held, solve_batch
+from svm_cvx.solving.batch import THREADED_VALUES, entries_held, solve_batch
 
 _NO_MODEL = (InfeasibleError, SolverFailedError)
+_TOGETHER_VALUES = 2_000_000  # in the K of a fold's programs; more make Python's time negligible
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,6 +63,7 @@ class SearchData:
     weights: Array
     given_X: Any
     feature_names: Array | None = None
+    known: Definiteness | None = None  # of a precomputed X
     pipeline: Any = None  # whose fitted steps made X of `given_X`
 
 
@@ -62,7 +75,7 @@ class Trials:
         self._data = data
         self._metrics = metrics
         self._serial = serial
-        self._shared: dict[Any, SharedRows] = {}  # at most the latest
+        self._shared: dict[int, tuple[Any, SharedRows]] = {}  # each thread's latest, with its key
 
     def run_after_steps(
         self, preparation: Preparation, folds: list[Fold]
@@ -91,6 +104,12 @@ class Trials:
         runs = (runner.run(family, [fold])[0] for family in preparation.families.values())
         return [{number: trial for run in runs for number, trial in run.items()}]
 
+    def suits_threads(self, family: Family) -> bool:
+        """Say whether its fits run only our own code, and enough of that outside Python's lock."""
+        is_ours = self._metrics.are_built_in and not runs_user_code(family.estimator)
+        is_large = len(self._data.y) ** 2 > THREADED_VALUES
+        return is_ours and is_large and family.request.is_automatic
+
     def together(self, family: Family, folds: list[Fold]) -> list[list[Fold]]:
         """Group the folds whose programs are small enough to gain from being one batch.
 
@@ -107,7 +126,8 @@ class Trials:
         sides = sides_of(estimator.multiclass, counts)
         sizes = np.array([counts.sum() if k is None else counts[k] + counts[j] for k, j in sides])
         room = rows_that_fit(family.request.options) ** 2 // 2  # the other folds may be larger
-        fitting = room // entries_held(self._data.X, sizes).sum() if sizes.max() <= ONE_BLOCK else 1
+        is_small = (sizes**2).sum() < _TOGETHER_VALUES
+        fitting = room // entries_held(self._data.X, sizes).sum() if is_small else 1
         step = max(fitting, 1)
         return [folds[first : first + step] for first in range(0, len(folds), step)]
 
@@ -134,6 +154,7 @@ class Trials:
                     splits = [table.split(train) for train, _ in folds]
                     members = [member for split in splits for member in split.members]
                     batch = table.batch(members)
+                    voters = list(map(partial(self._voter, estimator, table), splits, folds))
                     if table.can_keep(members):
                         batch = replace(batch, kept={})
                 results = solve_batch(replace(batch, C=C), family.request, results)
@@ -144,8 +165,8 @@ class Trials:
             remaining = iter(results)
             fits = [split.solved(list(islice(remaining, len(split.members)))) for split in splits]
             trials[C] = [
-                self._scored(_with_cost(estimator, C), table, fit, fold, seconds)
-                for fit, fold in zip(fits, folds, strict=True)
+                self._scored(estimator, C, *each, seconds)
+                for each in zip(voters, fits, folds, strict=True)
             ]
         return [{cell: trials[C][k] for cell, C in family.Cs.items()} for k in range(len(folds))]
 
@@ -161,25 +182,31 @@ class Trials:
 
     def _table(self, family: Family, estimator: Tunable) -> SharedRows:
         key = (id(family), estimator.gamma)  # since each fold has its own gamma="scale"
-        if key in self._shared:
-            return self._shared[key]
-        self._shared.clear()
-        data = self._data
-        kind = LabelledRows if isinstance(estimator, CertifiedClassifier) else TargetRows
-        table = kind(estimator, data.X, data.y, data.weights)
-        table.share_all_values()
+        latest, table = self._shared.pop(get_ident(), (None, None))
+        if table is None or latest != key:
+            data = self._data
+            kind = LabelledRows if isinstance(estimator, CertifiedClassifier) else TargetRows
+            known = data.known if estimator.kernel == "precomputed" else None
+            table = kind(estimator, data.X, data.y, data.weights, known)
+            table.share_all_values()
         if self._serial:
-            self._shared[key] = table
+            self._shared[get_ident()] = key, table
         return table
 
     def _scored(
-        self, candidate: Tunable, table: SharedRows, fit: Fit, fold: Fold, fit_seconds: float
+        self,
+        estimator: Tunable,
+        C: float | None,
+        voter: Callable[[Fit], Array] | None,
+        fit: Fit,
+        fold: Fold,
+        fit_seconds: float,
     ) -> Trial:
         began = clock.now()
-        if self._metrics.is_accuracy and candidate.kernel != "precomputed":
-            scores, responses = self._by_votes(candidate, table.cache, fit, *fold)
+        if voter:
+            scores, responses = self._by_votes(fit, voter(fit), fold[1])
         else:
-            scores, responses = self._by_scorers(candidate, fit, *fold)
+            scores, responses = self._by_scorers(_with_cost(estimator, C), fit, *fold)
         return Trial(
             scores=scores,
             responses=responses if self._pooled else None,
@@ -197,17 +224,36 @@ class Trials:
             failure=marked(error),
         )
 
+    def _voter(
+        self, classifier: Tunable, table: SharedRows, split: Split, fold: Fold
+    ) -> Callable[[Fit], Array] | None:
+        """Return what gives the held-out rows' classes, by position, if accuracy is the metric."""
+        if not self._metrics.is_accuracy:
+            return None
+        train, test = fold
+        assert split.classes is not None
+        ballot = Ballot(sides_in(split.rows, split.classes))
+        winners = partial(ballot.winners, break_ties=classifier.break_ties)
+        shared = held_out_scorer(table.K, split, test, table.cached_rows)
+
+        def vote(fit: Fit) -> Array:
+            if shared and all(result.has_kernel for result in fit.results):
+                return winners(shared.scores(fit.results))
+            X = self._data.X[test]
+            is_precomputed = classifier.kernel == "precomputed"
+            return fit.scorer.scores(
+                arrays.take_columns(X, train) if is_precomputed else X, winners
+            )
+
+        return vote
+
     def _by_votes(
-        self, classifier: Tunable, cache: RowCache | None, fit: Fit, train: Array, test: Array
+        self, fit: Fit, places: Array, test: Array
     ) -> tuple[list[float], Responses | None]:
         """Count the right predictions here, since a scorer takes longer than a small fit."""
         data = self._data
         assert fit.classes is not None
-        if cache and all(result.predictor.kernel for result in fit.results):
-            scores = fit.scorer_among(train, cache).scores(test[:, None])
-        else:
-            scores = fit.scorer.scores(data.X[test])
-        predicted = fit.classes[fit.ballot.winners(scores, break_ties=classifier.break_ties)]
+        predicted = fit.classes[places]
         weights = data.weights[test]
         accuracy = float(weights[predicted == data.y[test]].sum() / weights.sum())
         return [accuracy], Responses(by_method={"predict": predicted}, class_count=len(fit.classes))

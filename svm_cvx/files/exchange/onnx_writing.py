@@ -14,6 +14,7 @@ from onnx import TensorProto, compose, helper, numpy_helper
 
 import svm_cvx
 from svm_cvx.core.scoring import INLIER_LABELS, common_kernel
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, dense
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.errors import UnsupportedError
@@ -262,10 +263,12 @@ def _count_votes(graph: Graph, scores: str, fitted: Fitted) -> tuple[str, str, i
     ballot = Ballot(fitted.sides)
     wins = graph.apply("Cast", graph.apply("Greater", scores, 0.0), to=TensorProto.DOUBLE)
     votes_by_default = ballot.votes_by_default.astype(float)
-    votes = graph.apply("Add", graph.apply("MatMul", wins, ballot.favours), votes_by_default)
+    votes = graph.apply(
+        "Add", graph.apply("MatMul", wins, arrays.dense(ballot.favours)), votes_by_default
+    )
     if estimator.decision_function_shape == "ovo":
         return votes, graph.apply("Neg", scores), len(fitted.sides)
-    confidence = graph.apply("MatMul", scores, ballot.favours)
+    confidence = graph.apply("MatMul", scores, arrays.dense(ballot.favours))
     size = graph.apply("Add", graph.apply("Abs", confidence), 1.0)
     small = graph.apply("Div", confidence, graph.apply("Mul", size, float(CONFIDENCE_DIVISOR)))
     class_scores = graph.apply("Add", votes, small)

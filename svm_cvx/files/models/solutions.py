@@ -48,6 +48,7 @@ def describe_certificate(certificate: Certificate) -> Entry:
     return {name: attributes[name] for name in _CERTIFICATE} | {
         "kkt": dict(certificate.kkt),
         "worst_rows": list(certificate.worst_rows),
+        "diagonal_shift": certificate.diagonal_shift,
         "exact": attributes["_exact"],
         "check_passes": attributes["_check_passes"],
     }
@@ -58,6 +59,7 @@ def build_certificate(entry: Entry) -> Certificate:
     return Certificate(
         **{name: entry[name] for name in _CERTIFICATE},
         kkt=Residuals(entry["kkt"]),
+        diagonal_shift=entry.get("diagonal_shift", 0.0),
         worst_rows=tuple(entry["worst_rows"]),
         _exact=entry["exact"],
         _check_passes=entry["check_passes"],

@@ -10,6 +10,7 @@ in Cutajar et al., and keeps the sum of u at zero.
 """
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -20,7 +21,8 @@ from scipy.linalg.lapack import dpstrf
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
 from svm_cvx.data.arrays import TINY, Array
-from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, in_single_precision, rows_that_fit
+from svm_cvx.kernels.gram import MAX_FACTORED_ROWS, Gram, rows_that_fit
+from svm_cvx.runtime.clock import OutOfTimeError
 from svm_cvx.solvers.entry import ITERATION_LIMIT, OPTIMAL, STALLED, TIME_LIMIT, Settings
 from svm_cvx.solvers.linear_systems import Cholesky, RowEquations, conjugate_gradients
 from svm_cvx.solvers.newton.descent import curvatures_of, line_search
@@ -35,6 +37,7 @@ _LONGEST_STEP = 1.0  # a longer one would carry multipliers that belong at zero 
 _UNSEEN = 1e-13  # a slope below this share of the objective is rounding error
 _NOISE = 1e-7  # so is a change in the margins this small, if the gap did not shrink
 
+_BEARABLE_NOISE = 2e-3  # in a score, for the products within one step
 _FEW_TERMS = 700  # up to here a factorisation takes less time than the products would
 _TERMS_PER_PRODUCT = 25  # a factorisation takes about as long as one product for so many terms
 _MOST_PRODUCTS = 200  # beyond this, a fresh model is worth more
@@ -65,8 +68,7 @@ def low_rank(gram: Gram, most: int, expired: Callable[[], bool]) -> LowRank:
         if not odds.any():
             break
         pivots = np.unique(random.choice(n, min(_PIVOTS, most - rank), p=odds / odds.sum()))
-        rows = np.empty((len(pivots), n))
-        gram.fill(pivots, rows)
+        rows = gram.between(pivots, np.arange(n))
         rows -= features[:rank, pivots].T @ features[:rank]
         noise = _NEGLIGIBLE * diagonal[pivots].max() + gram.eigenvalue_bound
         lower, order, found, _ = dpstrf(rows[:, pivots], tol=noise, lower=True)
@@ -79,11 +81,22 @@ def low_rank(gram: Gram, most: int, expired: Callable[[], bool]) -> LowRank:
     return LowRank(features=features[:rank], remainder=remainder)
 
 
+def with_table(program: Program, settings: Settings) -> Program:
+    """Compute all of a K that fits, for the steps and for the certificate."""
+    K = program.features.K
+    return program.with_gram(_tabulated(K)) if K else program
+
+
+def _tabulated(gram: Gram) -> Gram:
+    return gram.tabulated() if gram.n_rows <= rows_that_fit({}) else gram
+
+
 def descend(program: Program, settings: Settings) -> Answer:
     """Step from the start, or from zero if that is better, until the gap is small enough."""
     descent = _KernelDescent(program, settings)
     if settings.start:
-        descent.try_start(settings.start)
+        with suppress(OutOfTimeError):
+            descent.try_start(settings.start)
     status = ITERATION_LIMIT
     move = np.inf
     gap = np.inf
@@ -96,7 +109,8 @@ def descend(program: Program, settings: Settings) -> Answer:
         if move < _NOISE and not gap < previous_gap / 2:
             status = STALLED
             break
-        move = descent.step(_GAP_LEFT * min(gap, descent.objective))
+        with suppress(OutOfTimeError):
+            move = descent.step(_GAP_LEFT * min(gap, descent.objective))
         settings.report(descent.answer)
         if settings.expired:
             status = TIME_LIMIT
@@ -115,8 +129,7 @@ class _KernelDescent:
     def __init__(self, program: Program, settings: Settings) -> None:
         self._block = program.terms.as_block()
         self._loss = program.convex_loss
-        gram = program.gram
-        self._gram = gram.cached() if gram.n_rows <= rows_that_fit({}) else gram
+        self._gram = replace(_tabulated(program.gram), deadline=settings.deadline)
         self._fit_intercept = program.fit_intercept
         self._settings = settings
         self._steps = KernelSteps(self._gram, program.fit_intercept, settings)
@@ -224,8 +237,6 @@ class KernelSteps:
         self._fit_intercept = fit_intercept
         self._settings = settings
         self._most_factored = _FEW_TERMS
-        if len(gram.sizes) <= _FEW_TERMS:  # all rows are needed, and cost less at once
-            gram.whole()
 
     def solve(self, index: Array, curvatures: Array, right: Array, allowed_gap: float) -> Array:
         """Return u for these terms, so accurately that its error adds little more to P - D."""
@@ -245,7 +256,8 @@ class KernelSteps:
     ) -> tuple[Array, bool]:
         shares = self._fit_intercept * curvatures / curvatures.sum()
         weights = np.zeros(len(self._gram.sizes))
-        gram = in_single_precision(self._gram, curvatures.max()) or self._gram
+        is_quiet = self._gram.single_noise(curvatures.max()) <= _BEARABLE_NOISE
+        gram = self._gram.in_single_precision() if is_quiet else self._gram
 
         def less_b(values: Array) -> Array:
             return np.asarray(values - shares @ values)

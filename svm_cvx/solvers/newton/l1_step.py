@@ -19,7 +19,7 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import TINY, Array, Matrix, RowVector
 from svm_cvx.solvers.entry import Settings
 from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN, hessian_passes
-from svm_cvx.solvers.smo import BlockSolver, Box
+from svm_cvx.solvers.smo_state import EXACT, FEW_FREE
 
 _NEWCOMERS = 100  # at least; a step on fewer weights is all overhead
 _FIRST_TRUST = 16.0  # the root mean square change in the margins that one weight may make in a step
@@ -238,7 +238,7 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
     is_weight = np.arange(size) < len(model.columns)
     l1 = model.l1 * units * is_weight / worst
 
-    solver = BlockSolver(settings, sums=0, steps=_STEPS + _STEPS_PER_WEIGHT * size)
+    steps_left = _STEPS + _STEPS_PER_WEIGHT * size
     step = np.zeros(size)
     signs = np.zeros(size)
     for _ in range(_ORTHANTS):
@@ -246,14 +246,11 @@ def minimise_with_hessian(model: L1Model, terms: Terms, settings: Settings) -> A
         signs = is_weight * np.where(step != -start, np.sign(start + step), -np.sign(slopes))
         if previous.any() and not ((signs != previous) & (np.abs(slopes) > l1)).any():
             break
-        box = Box(
-            low=np.where(is_weight & (signs >= 0), -start, -np.inf),
-            high=np.where(is_weight & (signs <= 0), -start, np.inf),
-            coef=step,
-            gradient=-slopes - l1 * signs,
-        )
-        solver.solve(hessian, box, _HESSIAN_ACCURACY, finish=True)
-        slopes = -box.gradient - l1 * signs
+        low = np.where(is_weight & (signs >= 0), -start, -np.inf)
+        high = np.where(is_weight & (signs <= 0), -start, np.inf)
+        gradient = -slopes - l1 * signs
+        steps_left -= _minimise_in_box(hessian, low, high, step, gradient, steps_left, settings)
+        slopes = -gradient - l1 * signs
 
     z = model.z.copy()
     z[:size] = (start + step) * worst * units
@@ -266,3 +263,30 @@ def _block_hessian(columns: Array, block: Block, curvatures: Array) -> Array:
     # Copying most of a sparse X would cost more than the columns that are not needed.
     with_b = np.append(columns, -1)
     return np.asarray(arrays.weighted_gram(block.X, curvatures)[np.ix_(with_b, with_b)])
+
+
+def _minimise_in_box(
+    hessian: Array,
+    low: Array,
+    high: Array,
+    step: Array,
+    gradient: Array,
+    most_steps: int,
+    settings: Settings,
+) -> int:
+    """Move `step` and its negated gradient, first roughly and then exactly if that is cheap."""
+    from svm_cvx.solvers.smo_steps import work_on_block
+
+    flat = np.ascontiguousarray(hessian).reshape(-1)
+    steps = 0
+    credit = 0.0
+    is_done = False
+    while not is_done and steps < most_steps and not settings.expired:
+        taken, credit, is_done = work_on_block(
+            flat, low, high, step, gradient, _HESSIAN_ACCURACY, credit
+        )
+        steps += taken
+    if np.count_nonzero((low < step) & (step < high)) <= FEW_FREE and not settings.expired:
+        steps += work_on_block(flat, low, high, step, gradient, EXACT, math.inf)[0]
+    settings.ledger.count(steps)
+    return steps

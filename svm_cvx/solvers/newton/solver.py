@@ -17,7 +17,6 @@ from svm_cvx.solvers.entry import (
     Settings,
     Solver,
     smooth_only,
-    with_cache,
 )
 from svm_cvx.solvers.linear_systems import MAX_HESSIAN_COLUMNS, SMALL_HESSIAN
 from svm_cvx.solvers.newton import in_multipliers
@@ -215,7 +214,7 @@ def _too_large(program: Program) -> str | None:
 NEWTON = Solver(
     name="newton",
     run=run,
-    prepare=with_cache,
+    prepare=in_multipliers.with_table,
     forms=("primal",),
     takes_loss=smooth_only,
     explicit_features=False,

@@ -26,7 +26,8 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import svm_cvx
 from svm_cvx import CertifiedSearchCV, CertifiedSVC, InvalidProblemError
 from svm_cvx.estimators.search import trials
-from svm_cvx.kernels.gram import Gram
+from svm_cvx.kernels import products
+from svm_cvx.kernels.values import TABLE
 from tests.support import blobs
 
 CS, GAMMAS = [8, 0.5, 200], [0.02, 0.7]
@@ -156,11 +157,16 @@ def test_the_seed_decides_the_folds_and_a_pickle_keeps_the_model():
     assert pickle.loads(pickle.dumps(first)).predict(X).tolist() == first.predict(X).tolist()
 
 
-def test_a_kernel_value_is_computed_once_for_each_gamma(monkeypatch):
+def test_a_dear_kernel_value_is_computed_once_for_each_gamma(monkeypatch):
     X, y = load_wine(return_X_y=True)
-    sizes, fill = [], Gram.fill
-    monkeypatch.setattr(Gram, "fill", lambda K, i, out: sizes.append(out.size) or fill(K, i, out))
-    searches(refit=False)[0].fit(scale(X), y)
+    sizes, block = [], products.block
+
+    def counted(values, rows, columns):
+        sizes.append(len(rows) * len(columns) * (values.formula.summand != TABLE))
+        return block(values, rows, columns)
+
+    monkeypatch.setattr(products, "block", counted)
+    searches(refit=False)[0].fit(np.tile(scale(X), 4), y)
     assert sum(sizes) == len(GAMMAS) * len(y) ** 2
 
 
