@@ -7,7 +7,18 @@ from importlib.util import find_spec
 import svm_cvx
 
 PARTS = (
-    *("everyday", "forms", "collapse", "peers", "smooth", "hard", "family"),
+    *(
+        "everyday",
+        "large",
+        "threads",
+        "limits",
+        "forms",
+        "collapse",
+        "peers",
+        "smooth",
+        "hard",
+        "family",
+    ),
     *("growth", "features", "dask"),
 )
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
@@ -24,8 +35,9 @@ class Cell:
 
     In the part "collapse" it may also be "group-lasso".
     In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
-    In the part "everyday" it is a kernel, "grid", or a command: "help" or "predict".
-    In the part "family" it is a kernel and a model, such as "rbf-nu_svr".
+    In the part "everyday" it is a kernel, "many" for RBF on many classes, "grid", or a command:
+    "help" or "predict". "large" and "threads" have some of those.
+    In the parts "family" and "limits" it is a kernel and a model, such as "rbf-nu_svr".
     """
 
     part: str
@@ -67,6 +79,20 @@ def _everyday(fitted: Iterable[str], searched: Iterable[str]) -> _Groups:
         yield "everyday", "iris", command, 1.0, ["svm_cvx", "imports"]
 
 
+def _at_scale() -> _Groups:
+    for data in ("gaussian-10000x50", "magic", "a9a", "w8a", "skin-100000"):
+        for C in (1.0, 100.0):
+            yield "large", data, "rbf", C, ["svm_cvx", "intelex"]
+    for data, model, C in (
+        *(("a9a", "rbf", 1.0), ("gaussian-10000x500", "rbf", 1.0), ("magic", "rbf", 100.0)),
+        *(("fashion", "rbf", 1.0), ("letter", "linear", 1.0), ("vehicle", "grid", 1.0)),
+    ):
+        yield "threads", data, model, C, ["one-thread", "two-threads"]
+    for model in ("svc", "svr", "nu_svc", "nu_svr", "one_class"):
+        yield "limits", "gaussian-100000x50", f"rbf-{model}", 1.0, ["svm_cvx"]
+    yield "limits", "gaussian-4000x10", "precomputed-svc", 1.0, ["svm_cvx"]
+
+
 def _smooth() -> _Groups:
     for data in ("a9a", "magic", SUITE[-1], "gaussian-200x1900"):
         yield "smooth", data, "logistic", 1.0, _LOGISTIC
@@ -101,7 +127,10 @@ def _family() -> _Groups:
 
 
 def _full() -> _Groups:
-    yield from _everyday(EVERYDAY, searched=["sonar", "pima", "vehicle", "svmguide1"])
+    searched = ["sonar", "pima", "vehicle", "svmguide1", "digits", "letter-2000"]
+    yield from _everyday(EVERYDAY, searched)
+    yield "everyday", "classes-100", "many", 1.0, ["svm_cvx", "libsvm"]
+    yield from _at_scale()
     for data in ("gaussian-20000x50", "a9a"):
         yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
     yield "collapse", "gaussian-100000x50", "group-lasso", 1.0, ["collapsed-clarabel", "textbook"]
@@ -123,8 +152,6 @@ def _full() -> _Groups:
     yield "features", "a9a", "hinge", 1.0, ["warm-path", "cold-path"]
     yield "features", "cancer", "hinge", 1.0, ["import-svm_cvx", "import-cvxpy"]
     yield "features", "cancer", "rbf", 1.0, ["first-fit", "later-fit"]
-    for data in ("magic", "a9a", "gaussian-10000x500"):
-        yield "features", data, "rbf", 1.0, ["one-thread", "two-threads"]
     for number in range(5):
         yield "features", f"n60d2ATj{number}", "zero_one", 1.0, ["svm_cvx"]
     for data, C in (

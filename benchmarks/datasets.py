@@ -26,7 +26,7 @@ def is_available(name: str) -> bool:
     """Say whether this data set is generated, bundled, or in a folder that is there."""
     if name == "fashion":
         return _fashion_folder().is_dir()
-    needs_no_file = name in _BUNDLED or name.startswith(("gaussian", "cancer"))
+    needs_no_file = name in _BUNDLED or name.startswith(("gaussian", "cancer", "classes"))
     return needs_no_file or "SVM_CVX_DATA" in os.environ
 
 
@@ -68,7 +68,20 @@ def load(name: str) -> tuple[Any, Any]:
 
 
 def load_everyday(name: str) -> tuple[Any, Any]:
-    """Return standardised dense rows, and the labels of all their classes as numbers."""
+    """Return standardised rows, unless they are sparse, and all their classes as numbers.
+
+    letter-2000 is the first rows, skin-100000 a seeded sample, and classes-100 has five rows each.
+    """
+    if name.startswith("gaussian") or name in ("magic", "a9a", "w8a"):
+        return load(name)
+    name, _, count = name.partition("-")
+    if name == "classes":
+        y = np.arange(int(count)).repeat(5)
+        return np.random.default_rng(0).standard_normal((len(y), 10)), y
+    if name == "skin":
+        X, y = load(name)
+        rows = np.random.default_rng(0).permutation(len(y))[: int(count)]
+        return X[rows], y[rows]
     if name in _BUNDLED:
         X, y = _BUNDLED[name](return_X_y=True)
     elif name == "fashion":
@@ -79,7 +92,8 @@ def load_everyday(name: str) -> tuple[Any, Any]:
         X, y = data.X.toarray(), data.y
     else:
         data = svm_cvx.read_data(Path(os.environ["SVM_CVX_DATA"], f"csv/{name}.csv.gz"))
-        X, y = data.X, data.y
+        first = slice(int(count) if count else None)
+        X, y = data.X[first], data.y[first]
     _, labels = np.unique(y, return_inverse=True)
     return np.ascontiguousarray(scale(X.astype(float))), labels
 

@@ -13,36 +13,50 @@ from typing import Any
 
 import datasets
 import pandas as pd
+import scipy.sparse as sp
 from cells import Cell
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV, StratifiedKFold
 from sklearn.svm import SVC
+from threadpoolctl import threadpool_limits
 from timing import Timer
 
 import svm_cvx
 from svm_cvx.estimators.search.grid import DEFAULT_COSTS, DEFAULT_GAMMAS
 
 _UNCAPPED = Timer()  # for work that a peer is expected to need a minute for
-_WARM_UP_ROWS = 600  # enough to load every compiled loop
+_WARM_UP_ROWS = (600, 3_000)  # between them they load the compiled loops of small and large fits
+_THREADS = {"one-thread": 1, "two-threads": 2}
+_BINARY = ("a9a", "w8a")  # whose columns are not standardised, and get LIBSVM's own gamma
 _IMPORTS = {"help": "import numpy, typer", "predict": "import sklearn, pandas"}
 
 
 def measure(cell: Cell, timer: Timer) -> dict[str, Any]:
     """Return the cell's figures."""
+    with threadpool_limits(_THREADS.get(cell.contender)):
+        return _measure(cell, timer)
+
+
+def _measure(cell: Cell, timer: Timer) -> dict[str, Any]:
     X, y = datasets.load_everyday(cell.data)
+    if cell.contender == "intelex" and sp.issparse(X):  # it is faster on dense rows
+        X = X.toarray()
     if cell.model in _IMPORTS:
         return {"seconds": _command_seconds(cell, X, y, timer), "status": "done"}
     model = _classifier(cell.contender)
-    model.set_params(kernel="rbf" if cell.model == "grid" else cell.model, C=cell.C)
-    clone(model).fit(*datasets.gaussian(_WARM_UP_ROWS, 2))
+    kernel = "linear" if cell.model == "linear" else "rbf"
+    model.set_params(kernel=kernel, C=cell.C, gamma="auto" if cell.data in _BINARY else "scale")
+    is_ours = isinstance(model, svm_cvx.CertifiedSVC)
+    for rows in _WARM_UP_ROWS[: 1 + is_ours]:
+        clone(model).set_params(C=1.0).fit(*datasets.gaussian(rows, 2))
     if cell.model == "grid":
         return _search(model, X, y)
 
     seconds = timer.seconds(partial(model.fit, X, y))
-    is_ours = cell.contender == "svm_cvx"
-    return {
-        "seconds": seconds,
-        "status": _status(not model.fit_status_) if is_ours else "done",
+    row = {"seconds": seconds, "status": _status(not model.fit_status_) if is_ours else "done"}
+    if cell.part != "everyday":
+        return row
+    return row | {
         "one_row_seconds": _UNCAPPED.seconds(partial(model.predict, X[:1])),
         "all_rows_seconds": _UNCAPPED.seconds(partial(model.predict, X)),
     }
@@ -53,7 +67,7 @@ def _classifier(contender: str) -> Any:
         from sklearnex.svm import SVC as IntelSVC
 
         return IntelSVC(n_jobs=int(os.environ["OMP_NUM_THREADS"]))
-    return svm_cvx.CertifiedSVC() if contender == "svm_cvx" else SVC()
+    return SVC() if contender == "libsvm" else svm_cvx.CertifiedSVC()
 
 
 def _search(model: Any, X: Any, y: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The tables of the part "everyday". A ratio is the peer's time over ours, so above 1 we win."""
+"""The tables of the estimators' fits. A ratio is the peer's time over ours, so above 1 we win."""
 
 from collections.abc import Iterator
 
@@ -21,6 +21,10 @@ def sections(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, list[str]]
         table = _race(fits, "all_rows_seconds")
         yield "Predicting all rows, in seconds", table, [_summary(table)]
 
+    many = rows[rows["model"] == "many"]
+    if len(many):
+        yield "Many classes of five rows, in seconds", _race(many, "seconds"), []
+
     grids = rows[rows["model"] == "grid"]
     if len(grids):
         table = _race(grids, "seconds").drop(columns=["model", "C"])
@@ -32,6 +36,19 @@ def sections(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, list[str]]
     if len(commands):
         table = _race(commands, "seconds").drop(columns=["data", "C", "status"])
         yield "Commands, against the imports that they need, in seconds", table, []
+
+
+def sections_at_scale(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, list[str]]]:
+    """Do the same for the parts "large", "threads" and "limits"."""
+    large, threads, limits = (results[results["part"] == p] for p in ("large", "threads", "limits"))
+    if len(large):
+        table = _race(large, "seconds")
+        yield "Large RBF fits, in seconds", table, [_summary(table)]
+    if len(threads):
+        table = _race(threads.replace({"contender": {"two-threads": _OURS}}), "seconds")
+        yield "Threads, in seconds", table.rename(columns={_OURS: "two-threads"}), []
+    if len(limits):
+        yield "With a limit of one second", limits[["data", "model", "seconds", "gap"]], []
 
 
 def _race(rows: pd.DataFrame, figure: str) -> pd.DataFrame:

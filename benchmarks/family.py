@@ -12,6 +12,7 @@ import numpy as np
 from cells import Cell
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.metrics.pairwise import rbf_kernel
 from timing import Timer
 
 import svm_cvx
@@ -21,6 +22,7 @@ _EPSILON = 0.1
 _FOREVER = 10**9
 _WARM_UP_ROWS = 700  # enough to load every compiled loop
 _ESTIMATORS = {
+    "svc": (svm_cvx.CertifiedSVC, svm.SVC),
     "svr": (svm_cvx.CertifiedSVR, svm.SVR),
     "nu_svr": (svm_cvx.CertifiedNuSVR, svm.NuSVR),
     "nu_svc": (svm_cvx.CertifiedNuSVC, svm.NuSVC),
@@ -48,6 +50,17 @@ def measure(cell: Cell, timer: Timer) -> dict[str, Any]:
         return {"seconds": seconds, "status": "done"}
     proof = model.solutions_[0].certificate
     return {"seconds": seconds, "status": model.solutions_[0].status, "gap": proof.relative_gap}
+
+
+def with_time_limit(cell: Cell, timer: Timer) -> dict[str, Any]:
+    """Return how long a whole fit takes with a limit of one second."""
+    kernel, name = cell.model.split("-")
+    X, y = datasets.load_family(cell.data)
+    X = rbf_kernel(X) if kernel == "precomputed" else X
+    model = _ESTIMATORS[name][0](kernel=kernel, time_limit=1)
+    seconds = timer.seconds(partial(model.fit, X, y if "svr" in name else y > 0))
+    [solution] = model.solutions_
+    return {"seconds": seconds, "status": solution.status, "gap": solution.certificate.relative_gap}
 
 
 def _to_the_same_gap(cell: Cell, X: Any, y: Any, timer: Timer) -> dict[str, Any]:

@@ -19,7 +19,6 @@ import family
 import numpy as np
 import peers
 from cells import Cell
-from threadpoolctl import threadpool_limits
 from timing import Timer
 
 import svm_cvx
@@ -43,7 +42,9 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
     if cell.contender == "dask":
         return cluster.measure(*map(int, cell.data.split("-")[1].split("x")))
     timer = Timer(announce)
-    if cell.part == "everyday":
+    if cell.part == "limits":
+        return family.with_time_limit(cell, timer)
+    if cell.part in ("everyday", "large", "threads"):
         return everyday.measure(cell, timer)
     if cell.part == "family":
         return family.measure(cell, timer)
@@ -148,8 +149,6 @@ def _chore(name: str, X: Any, y: Any, model: dict[str, Any]) -> Callable[[], Any
         "cold-path": lambda: [svm_cvx.solve(problem.replace(C=C)) for C in _PATH],
         "first-fit": _fit_with_nothing_compiled,
         "later-fit": partial(subprocess.check_call, [sys.executable, "-c", _FIT]),
-        "one-thread": partial(_solve_in_threads, 1, X, y, model),
-        "two-threads": partial(_solve_in_threads, 2, X, y, model),
     }.get(name)
 
 
@@ -157,8 +156,3 @@ def _fit_with_nothing_compiled() -> None:
     with tempfile.TemporaryDirectory() as cache:
         environment = os.environ | {"NUMBA_CACHE_DIR": cache}
         subprocess.check_call([sys.executable, "-c", _FIT], env=environment)
-
-
-def _solve_in_threads(count: int, X: Any, y: Any, model: dict[str, Any]) -> None:
-    with threadpool_limits(count):
-        _solve(X, y, model)

@@ -20,6 +20,8 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
     if "everyday" in parts:
         for title, table, summary in everyday_report.sections(parts["everyday"]):
             sections += [f"## {title}", _markdown(table), *summary]
+    for title, table, summary in everyday_report.sections_at_scale(results):
+        sections += [f"## {title}", _markdown(table), *summary]
     if "forms" in parts:
         sections += ["## Forms by solvers", _markdown(_forms(parts["forms"]))]
     races = _races(results[results["part"].isin(["collapse", "peers", "smooth"])])
