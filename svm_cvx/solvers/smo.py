@@ -59,7 +59,7 @@ _STEPS_PER_TERM = 1_000  # allowed on top of those
 _FEW_VALUES = 1_500_000  # of K, which cost less to keep than Python's rounds would to spare them
 _WIDE = 48  # entries in a row, from which computing a value twice costs more than keeping it
 _FEWEST_HANDS = 128  # on each side, for a block of a large program
-_MOST_HANDS = 256
+_MOST_HANDS = 256  # with more, the block leaves the processor's cache
 _BLOCK_PER_HAND = 8  # terms at most: four sides, and as many that stay from the last block
 _TERMS_PER_HAND = 40  # so that a block costs less than passing its change on
 _BLOCK_GAIN = 8  # the violation falls by this within such a block
@@ -165,7 +165,7 @@ class Search:
         own = gram.subset(index)
         try:
             (self._run_rounds if is_block else self.improve)(own, part, self.towards(accuracy))
-        finally:
+        finally:  # the multipliers are worth having, even if the time ran out for their gradient
             change = np.zeros(len(box.coef))
             change[index] = part.coef - box.coef[index]
             box.coef[index] = part.coef
@@ -230,9 +230,8 @@ def with_cache(program: Program, settings: Settings) -> Program:
 def _keeps_rows(gram: Gram, cached_rows: int) -> bool:
     """Say whether the compiled rounds should take a program from its start."""
     n = gram.n_rows
-    return n <= cached_rows and (
-        n * n <= _FEW_VALUES or gram.is_table or gram.values.longest > _WIDE
-    )
+    is_worth_it = n * n <= _FEW_VALUES or gram.is_table or gram.values.longest > _WIDE
+    return n <= cached_rows and is_worth_it
 
 
 def first_alpha(program: Program, start: Answer | None) -> Array:
@@ -272,8 +271,7 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
     search = Search(program, gram, settings)
 
     def answer(reports: Array) -> Answer:
-        found = _answer_of(program, np.abs(box.coef), reports)
-        return program.with_w(found)
+        return program.with_w(_answer_of(program, np.abs(box.coef), reports))
 
     def improve() -> Array:
         for accuracy in _TRACED if settings.listener else ():  # the rounds cannot report
@@ -318,7 +316,8 @@ def _from_single_precision(
             exact = box.targets[near] - gram.product(box.coef, near)
             noise = max(noise, np.abs(exact - box.gradient[near]).max())  # no longer an estimate
             box.gradient[near] = exact
-            is_noisy[near] = is_solved = False
+            is_noisy[near] = False
+            is_solved = False
         elif is_solved:
             return reports
         else:

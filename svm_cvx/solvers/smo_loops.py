@@ -40,13 +40,14 @@ from svm_cvx.solvers.smo_state import (
 )
 from svm_cvx.solvers.smo_steps import MOMENT, newton_work, solve_block
 
-# The choice of a block. The time changes little if any of these is halved or doubled.
+# The choice of a block. The mean time changes little if one of the first five is halved or doubled.
 _NEWCOMERS = 12  # on each side
 _NEWCOMERS_PER_SUPPORT = 0.17  # on top of those, so that the rounds grow only as a logarithm
 _MOST_NEWCOMERS = 64  # beyond which copying the block costs more than another round
 _FIRST_HANDS = 128  # for the free terms on each side; with more, K leaves the processor's cache
 _HELD = 0.1  # of the worst violation; a term that its bound holds less firmly stays in the block
-_HANDS_PER_WORST = 4  # where rows cost nothing, one hand in so many gives its worst
+_HANDS_PER_WORST = 4  # where no rows are kept, one hand in so many gives its worst
+_NEARLY_WORST = 0.99  # of the worst violation; no lot displaces such a term, so every block moves
 _SIDES = 6  # above and below b, for free terms, for others with a known row, and for the rest
 
 _BLOCK_GAIN = 8.0  # the violation falls by this within one block, whose neighbours have yet to move
@@ -55,8 +56,9 @@ _NEARLY_SOLVED = 1e-2  # a violation from which few terms still change sides
 _FINISHING_ROUNDS = 3  # that may seek the exact optimum once the gap is closed
 _FINEST = 1e-13  # below this, a violation is rounding error in the gradient
 
+_WORK_PER_SECOND = 1e9  # roughly, which matters only just before a deadline
+
 # The work of the rest of a round.
-_WORK_PER_SECOND = 1e9
 _COPYING = 0.5  # for each entry of the block
 _UPDATING = 0.25  # for each entry of a row whose multiplier moved
 _SURVEYING = 5  # for each term
@@ -81,10 +83,9 @@ def run_rounds(
     violations = np.empty(rows.most_terms, np.float64)
     lists = np.empty(_lists_for(rows.most_terms), np.int64)
     room = np.empty(rows.most_terms, np.float64)
+    allowed = larger(smaller(MOMENT, seconds * _WORK_PER_SECOND), 0.0)
     spent = 0.0
-    while program < len(reports) and spent <= larger(
-        smaller(MOMENT, seconds * _WORK_PER_SECOND), 0.0
-    ):
+    while program < len(reports) and spent <= allowed:
         first_row, first = rows.starts[program, 0], rows.starts[program, 1]
         n = rows.starts[program + 1, 0] - first_row
         terms = rows.starts[program + 1, 1] - first
@@ -114,14 +115,8 @@ def run_rounds(
             block_slots[p] = slots[row]
             block_rows[p] = row
         if count:
-            fill(
-                values,
-                part(missing, 0, count),
-                numbers,
-                part(rows.cache, known * n, 0),
-                tile,
-                places,
-            )
+            vacant = part(rows.cache, known * n, count * n)
+            fill(values, part(missing, 0, count), numbers, vacant, tile, places)
             rows.known[0] += count
 
         needed = m * (2 * m + 11) + n  # four vectors, K, and what `solve_block` or the update takes
@@ -347,6 +342,7 @@ def _deal(
     keep_apart()
     low, high, coef, gradient, _, is_new = box
     n = len(coef)
+    top = _NEARLY_WORST * report[WORST]
     held = -_HELD * smaller(report[WORST], 1.0)
     hands = smaller(hands, n)
     newcomers = smaller(newcomers, hands)
@@ -379,6 +375,7 @@ def _deal(
         else:
             rival = block[dealt[hand]]
             is_by_lot = (kind == 2) & (len(slots) == 0) & ((hand - side - 1) % _HANDS_PER_WORST > 0)
+            is_by_lot &= (violations[k] > top) == (violations[rival] > top)
             wins = _lot(k) > _lot(rival) if is_by_lot else violations[k] > violations[rival]
             block[dealt[hand]] = k if wins else rival
         dealt[side] += 1

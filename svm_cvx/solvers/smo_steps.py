@@ -64,9 +64,9 @@ def solve_block(
 ) -> tuple[int, float, float, bool]:
     """Work for a moment, or until no term violates by more than `accuracy`.
 
-    `credit` is the work of pair steps that Newton steps have not matched yet. `free` has room for
-    an entry of each term, and `room` for m + 7. Returns the pair steps, all the work, the credit,
-    and whether no more can be done.
+    `credit` is the work of pair steps that Newton steps have not matched yet. For each of the
+    m terms, `free` has room for one entry and `room` for m + 7. Returns the pair steps, all the
+    work, the credit, and whether no more can be done.
     """
     m = len(coef)
     steps = 0
