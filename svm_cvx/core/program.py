@@ -35,6 +35,8 @@ from svm_cvx.kernels.monomials import Monomials, monomials_of
 
 _LEAST_DIRECTION = 1e-7  # of a factor's longest; its square is K's own rounding
 
+_VISIBLE = 1e-11  # of a margin; less rounding moves no gap that a usual tolerance could see
+
 FORMS = ("primal", "hinge", "dual")
 _SMALLEST_WEIGHT = 1e-150  # the square of its inverse is still finite
 
@@ -353,7 +355,7 @@ class Program:
         if answer.w is not None:
             margins = self.as_answered(answer).terms.margins(answer.w, answer.b)
         else:
-            margins = self.signs * (self.gram.product(answer.alpha * self.signs) + answer.b)
+            margins = self._kernel_margins(answer)
         return margins + self.from_beta(answer)
 
     def with_w(self, answer: Answer) -> Answer:
@@ -416,6 +418,18 @@ class Program:
     def with_explicit_features(self) -> "Program":
         """Return the problem as a linear one. For a kernel, its rows are a factor of K."""
         return self.with_rows(self.features.K.factor) if self.features.K else self
+
+    def _kernel_margins(self, answer: Answer) -> Array:
+        """A rho is read off these, so where they are tiny they are as fine as a certificate's."""
+        gram = self.gram
+        coef = answer.alpha * self.signs
+        scores = gram.product(coef) + answer.b
+        rounding = (np.abs(coef) @ gram.errors) * gram.errors.max()
+        if self.totals and rounding > _VISIBLE * np.median(np.abs(scores)):
+            finest = self.with_finest_kernel().gram
+            if finest.extended is not None:
+                scores = finest.product(coef) + answer.b
+        return np.asarray(self.signs * scores)
 
     def _over(self, X: Matrix, block: Block, may_centre: bool) -> Terms:
         rows = MemoryRows(X, weights=block.costs[: X.shape[0]], may_centre=may_centre)

@@ -148,3 +148,12 @@ def test_a_long_prediction_is_compiled_and_gives_the_same_scores(kernel, width, 
     monkeypatch.setattr(scoring, "_WORTH_COMPILED", 0)
     np.testing.assert_allclose(model.decision_function(X), expected, atol=1e-12)
     assert calls
+
+
+@pytest.mark.skipif(EXTENDED_EPS == EPS, reason="this processor has no extended precision")
+@pytest.mark.parametrize("seed", range(5))
+def test_a_tiny_rho_is_derived_as_finely_as_it_was_proved(seed):
+    problem = svm_cvx.NuSVCProblem(*blobs(8, seed=seed), kernel="rbf", gamma=1e-10)
+    solution = svm_cvx.solve(problem)
+    again = svm_cvx.certify(problem, alpha=solution.alpha, b=solution.b, exact=True)
+    assert again.primal_objective <= solution.objective
