@@ -85,7 +85,7 @@ def _at_scale() -> _Groups:
             yield "large", data, "rbf", C, ["svm_cvx", "intelex"]
     for data, model, C in (
         *(("a9a", "rbf", 1.0), ("gaussian-10000x500", "rbf", 1.0), ("magic", "rbf", 100.0)),
-        *(("fashion", "rbf", 1.0), ("letter", "linear", 1.0), ("vehicle", "grid", 1.0)),
+        *(("fashion", "rbf", 1.0), ("vehicle", "grid", 1.0)),
     ):
         yield "threads", data, model, C, ["one-thread", "two-threads"]
     for model in ("svc", "svr", "nu_svc", "nu_svr", "one_class"):
@@ -135,8 +135,6 @@ def _full() -> _Groups:
         yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
     yield "collapse", "gaussian-100000x50", "group-lasso", 1.0, ["collapsed-clarabel", "textbook"]
     yield "peers", "heart_scale", "hinge", 1.0, ["svm_cvx", "libsvm", "textbook"]
-    for data in ("magic", "a9a"):
-        yield "peers", data, "rbf", 1.0, ["svm_cvx", "libsvm", "intelex"]
     for data in SUITE:
         for C in (0.01, 1.0, 100.0):
             others = ["libsvm", "textbook"] if data in ("a9a", "magic") and C == 1 else []

@@ -323,7 +323,11 @@ def kernel_bounds(
         precision = np.longdouble
         gram = program.with_precise_kernel().gram
         score_errors = errors_in(gram.errors, gram.sizes, precision)
-        if score_errors[0].sum() > allowed_error:
+        # Each term may pay its cost times its error, and near the optimum P is about t.alpha.
+        is_harmless = (
+            block.costs @ score_errors[0] < _SCORE_SHARE * tol * (block.targets * alpha).sum()
+        )
+        if score_errors[0].sum() > allowed_error and not is_harmless:
             gram = program.with_finest_kernel().gram
             score_errors = errors_in(gram.product_errors, gram.sizes, precision)
     scores = np.asarray(gram.product(np.asarray(weights.T, precision)).T, float)

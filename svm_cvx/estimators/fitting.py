@@ -32,6 +32,7 @@ _DATA_ARGUMENTS = ("X", "y", "sample_weight", "class_weight")
 _LEFT_OUT = -1  # in place of the position of a class that has no weight
 # Up to here, pairs share one K. Beyond, they need so little of it that it would cost more.
 _FEW_ROWS = 1_000
+_THREADED_ENTRIES = 2_000_000  # of X; with fewer, the linear solvers mostly hold Python's lock
 _COPIES_OF_ROWS = 3  # in a program with a kernel of its own: its X, and the two that this prepares
 
 
@@ -222,7 +223,7 @@ class LabelledRows(SharedRows):
             state=self._state,
             n=len(self.labels),
             whole=self.whole,
-            runs_user_code=runs_user_code(self._estimator),
+            may_use_threads=gains_from_threads(self._estimator, self.X),
         )
 
     def _state(self, member: Member) -> Problem | Program:
@@ -266,12 +267,14 @@ def _rows_of_pairs(labels: Array, pairs: Array) -> tuple[Array, Array]:
     return np.sort(rows + offsets) - offsets, sizes
 
 
-def runs_user_code(estimator: Any) -> bool:
-    """Say whether a fit calls a function or a loss of the user's."""
+def gains_from_threads(estimator: Any, X: Matrix) -> bool:
+    """Say whether its fits call none of the user's code, and spend little time in Python's."""
     given = (
         getattr(estimator, name, None) for name in ("kernel", "loss", "constraints", "penalty")
     )
-    return not all(argument is None or isinstance(argument, str) for argument in given)
+    if not all(argument is None or isinstance(argument, str) for argument in given):
+        return False
+    return estimator.kernel not in ("linear", "poly") or arrays.stored(X) > _THREADED_ENTRIES
 
 
 def model_of(estimator: Any) -> dict[str, Any]:

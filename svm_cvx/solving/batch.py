@@ -94,7 +94,7 @@ class Batch:
     state: Callable[[Member], Problem | Program]
     n: int  # rows, in all
     whole: Program | None = None
-    runs_user_code: bool = True  # which may not be safe in several threads at once
+    may_use_threads: bool = False
     C: float | None = None  # in the place of the programs' own
     kept: dict[tuple[int, ...], Program] | None = None
 
@@ -219,7 +219,7 @@ def solve_batch(
 
     results: list[Any] = [None] * len(batch.members)
     members, _ = zip(*groups, strict=True)
-    is_native = request.is_automatic and not batch.runs_user_code
+    is_native = request.is_automatic and batch.may_use_threads
     threaded = is_native and (batch.sizes**2).sum() > THREADED_VALUES * len(groups)
     counts = list(map(len, members)) if is_reported else None
     solved = run_jobs(call, groups, counts, n_jobs, threaded=threaded, prepare=task)

@@ -300,7 +300,7 @@ def patience(program: Program, solver: Solver, forms: list[str]) -> dict[str, fl
 
 def _suits_pair_steps(program: Program) -> bool:
     """Say whether `smo`, whose cost grows with the rows, should beat `ipm` on linear features."""
-    rows = program.terms.rows
+    rows = program.rows  # of a row's two terms in a regression, only one is in play
     most_rows = min(_SMO_ROWS + _SMO_ROWS_PER_COLUMN * rows.d, rows_that_fit({}))
     return rows.in_memory and rows.n < most_rows and _stiffness(program) <= _SMO_STIFFNESS
 

@@ -24,8 +24,8 @@ from svm_cvx.estimators.fitting import (
     SharedRows,
     Split,
     TargetRows,
+    gains_from_threads,
     parts_need_no_check,
-    runs_user_code,
 )
 from svm_cvx.estimators.multiclass import Ballot, Fit, sides_in, sides_of
 from svm_cvx.estimators.search.folds import Fold
@@ -106,7 +106,7 @@ class Trials:
 
     def suits_threads(self, family: Family) -> bool:
         """Say whether its fits run only our own code, and enough of that outside Python's lock."""
-        is_ours = self._metrics.are_built_in and not runs_user_code(family.estimator)
+        is_ours = self._metrics.are_built_in and gains_from_threads(family.estimator, self._data.X)
         is_large = len(self._data.y) ** 2 > THREADED_VALUES
         return is_ours and is_large and family.request.is_automatic
 
