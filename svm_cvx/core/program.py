@@ -424,8 +424,7 @@ class Program:
         gram = self.gram
         coef = answer.alpha * self.signs
         scores = gram.product(coef) + answer.b
-        rounding = (np.abs(coef) @ gram.errors) * gram.errors.max()
-        if self.totals and rounding > _VISIBLE * np.median(np.abs(scores)):
+        if self.totals and gram.score_rounding(coef) > _VISIBLE * np.median(np.abs(scores)):
             finest = self.with_finest_kernel().gram
             if finest.extended is not None:
                 scores = finest.product(coef) + answer.b

@@ -203,13 +203,7 @@ def weighted_sum(X: Matrix, weights: Array) -> Array:
 
 def dot_products(left: Matrix, right: Matrix) -> Array:
     """Return the dot product of each row of `left` with each row of `right`."""
-    if isinstance(left, np.ndarray) or is_sparse(right):
-        return dense(left @ right.T)
-    from svm_cvx.data.sparse_loops import multiply
-
-    products = np.empty((left.shape[0], len(right)), right.dtype)
-    multiply(left.data, left.indices, left.indptr, np.ascontiguousarray(right.T), products)
-    return products
+    return dense(left @ right.T)
 
 
 def weighted_gram(X: Matrix, weights: Array) -> Array:

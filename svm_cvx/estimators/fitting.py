@@ -128,9 +128,9 @@ class SharedRows(ABC):
         sizes = np.array([len(member.signs) for member in members])
         entries = entries_held(self.X, sizes)
         if self._estimator.kernel != "linear" and not self.whole:  # each has its own kernel
-            entries = _COPIES_OF_ROWS * entries + sizes**2 * (
-                not parts_need_no_check(self._estimator)
-            )
+            entries *= _COPIES_OF_ROWS
+            if not parts_need_no_check(self._estimator):  # and all of its values
+                entries += sizes**2
         return bool(entries.sum() <= self.cached_rows**2)
 
 
@@ -259,9 +259,14 @@ def _rows_of_pairs(labels: Array, pairs: Array) -> tuple[Array, Array]:
     """Return the rows of each pair of classes in their order, end to end, and their counts."""
     by_class = labels.argsort(kind="stable")
     bounds = labels[by_class].searchsorted(np.arange(pairs.max() + 2))
-    firsts = bounds[pairs.ravel()]
-    counts = bounds[pairs.ravel() + 1] - firsts
-    rows = by_class[np.arange(counts.sum()) + (firsts + counts - counts.cumsum()).repeat(counts)]
+
+    # Each side of each pair is one run of `by_class`, and the runs are copied end to end.
+    sides = pairs.ravel()
+    counts = bounds[sides + 1] - bounds[sides]
+    shifts = bounds[sides] - (counts.cumsum() - counts)
+    rows = by_class[np.arange(counts.sum()) + shifts.repeat(counts)]
+
+    # Offsets keep the pairs apart, so that one sort puts the rows of each in order.
     sizes = counts[::2] + counts[1::2]
     offsets = (len(labels) * np.arange(len(pairs))).repeat(sizes)
     return np.sort(rows + offsets) - offsets, sizes

@@ -148,6 +148,10 @@ class Gram:
         """Return a K whose products are over twice as fast, and hold `single_noise`."""
         return replace(self, single=self.values.in_float32(), cache=None, _last=[])
 
+    def score_rounding(self, weights: Array) -> float:
+        """Bound what the rounding of the values changes in any score, for these weights."""
+        return float(np.abs(weights) @ self.errors * self.errors.max())
+
     def single_noise(self, largest_weight: float) -> float:
         """Estimate what single precision would change in a score, for weights of this size."""
         is_one_product = isinstance(self.kernel, Gaussian) and self.kernel.centre is not None
@@ -252,19 +256,19 @@ class Gram:
                 weights.astype(np.longdouble), table.__getitem__, table.shape[1]
             )
             return totals.astype(vectors.dtype)
-        if self.cache and vectors.dtype == np.float64:
+        is_double = vectors.dtype == np.float64
+        if self.cache and is_double:
             totals = products.from_cache(self.cache, self.values, self.numbers, used, weights)
             return totals if index is None else totals[:, index]
 
         rows = self.numbers[used]
         values = self.single or self.values
         columns = self.numbers if index is None else self.numbers[index]
-        if vectors.dtype != np.float64:
-            return products.product(values, rows, weights, columns, self.deadline)
-        if self.is_table and self.starts is None and 2 * len(columns) > values.width:
+        spans_table = self.is_table and self.starts is None and 2 * len(columns) > values.width
+        if is_double and spans_table:
             table = values.left.entries.reshape(-1, values.width)
             return products.of_whole_rows(table, rows, weights)[:, columns]
-        if index is not None:
+        if index is not None or not is_double:
             return products.product(values, rows, weights, columns, self.deadline)
 
         last = self._last[:]

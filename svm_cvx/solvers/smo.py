@@ -37,7 +37,6 @@ from svm_cvx.solvers.entry import (
 )
 from svm_cvx.solvers.smo_state import (
     DUAL,
-    FEW_FREE,
     FREE,
     GAP,
     REPORT_LENGTH,
@@ -101,7 +100,6 @@ class Search:
             sums=program.fit_intercept + len(program.g),
             tol=settings.tol,
             accuracy=0.0,
-            most_free=FEW_FREE,
             noise=EPS * float(arrays.largest(gram.sizes)) ** 2,
             is_hard=isinstance(program.loss, HardMargin),
             least_square=least_square,

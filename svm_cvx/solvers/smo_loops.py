@@ -20,6 +20,7 @@ from svm_cvx.solvers.smo_state import (
     CREDIT,
     DUAL,
     EXACT,
+    FEW_FREE,
     FREE,
     GAP,
     LARGEST_FREE,
@@ -220,7 +221,7 @@ def _next_accuracy(goal: Goal, report: Array, gain: float) -> float:
     allowed_gap = goal.tol * abs(report[DUAL]) / 2
     is_closed = (report[GAP] <= allowed_gap) | (worst <= goal.accuracy)
     report[CLOSINGS] += is_closed
-    may_finish = report[FREE] <= goal.most_free
+    may_finish = report[FREE] <= FEW_FREE
     finest = larger(EXACT, goal.accuracy)
     is_finished = (not may_finish) | (worst <= finest) | (report[CLOSINGS] > _FINISHING_ROUNDS)
     is_spent = report[STEPS] + STEPS_PER_ROUND * report[ROUNDS] >= goal.most_steps

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from svm_cvx.data.arrays import Array
 
 EXACT = 1e-11  # a violation that is a few thousand roundings, and beyond any use
-FEW_FREE = 400  # up to here a Newton step takes about a millisecond
+FEW_FREE = 400  # up to here a Newton step takes about a millisecond, and gives the exact optimum
 
 # A program's report is a row of floats. These places count what has been done:
 STATUS, STEPS, ROUNDS, WORK = range(4)
@@ -49,10 +49,7 @@ class Goal(NamedTuple):
     sums: int  # that the multipliers keep: none, one over all, or one for each sign
     tol: float
     accuracy: float
-    most_free: int  # with up to so many free terms, go on to the exact optimum
     noise: float  # in a gradient, for each unit of the largest free multiplier
     is_hard: bool
-    least_square: (
-        float  # where w may vanish, -2 D is its squared length, and below this is rounding
-    )
+    least_square: float  # -2 D is the squared length of a w that may vanish; less is rounding
     most_steps: float

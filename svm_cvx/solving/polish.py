@@ -256,7 +256,7 @@ def _kernel_hinge(program: Program, evaluation: Evaluation, budget: float) -> It
         return
 
     gram = program.gram
-    rounding = (alpha @ gram.errors) * gram.errors.max()
+    rounding = gram.score_rounding(alpha)
     if not evaluation.certificate.holds and rounding > _HIDING * evaluation.certificate.tol:
         gram = program.with_finest_kernel().gram
     first = int(not program.fit_intercept)  # of the unknowns (b, beta)

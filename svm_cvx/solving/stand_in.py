@@ -144,11 +144,9 @@ def _as_answer(program: Program, z: Array, status: str, rivals: list[Evaluation]
             multipliers = dict(best.answer.multipliers)
     answer = Answer(w=z[:-1], b=z[-1], alpha=alpha, multipliers=multipliers, status=status)
     answer = answer.uncentred(program.rows.centre)
-    return (
-        replace(answer, w=None, is_thinned=bool(program.totals))
-        if program.features.kernel
-        else answer
-    )
+    if not program.features.kernel:
+        return answer
+    return replace(answer, w=None, is_thinned=bool(program.totals))
 
 
 def _best_constant(program: Program) -> _Constant | None:

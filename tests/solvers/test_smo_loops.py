@@ -35,7 +35,7 @@ def optimum(K, box, sums):
 
 
 def goal(sums):
-    return Goal(sums, 1e-9, 0.0, 400, 0.0, False, math.nan, 1e6)
+    return Goal(sums, 1e-9, 0.0, 0.0, False, math.nan, 1e6)
 
 
 def solved(K, box, sums, seconds=math.inf):
