@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 LOWEST ?= $(VENV)/lowest
 
-.PHONY: demo test lint lowest bench soak check-trial field-trial
+.PHONY: demo test lint lowest bench soak field-trial
 
 demo: $(VENV)/.core
 	$(BIN)/svm-cvx compare
@@ -29,9 +29,6 @@ bench: $(VENV)/.bench
 
 soak: $(VENV)/.test
 	$(BIN)/python benchmarks/soak.py $(ARGS)
-
-check-trial: $(VENV)/.test
-	$(BIN)/python benchmarks/check_trial.py $(ARGS)
 
 field-trial: $(VENV)/.bench
 	$(BIN)/python benchmarks/field_trial.py $(ARGS)

@@ -2,6 +2,7 @@
 
 The problems are classifiers or, with --suite family, regression, the nu models and one class.
 With --suite batches they are the pairs of a fit on several classes, which are solved together.
+With --suite cones they are programs in plain CVXPY, and badly scaled declarations.
 Each problem is solved, and each answer is also disturbed and certified again. Every bound and
 every error is then held against something independent. It exits 1 on a false claim or a crash.
 """
@@ -18,20 +19,26 @@ import cvxpy as cp
 import numpy as np
 import pandas as pd
 import soak_batches
+import soak_cones
 import soak_family
 import soak_problems
 from resumable import parser_for, run_cases
-from soak_oracles import plain_cvxpy, plain_nu_answer, witness_holds, zero_one_optimum
+from soak_oracles import outside, plain_cvxpy, plain_nu_answer, witness_holds, zero_one_optimum
 from soak_problems import Case
 
 import svm_cvx
 from svm_cvx import Certificate, Solution, SVCProblem
-from svm_cvx.certificate.constrained.feasible_point import feasible_point
+from svm_cvx.certificate.constrained.feasible_point import hard_margin_rows, onto_constraints
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import program_of
 from svm_cvx.data.centring import shift_intercept
 
-SUITES = {"classifier": soak_problems, "family": soak_family, "batches": soak_batches}
+SUITES = {
+    "classifier": soak_problems,
+    "family": soak_family,
+    "batches": soak_batches,
+    "cones": soak_cones,
+}
 
 _TIME_LIMIT = 10.0
 _EVALUATED = 1e-11  # the rounding in an objective that plain CVXPY evaluates
@@ -59,8 +66,8 @@ def main() -> None:
 
 
 def summary(table: pd.DataFrame, suite: str) -> pd.DataFrame:
-    """Count each family's outcomes. The share is of the problems not shown to have no solution."""
-    outcomes = ["certified", "uncertified", "no point", "no solution"]
+    """Count each family's outcomes. The share leaves out those with no solution or a zero optimum."""
+    outcomes = ["certified", "uncertified", "no point", "no solution", "zero optimum"]
     counts = pd.crosstab(table["family"], table["outcome"])
     counts = counts.reindex(index=list(SUITES[suite].FAMILIES), columns=outcomes, fill_value=0)
     counts.loc["all"] = counts.sum()
@@ -70,13 +77,15 @@ def summary(table: pd.DataFrame, suite: str) -> pd.DataFrame:
 
 def run_case(seed: int, suite: str = "classifier") -> dict[str, Any]:
     """Solve one problem and judge what is claimed of it."""
-    family, case = SUITES[suite].make_case(seed)
     began = time.perf_counter()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
+        family, case = SUITES[suite].make_case(seed)
         try:
             if isinstance(case, soak_batches.Classes):
                 outcome, faults = _judge_batch(case)
+            elif isinstance(case, soak_cones.Case):
+                outcome, faults = soak_cones.judge(case, np.random.default_rng([seed, 1]))
             else:
                 outcome, faults = _judge(case, np.random.default_rng([seed, 1]))
         except Exception as error:
@@ -114,14 +123,14 @@ def _judge(case: Case, rng: np.random.Generator) -> tuple[str, list[str]]:
     if is_zero_one:
         answers[1] = {"w": answers[1]["w"], "b": answers[1]["b"]}
     if (case.reference or case.plain_penalty) and (problem.penalty or problem.constraints):
-        # A solver's lower bound takes its units from the answer, and zero suggests none.
+        # The own part takes its units from the answer, and zero suggests none.
         answers.append(answers[0] | {"w": np.zeros_like(solution.w), "b": 0.0})
     proofs = [solution.certificate, *(svm_cvx.certify(problem, **other) for other in answers[1:])]
     if case.feasible is False:
         faults = ["it is infeasible" for proof in proofs if proof.primal_objective < np.inf]
     elif is_zero_one:
         optimum = zero_one_optimum(problem)
-        faults = [fault for proof in proofs for fault in _outside(proof, optimum, optimum)]
+        faults = [fault for proof in proofs for fault in outside(proof, optimum, optimum)]
     elif case.reference:
         faults = list(_against_plain_cvxpy(case.reference, case.factor, proofs))
     elif case.plain_penalty:
@@ -164,32 +173,22 @@ def _disturbed(answer: dict[str, Any], intercept: bool, rng: np.random.Generator
     }
 
 
-def _outside(proof: Certificate, lower: Any, upper: Any) -> Iterator[str]:
-    """Hold a certificate against an interval that is known to contain the optimum."""
-    if proof.dual_objective > upper:
-        yield f"lower bound {proof.dual_objective!r} exceeds {float(upper)!r}"
-    if proof.primal_objective < lower:
-        yield f"upper bound {proof.primal_objective!r} is below {float(lower)!r}"
-
-
 def _against_exact_check(
     problem: SVCProblem, answers: list[dict[str, Any]], proofs: list[Certificate]
 ) -> Iterator[str]:
     exacts = [svm_cvx.certify(problem, **answer, exact=True) for answer in answers]
     for answer, proof, exact in zip(answers, proofs, exacts, strict=True):
-        if proof.holds and not (exact.holds or _holds_at_its_own_point(problem, answer, proof)):
+        if proof.holds and not (exact.holds or _holds_at_its_own_point(problem, answer)):
             yield f"the exact gap is {exact.relative_gap:.1e}"
         # Both evaluate the same points, so each allowance must cover its own rounding. Under
         # constraints each finds its own feasible point, and only the optimum links them.
         at_least = exact.primal_objective
         if program_of(problem).constraints:
             at_least = max(other.dual_objective for other in exacts)
-        yield from _outside(proof, at_least, exact.dual_objective)
+        yield from outside(proof, at_least, exact.dual_objective)
 
 
-def _holds_at_its_own_point(
-    problem: SVCProblem, answer: dict[str, Any], proof: Certificate
-) -> bool:
+def _holds_at_its_own_point(problem: SVCProblem, answer: dict[str, Any]) -> bool:
     """Repeat the exact check at the feasible point that the certificate took P from.
 
     The two repair an infeasible answer differently, and the exact check's point may be the worse.
@@ -197,13 +196,12 @@ def _holds_at_its_own_point(
     program = program_of(problem)
     if not program.constraints:
         return False
-    point = feasible_point(
-        program, program.model.internal(Answer(**answer)), proof.primal_objective
-    )
+    internal = program.model.internal(Answer(**answer))
+    point = onto_constraints(program, internal, hard_margin_rows(program, internal)[0])
     if point is None:
         return False
-    w = point.z[:-1]
-    b = shift_intercept(point.z[-1], w, -program.rows.centre) + program.model.offset
+    w = point.middle[:-1]
+    b = shift_intercept(point.middle[-1], w, -program.rows.centre) + program.model.offset
     return svm_cvx.certify(problem, **answer | {"w": w, "b": b}, exact=True).holds
 
 
@@ -215,7 +213,7 @@ def _against_plain_cvxpy(case: Case, factor: float, proofs: list[Certificate]) -
     objective = factor * found[2]
     size = abs(objective)  # a penalty may make it negative
     for proof in proofs:
-        yield from _outside(proof, objective - _SOLVED * size, objective + _EVALUATED * size)
+        yield from outside(proof, objective - _SOLVED * size, objective + _EVALUATED * size)
 
 
 def _against_known_points(
@@ -231,7 +229,7 @@ def _against_known_points(
         objectives.append(np.nan_to_num(rest + own, nan=np.inf, posinf=np.inf))
     least = min(objectives)
     for proof, objective in zip(proofs, objectives, strict=True):
-        yield from _outside(proof, -np.inf, least + _EVALUATED * abs(least))
+        yield from outside(proof, -np.inf, least + _EVALUATED * abs(least))
         if proof.holds and objective - proof.primal_objective > proof.tol * abs(objective):
             yield f"the answer's own objective is {objective!r}, not {proof.primal_objective!r}"
 

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 from fractions import Fraction
 from typing import Any
@@ -140,3 +141,11 @@ def witness_holds(problem: svm_cvx.SVCProblem, witness: Any, gamma: float) -> bo
     nearest = u - E.transpose() * (E * E.transpose()).solve(E * u)
     exact = np.array([float(value) for value in nearest.entries()])
     return bool(min(nearest.entries()) >= 0 and np.abs(exact - weights).max() < 1e-3)
+
+
+def outside(proof: svm_cvx.Certificate, lower: Any, upper: Any) -> Iterator[str]:
+    """Hold a certificate against an interval that is known to contain the optimum."""
+    if proof.dual_objective > upper:
+        yield f"lower bound {proof.dual_objective!r} exceeds {float(upper)!r}"
+    if proof.primal_objective < lower:
+        yield f"upper bound {proof.primal_objective!r} is below {float(lower)!r}"

@@ -21,7 +21,7 @@ Track = Callable[[Iterable[int], int], Iterable[int]]  # wraps a loop of known l
 
 MAX_PRODUCTS = 10**9  # some minutes of work
 
-_BITS = 256  # two hundred bits can cancel before a float's last digit is in doubt
+BITS = 256  # two hundred bits can cancel before a float's last digit is in doubt
 _PRODUCTS_PER_KERNEL_VALUE = 10  # what an exponential or a power costs, beyond the entries
 _PROJECTIONS = 20  # each adds the constraints that the last one broke; two or three are usual
 _EXPONENTS = 500  # a power of two up to here, or down to its inverse, is far from overflow
@@ -106,22 +106,22 @@ _CAPPED = ("hinge", "logistic")  # their slope is at most 1, so alpha is at most
 def bounds(problem: Problem, point: Point, track: Track = lambda rows, _: rows) -> Bounds:
     """Return P at a feasible point near the answer, and D at its multipliers made feasible."""
     require_provable(problem, point)
-    with ctx.workprec(_BITS):
+    with ctx.workprec(BITS):
         alpha, multipliers = _feasible_multipliers(problem, point)
         if point.w is not None:
             dual = _linear_dual(problem, len(point.w), alpha, multipliers, track)
             primal, moved = _linear_primal(problem, point, track)
         else:
             dual, primal, moved = _kernel_objectives(problem, point, alpha, track)
-        lower = -_rounded_up(-dual)
+        lower = -rounded_up(-dual)
         if not _has_rho(problem):  # no other objective here can be negative
             lower = max(lower, 0.0)
-        upper = _rounded_up(primal - _alpha_total(problem) * _feasible_rho(problem, point))
+        upper = rounded_up(primal - _alpha_total(problem) * _feasible_rho(problem, point))
         distance = math.inf
         if problem.l1 < 1 and upper < math.inf:
             # P is strongly convex in w, with modulus 1 - l1.
             squared = 2 * (arb(upper) - lower) / (1 - arb(problem.l1))
-            distance = _rounded_up(squared.nonnegative_part().sqrt() + moved)
+            distance = rounded_up(squared.nonnegative_part().sqrt() + moved)
     return Bounds(lower=lower, upper=upper, w_distance=distance)
 
 
@@ -147,14 +147,14 @@ def require_provable(problem: Problem, point: Point | None = None) -> None:
 def _feasible_multipliers(problem: Problem, point: Point) -> tuple[list[fmpq], list[fmpq]]:
     """Clip the multipliers to their ranges, then shrink the heavier side of the balance in b."""
     ceilings = problem.costs if problem.loss in _CAPPED else np.where(problem.costs, np.inf, 0)
-    alpha = _rationals(np.clip(point.alpha, 0, ceilings))
+    alpha = rationals(np.clip(point.alpha, 0, ceilings))
     floors = np.where(problem.equality, -np.inf, 0)
     if _has_rho(problem):
         return _with_totals(problem, alpha), []
-    both = alpha + _rationals(np.maximum(point.multipliers, floors))
+    both = alpha + rationals(np.maximum(point.multipliers, floors))
     if problem.fit_intercept:
         on_b = np.append(problem.signs, -problem.G[:, [-1]].toarray())
-        signed = [value * slope for value, slope in zip(both, _rationals(on_b), strict=True)]
+        signed = [value * slope for value, slope in zip(both, rationals(on_b), strict=True)]
         up = sum((term for term in signed if term > 0), fmpq(0))
         down = sum((-term for term in signed if term < 0), fmpq(0))
         for i, term in enumerate(signed):
@@ -174,21 +174,21 @@ def _feasible_rho(problem: Problem, point: Point) -> fmpq:
     """Return rho, or minus the epsilon of nu-SVR, which may not be negative."""
     if problem.nu is None:
         return fmpq(0)
-    return _rational(point.rho if _has_rho(problem) else min(point.rho, 0.0))
+    return rational(point.rho if _has_rho(problem) else min(point.rho, 0.0))
 
 
 def _alpha_total(problem: Problem) -> fmpq:
     """Return nu times the rows' cost. A nu just beyond what a class can supply means that much."""
     if problem.nu is None:
         return fmpq(0)
-    costs = [sum(_rationals(problem.costs[problem.signs == s]), fmpq(0)) for s in (-1, 1)]
-    total = _rational(problem.nu) * (sum(costs) if problem.y is None else costs[1])
+    costs = [sum(rationals(problem.costs[problem.signs == s]), fmpq(0)) for s in (-1, 1)]
+    total = rational(problem.nu) * (sum(costs) if problem.y is None else costs[1])
     return min(total, 2 * min(costs)) if problem.fit_intercept else total
 
 
 def _with_totals(problem: Problem, alpha: list[fmpq]) -> list[fmpq]:
     """Bring each sign's alpha to its total: shrink it, or raise it towards the costs."""
-    costs = _rationals(problem.costs)
+    costs = rationals(problem.costs)
     signs = np.unique(problem.signs)
     total = _alpha_total(problem) / len(signs)
     for sign in signs:
@@ -210,7 +210,7 @@ def _target(problem: Problem, i: int) -> fmpq:
     """Return what row i's margin should reach, apart from any rho."""
     if problem.y is None:
         return fmpq(int(problem.nu is None))
-    return int(problem.signs[i]) * _rational(float(problem.y[i])) - _rational(problem.epsilon)
+    return int(problem.signs[i]) * rational(float(problem.y[i])) - rational(problem.epsilon)
 
 
 def _dual_terms(problem: Problem, alpha: list[fmpq]) -> arb:
@@ -220,7 +220,7 @@ def _dual_terms(problem: Problem, alpha: list[fmpq]) -> arb:
         if cost == math.inf:
             total += value
         elif value:
-            total += cost * _DUAL_TERMS[problem.loss](value / _rational(cost))
+            total += cost * _DUAL_TERMS[problem.loss](value / rational(cost))
             total += (_target(problem, i) - 1) * value
     return total
 
@@ -249,13 +249,13 @@ def _linear_dual(
 
 def _linear_primal(problem: Problem, point: Point, track: Track) -> tuple[arb, arb]:
     """Return P at a feasible point near the answer, and how far w moved to get there."""
-    given = _rationals(np.append(point.w, point.b))
+    given = rationals(np.append(point.w, point.b))
     feasible = _feasible_point(problem, given) if len(problem.h) else given
     if feasible is None:
         return arb(math.inf), arb(0)
     *w, b = map(arb, feasible)
     counted = np.flatnonzero(problem.costs)
-    scores = {i: _dot(x, w) + b for i, x in _features(problem, counted, track)}
+    scores = {i: dot(x, w) + b for i, x in _features(problem, counted, track)}
     # Under constraints the hard margin holds already, as a part of the feasible point.
     factor = arb(1) if len(problem.h) else _hard_margin_factor(problem, scores)
     w = [factor * entry for entry in w]
@@ -322,14 +322,14 @@ def _feasible_point(problem: Problem, start: list[fmpq]) -> list[fmpq] | None:
     hard = np.flatnonzero(problem.costs == math.inf)
     with_ones = sp.hstack([sp.csr_array(problem.X[hard]), np.ones((len(hard), 1))])
     G = sp.vstack([problem.G, sp.diags_array(-problem.signs[hard]) @ with_ones], format="csr")
-    h = _rationals(np.append(problem.h, -np.ones(len(hard))))
-    rows = [{j: _rational(entry) for j, entry in g.items()} for _, g in _rows(G, range(len(h)))]
+    h = rationals(np.append(problem.h, -np.ones(len(hard))))
+    rows = [{j: rational(entry) for j, entry in g.items()} for _, g in _rows(G, range(len(h)))]
     moves = _gentle_moves(problem, max(abs(float(entry)) for entry in start[:-1]) or 1.0)
     equalities = np.flatnonzero(problem.equality).tolist()
     z = start
     tight = list[int]()
     for _ in range(_PROJECTIONS):
-        excess = [_dot(g, z) - limit for g, limit in zip(rows, h, strict=True)]
+        excess = [dot(g, z) - limit for g, limit in zip(rows, h, strict=True)]
         broken = [i for i, value in enumerate(excess) if value > 0]
         if not broken and not any(excess[i] for i in equalities):
             return z
@@ -347,8 +347,8 @@ def _gentle_moves(problem: Problem, longest: float) -> list[dict[int, fmpq]]:
     high = X.max(axis=0).toarray().ravel()
     centre = (low / 2 + high / 2) * problem.fit_intercept  # b makes up for a column's offset
     column_scale = np.maximum(high - centre, centre - low) + 1 / longest
-    units = _rationals(2.0 ** -np.log2(column_scale).clip(-_EXPONENTS, _EXPONENTS).round())
-    moves = [{j: units[j], d: -units[j] * _rational(centre[j])} for j in range(d)]
+    units = rationals(2.0 ** -np.log2(column_scale).clip(-_EXPONENTS, _EXPONENTS).round())
+    moves = [{j: units[j], d: -units[j] * rational(centre[j])} for j in range(d)]
     return moves + [{d: fmpq(1)}] * problem.fit_intercept
 
 
@@ -406,23 +406,23 @@ def _rows(X: Any, numbers: Any, track: Track = lambda rows, _: rows) -> Iterator
         yield int(i), dict(zip(columns.tolist(), entries.tolist(), strict=True))
 
 
-def _dot(row: dict[int, Any], vector: list[Any]) -> Any:
-    return sum(vector[j] * entry for j, entry in row.items())
+def dot(row: dict[int, Any], vector: list[Any]) -> Any:
+    return sum((vector[j] * entry for j, entry in row.items()), fmpq(0))
 
 
 def _square(vector: list[arb]) -> arb:
     return sum((entry * entry for entry in vector), arb(0))
 
 
-def _rational(number: float) -> fmpq:
+def rational(number: float) -> fmpq:
     return fmpq(*number.as_integer_ratio())
 
 
-def _rationals(numbers: Any) -> list[fmpq]:
-    return [_rational(number) for number in numbers.tolist()]
+def rationals(numbers: Any) -> list[fmpq]:
+    return [rational(number) for number in numbers.tolist()]
 
 
-def _rounded_up(ball: arb) -> float:
+def rounded_up(ball: arb) -> float:
     """Return a float that is no less than any number in the ball."""
     if not ball.is_finite():
         return math.inf

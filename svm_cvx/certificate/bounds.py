@@ -40,7 +40,6 @@ class Bounds:
     lower: Numbers
     upper: Numbers
     moved: Numbers  # how far the w that gave `upper` may be from the answer's
-    independent: bool = True  # whether `lower` rests on no solver
     penalty: Numbers  # R at the answer's w, from above
     feasible_scale: Numbers
     margins: RowVector
@@ -48,6 +47,7 @@ class Bounds:
     stationary_w: Array | None = None  # where R*(v) is attained, if a solver had to find that
     size: float | None = None  # of the objective's terms, if the user's penalty can cancel them
     displacement: float = 0.0  # the relative move in (w, b) that auxiliary variables needed
+    diagonal_shift: float = 0.0  # that a quadratic form in the user's penalty needed
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -13,7 +13,6 @@ from svm_cvx.core.program import Program, Totals
 from svm_cvx.core.terms import Block
 from svm_cvx.data.arrays import TINY, Array, Numbers
 
-_BALANCED = 1e-7  # an imbalance below this share of alpha is a solver's noise, and is shrunk away
 _MET = 1e-14  # a total that is missed by less than this share is left to the allowance
 
 
@@ -28,7 +27,6 @@ class DualPoint:
     loss: ConvexLoss
     shrink: Array  # a factor for the negative sign and one for the positive
     multipliers: Array  # of the affine constraints
-    imbalance: float  # that is left, which only a penalty or a general constraint on b absorbs
     sum_error: Numbers
     mass_to_move: float = 0.0  # where totals are prescribed, an exactly feasible alpha is this near
 
@@ -70,12 +68,7 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
 
     shrink = np.ones_like(totals)
     lighter = np.minimum(*totals)
-    imbalance = 0.0
-    if program.fit_intercept and constraints and constraints.b_in_nonaffine:
-        difference = float(totals[1] - totals[0])
-        noise = 0.0 if constraints.b_in_penalty else _BALANCED * sum(totals)
-        imbalance = difference if abs(difference) > noise else 0.0
-    if program.fit_intercept and not imbalance:
+    if program.fit_intercept and not program.nonaffine_part:  # whose own program finds the balance
         np.divide(lighter, totals, out=shrink, where=totals > lighter)
     if prescribed and lighter > prescribed.by_sign:
         shrink *= prescribed.by_sign / lighter
@@ -88,7 +81,6 @@ def feasible_dual_point(program: Program, answer: Answer) -> DualPoint:
         loss=loss,
         shrink=shrink,
         multipliers=multipliers,
-        imbalance=imbalance,
         sum_error=rounding.sum_error(program.terms.longest_sum, len(multipliers)),
     )
 
@@ -107,7 +99,6 @@ def _with_prescribed_totals(program: Program, totals: Totals, answer: Answer) ->
         mass_to_move=rounding.mass_to_move(missed, totals.total, len(alpha)),
         shrink=np.ones(2),
         multipliers=np.zeros(0),
-        imbalance=0.0,
         sum_error=rounding.sum_error(program.terms.longest_sum, 0),
     )
 

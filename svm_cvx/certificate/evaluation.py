@@ -92,7 +92,7 @@ class Proofs:
         return conclude(
             lower=lower,
             upper=upper,
-            independent=self.bounds.independent,
+            independent=True,
             w_distance_bound=distance,
             kkt={name: float(values[number]) for name, values in self.diagnosis.kkt.items()},
             worst_rows=worst_rows,
@@ -156,7 +156,7 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
     elif program.constraints:
         bounds_of = constrained_bounds
     bounds = bounds_of(program, answer, dual, tol, partial(observe_block, dual.loss))
-    diagnosis = diagnose(program, answer, dual, bounds, tol)
+    diagnosis = diagnose(program, answer, bounds, tol)
 
     # An overflow leaves NaN, which proves nothing. Nor does a dual point that was not repaired.
     is_zero = bool(program.model.y_range) and attains_zero(program, answer)
@@ -172,7 +172,7 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
         modulus=program.penalty.l2,
         least_objective=least_objective,
         zero_is_exact=is_zero,
-        diagonal_shift=program.features.K.shift if program.features.K else 0.0,
+        diagonal_shift=program.features.K.shift if program.features.K else bounds.diagonal_shift,
     )
 
 

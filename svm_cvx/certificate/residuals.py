@@ -10,7 +10,6 @@ import numpy as np
 
 from svm_cvx.certificate.bounds import Bounds, TermValues
 from svm_cvx.certificate.constrained.bounds import on_centred_w
-from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.program import Program
@@ -101,9 +100,7 @@ def observe_block(
     )
 
 
-def diagnose(
-    program: Program, answer: Answer, dual: DualPoint, bounds: Bounds, tol: float
-) -> Diagnosis:
+def diagnose(program: Program, answer: Answer, bounds: Bounds, tol: float) -> Diagnosis:
     """Combine the blocks' observations into residuals that are free of units."""
     seen: _Observation = reduce(add, bounds.observations)
     imbalance, alpha_sum, off_margin, off_slack = seen.sums
@@ -125,7 +122,7 @@ def diagnose(
             excess = np.maximum(excess, wrong_sign / np.abs(multipliers).max(initial=largest))
 
     # Each residual is a part of a whole.
-    b_is_free = program.fit_intercept and not dual.imbalance
+    b_is_free = program.fit_intercept and not (constraints and constraints.b_in_nonaffine)
     shares = {
         "stationarity_w": (_w_error(program, answer, bounds, v), np.sqrt(2 * objective)),
         "stationarity_b": (imbalance if b_is_free else 0.0, alpha_sum),

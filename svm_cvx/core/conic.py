@@ -8,6 +8,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
@@ -16,8 +17,8 @@ from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 
 from svm_cvx.runtime.parallel import interruptible
 
-# It sees what the solver was given, and its raw result before CVXPY does.
-Inspect = Callable[[dict[str, Any], Any], object]
+# It sees the solver's raw result, and returns what CVXPY should see.
+Inspect = Callable[[Any], Any]
 
 _SHORTEST_LIMIT = 0.05  # seconds, in which a small program ends anyway
 
@@ -64,9 +65,7 @@ def run_program(
         data, chain, inverse = program.get_problem_data(solver, solver_opts=options())
     solve = partial(chain.solve_via_data, program, data, warm_start=False, solver_opts=options())
     raw = interruptible(solve)
-    if inspect:
-        inspect(data, raw)
-    solution = chain.invert(raw, inverse)
+    solution = chain.invert(inspect(raw) if inspect else raw, inverse)
     if solution.status in cp.settings.SOLUTION_PRESENT:
         program.unpack(solution)
     return str(solution.status)
@@ -83,6 +82,11 @@ def run_small(
     options = {"tol_gap_abs": tol, "tol_gap_rel": tol, "tol_feas": tol}
     options["time_limit"] = max(seconds, _SHORTEST_LIMIT)
     return run_program(program, CLARABEL, options.copy, inspect)
+
+
+def as_solved(x: Any, y: Any, value: float = 0.0) -> SimpleNamespace:
+    """Return Clarabel's raw result for an optimum at these unknowns and multipliers."""
+    return SimpleNamespace(status="Solved", x=x, z=y, obj_val=value, solve_time=0.0, iterations=0)
 
 
 def cones_of(objective: cp.Expression | float, constraints: list[cp.Constraint]) -> frozenset[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from cvxpy.atoms.atom import Atom
 
 from svm_cvx.core.loss_interface import Loss
-from svm_cvx.core.losses import LOSSES, ConvexLoss, TermLoss
+from svm_cvx.core.losses import LOSSES, ConvexLoss, TermLoss, WrittenLoss
 from svm_cvx.data.arrays import EPS, Array, dense
 from svm_cvx.errors import InvalidProblemError
 
@@ -128,12 +128,20 @@ def _own_error(value: Array) -> Array:
     return np.where(np.isfinite(value), _STEP_ERROR * np.abs(value), 0.0)
 
 
+def is_function(loss: Any) -> bool:
+    """Say whether this argument is a loss in one line. A CVXPY atom, such as cp.abs, is a class."""
+    is_loss_class = isinstance(loss, type) and issubclass(loss, Loss)
+    return callable(loss) and not (isinstance(loss, Loss) or is_loss_class)
+
+
 def checked_loss(loss: Any) -> TermLoss:
     """Check a loss that is not the name of a built-in one."""
+    if is_function(loss):
+        return WrittenLoss(loss)
     if not isinstance(loss, Loss):
         raise InvalidProblemError(
-            f"Unknown loss {loss!r}. Use one of {', '.join(LOSSES)}, or an instance of a subclass "
-            "of svm_cvx.Loss."
+            f"Unknown loss {loss!r}. Use one of {', '.join(LOSSES)}, a function of the margins, or "
+            "an instance of a subclass of svm_cvx.Loss."
         )
     _check(loss)
     # A registered solver is handed the built-in objects, and may pass them back.

@@ -2,18 +2,24 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.conic import EXPONENTIAL, INTEGER, cones_of
+from svm_cvx.core.constraints.translation import as_stated
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.terms import CLASS_TARGET, Block, Targets
 from svm_cvx.data.arrays import TINY, Array, Numbers
+from svm_cvx.errors import InvalidProblemError
 
 _BELOW_ONE = float(np.nextafter(1.0, 0.0))  # keeps ln(1 - u) finite at u = 1
+_TRIAL_ROWS = 3  # on which a loss that is a function is first checked
+_USAGE = "Write loss=lambda m: cp.pos(1 - m), or any other convex function of each entry."
 
 
 class TermLoss(ABC):
@@ -331,6 +337,43 @@ class ZeroOne(TermLoss):
             f"The 0/1 loss is limited to {self.max_rows:,} rows, and there are {n:,}. Use a sample "
             'of them, or ⟦loss="hinge"⟧.'
         )
+
+
+class WrittenLoss(TermLoss):
+    """A function of the user's, from margins to a convex CVXPY expression. It has no other formula.
+
+    It need not fall as the margin grows, so its problem is solved and proved as a cone program.
+    """
+
+    def __init__(self, function: Callable[[cp.Expression], Any]) -> None:
+        self.function = function
+        self.name = getattr(function, "__name__", "custom").replace("<lambda>", "custom")
+        self.expression(cp.Variable(_TRIAL_ROWS))
+
+    @cached_property
+    def cones(self) -> frozenset[str]:
+        return cones_of(cp.sum(self.expression(cp.Variable(_TRIAL_ROWS))), [])
+
+    def value(self, margins: Array) -> Array:
+        return np.asarray(self.function(cp.Constant(margins)).value, float)
+
+    def expression(self, margins: cp.Expression) -> cp.Expression:
+        """Call the function, and check what it returns."""
+        try:
+            paid = self.function(margins)
+        except Exception as error:
+            raise InvalidProblemError(f"The loss function failed: {error}. {_USAGE}") from error
+        if not isinstance(paid, cp.Expression):
+            fault = f"returned {paid!r}, not a CVXPY expression"
+        elif paid.shape != margins.shape:
+            fault = f"must have one entry for each margin, not the shape {paid.shape}"
+        elif paid.parameters() or any(v is not margins for v in paid.variables()):
+            fault = "may hold no variable or parameter of its own"
+        elif paid.is_complex() or not (paid := as_stated("The loss", paid)).is_convex():
+            fault = "is not a real convex function by CVXPY's rules"
+        else:
+            return paid
+        raise InvalidProblemError(f"The loss {fault}. {_USAGE}")
 
 
 LOSSES: dict[str, TermLoss] = {

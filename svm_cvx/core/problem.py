@@ -9,11 +9,14 @@ from dataclasses import fields, replace
 from functools import cache
 from typing import Any, Self, TypeVar
 
+import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.tracing import trace
+from svm_cvx.core.losses import ConvexLoss, TermLoss, ZeroOne
 from svm_cvx.core.program import Features, Program
+from svm_cvx.core.scores import OnScores
 from svm_cvx.core.terms import Block, Terms
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix, RowVector, is_lazy
@@ -69,8 +72,9 @@ class Problem(Pickled, ABC):
             parts.append(f"l1_ratio={program.penalty.l1:g}")
         if program.constraints and program.constraints.stated:
             parts.append(f"constraints={program.constraints.stated}")
-        if (penalty := getattr(self, "penalty", None)) is not None:
-            parts.append(f"penalty={getattr(penalty, '__name__', 'callable')}")
+        for name in ("penalty", "score_penalty"):
+            if (penalty := getattr(self, name, None)) is not None:
+                parts.append(f"{name}={getattr(penalty, '__name__', 'callable')}")
         return f"{type(self).__name__}({', '.join(parts)})"
 
     @abstractmethod
@@ -87,6 +91,30 @@ class Problem(Pickled, ABC):
             return Features()
         K = make_gram(kernel, X, data.weights)
         return Features(kernel=K.kernel, K=K)
+
+    def _own_parts(
+        self, data: TrainingRows, y: RowVector, fit_intercept: bool
+    ) -> tuple[Features, Constraints | None]:
+        """Return the features, and the user's constraints and penalties if there are any."""
+        features = self._features_of(data)
+        given = vars(self)
+        width = data.rows.d
+        on_scores = None
+        if given["score_constraints"] is not None or given["score_penalty"] is not None:
+            data.rows.require_in_memory(
+                "score_constraints and score_penalty need the rows in memory."
+            )
+            X = arrays.read_only(data.rows.X[:])
+            on_scores = OnScores(
+                given["score_constraints"], given["score_penalty"], X, y, features.K
+            )
+            features = replace(features, scored=on_scores.scored)
+            width = on_scores.width
+        elif given["constraints"] is None and given["penalty"] is None:
+            return features, None
+        return features, trace(
+            given["constraints"], given["penalty"], on_scores, width, fit_intercept
+        )
 
     def _settle(self, data: TrainingRows, program: Program, **checked: Any) -> None:
         """Keep the program, and put the checked arguments in the place of those that were given."""
@@ -107,10 +135,14 @@ def program_of(problem: Problem) -> Program:
     """Return the numerical problem behind the user's."""
     if not isinstance(problem, Problem):
         raise InvalidProblemError(
-            f"Expected an SVCProblem or another problem, not {type(problem).__name__}. Make one: "
+            f"Expected an SVCProblem or another problem, not {_kind_of(problem)}. Make one: "
             "SVCProblem(X, y)."
         )
     return problem._program  # noqa: SLF001 (this module's own class)
+
+
+def _kind_of(given: Any) -> str:
+    return "a CVXPY program" if isinstance(given, cp.Problem) else type(given).__name__
 
 
 def program_in(stated: Problem | Program) -> Program:
@@ -147,13 +179,6 @@ def is_linear(kernel: Any) -> bool:
     return isinstance(kernel, str) and kernel == "linear"
 
 
-def own_parts(constraints: Any, penalty: Any, d: int, fit_intercept: bool) -> Constraints | None:
-    """Trace the user's constraints and penalty, if there are any."""
-    if constraints is None and penalty is None:
-        return None
-    return trace(constraints, penalty, d, fit_intercept)
-
-
 def priced(terms: Terms, C: float) -> Terms:
     """Return terms whose costs are weights, with each multiplied by C."""
 
@@ -172,22 +197,27 @@ def priced(terms: Terms, C: float) -> Terms:
     return replace(terms, costs=arrays.read_only(costs))
 
 
-def refuse_meaningless(*, convex: bool, linear: bool, ridge_only: bool, lazy: bool) -> None:
+def refuse_meaningless(problem: Problem, loss: TermLoss, l1_ratio: float) -> None:
     """Refuse the combinations of arguments that state no problem, or none that can be solved."""
+    given = vars(problem)
+    linear = is_linear(problem.kernel)
+    ridge_only = not l1_ratio and given["constraints"] is None and given["penalty"] is None
+    is_plain = ridge_only and given["score_constraints"] is None and given["score_penalty"] is None
     if not linear and not ridge_only:
         raise UnsupportedError(
             "⟦l1_ratio⟧, penalty and constraints apply to the weights w, and a kernel model has "
-            'none. Use ⟦kernel="linear"⟧, on explicit features if you need a curved boundary.'
+            'none. Use ⟦kernel="linear"⟧, or state them on the scores with score_penalty and '
+            "score_constraints."
         )
-    if not convex and not (linear and ridge_only):
+    if isinstance(loss, ZeroOne) and not (linear and is_plain):
         raise UnsupportedError(
             "The 0/1 loss takes only the linear kernel, with no ⟦l1_ratio⟧, penalty or "
             'constraints. A convex loss such as "hinge" takes them all.'
         )
-    if lazy and not (linear and convex):
+    if is_lazy(problem.X) and not (linear and isinstance(loss, ConvexLoss)):
         raise UnsupportedError(
-            "Dask data takes the linear kernel and a convex loss. For anything else, bring the "
-            "rows into memory ⟦with .compute()⟧."
+            "Dask data takes the linear kernel and a convex loss, which is built in or a Loss. For "
+            "anything else, bring the rows into memory ⟦with .compute()⟧."
         )
 
 

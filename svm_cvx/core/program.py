@@ -22,7 +22,8 @@ import scipy.sparse as sp
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.losses import ConvexLoss, Penalty, TermLoss
+from svm_cvx.core.losses import ConvexLoss, Penalty, TermLoss, WrittenLoss
+from svm_cvx.core.scores import Scored
 from svm_cvx.core.solution import RowView, Solution, answer_of
 from svm_cvx.core.terms import Block, Terms, terms_of
 from svm_cvx.data import arrays
@@ -50,6 +51,7 @@ class Features:
     # If the rows are rounded monomials: which ones, and of which rows.
     written_out: Monomials | None = None
     X: Matrix = None
+    scored: Scored | None = None  # if a kernel model has terms on its scores
 
     @cached_property
     def monomials(self) -> Monomials | None:
@@ -247,6 +249,11 @@ class Program:
         return not self.penalty.l1 and self.constraints is None
 
     @property
+    def is_written(self) -> bool:
+        """Whether no formula gives its bounds, so that it is solved and proved as a cone program."""
+        return isinstance(self.loss, WrittenLoss) or self.features.scored is not None
+
+    @property
     def own_penalty(self) -> cp.Expression | None:
         return self.constraints.penalty if self.constraints else None
 
@@ -294,8 +301,7 @@ class Program:
 
     def require_form(self, form: str) -> None:
         """Refuse a form that is unknown or that this program does not have."""
-        if not isinstance(form, str) or form not in FORMS:
-            raise InvalidProblemError(f"Unknown form {form!r}. The forms are {', '.join(FORMS)}.")
+        require_known_form(form)
         if form not in self.forms:
             raise UnsupportedError(
                 f"There is no {form} form here: {self._form_objection(form)}. Use "
@@ -448,11 +454,21 @@ class Program:
 
     def _form_objection(self, form: str) -> str | None:
         constraints = self.constraints
+        if form != "primal" and self.is_written:
+            return (
+                "a loss that is a function, or a kernel with terms on its scores, has only a primal"
+            )
         if form == "dual" and constraints and constraints.nonlinear:
             return f"constraint {constraints.nonlinear[0]!r} is not affine"
         if form == "dual" and constraints and constraints.nonaffine_part:
             return f"no formula gives the dual of {constraints.nonaffine_part}"
         return self.loss.form_objection(form)
+
+
+def require_known_form(form: Any) -> None:
+    """Refuse a name that is not that of a form."""
+    if not isinstance(form, str) or form not in FORMS:
+        raise InvalidProblemError(f"Unknown form {form!r}. The forms are {', '.join(FORMS)}.")
 
 
 def internal_answer(program: Program, solution: Solution) -> Answer:

@@ -191,7 +191,7 @@ class _Expansions:
 
         references, vectors = distinct_references(predictors, used)
         self._vectors = references.shape[0]
-        problems = np.repeat(np.arange(len(used)), [len(rows) for rows in used])
+        problems = np.repeat(np.arange(len(used)), [len(p.weights) for p in predictors])
         weights = np.concatenate([predictor.weights for predictor in predictors])
         self._kernel = common_kernel(predictors, references)
 
@@ -227,13 +227,17 @@ class _Expansions:
 def distinct_references(predictors: list[Predictor], used: list[Array]) -> tuple[Matrix, Array]:
     """Return each of the predictors' references once, and the place there of each of them in turn.
 
-    `used` holds their numbers among the training rows, which a precomputed kernel refers to.
+    `used` holds their numbers among the training rows, which a precomputed kernel refers to. Any
+    further references come after those, and are no other predictor's.
     """
-    numbers, first, places = np.unique(np.concatenate(used), return_index=True, return_inverse=True)
+    starts = np.cumsum([0, *(len(predictor.weights) for predictor in predictors)])
+    numbers = -1 - np.arange(starts[-1])
+    for start, rows in zip(starts.tolist(), used, strict=False):
+        numbers[start : start + len(rows)] = rows
+    numbers, first, places = np.unique(numbers, return_index=True, return_inverse=True)
     if isinstance(predictors[0].kernel, Precomputed):
         return numbers, places
     order = np.argsort(first)
-    starts = np.cumsum([0, *(len(predictor.weights) for predictor in predictors)])
     pieces = np.split(first[order], np.searchsorted(first[order], starts[1:-1]))
     parts = [
         arrays.take(predictor.references, piece - start)

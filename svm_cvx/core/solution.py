@@ -21,8 +21,7 @@ from svm_cvx.pickling import Pickled
 if TYPE_CHECKING:
     import pandas as pd
 
-PASSED = ("certified", "checked")  # the best status of a problem, and of a declaration
-
+CERTIFIED = "certified"
 
 ON_MARGIN = 1e-4  # about how well a gap of 1e-6 to 1e-8 locates a margin
 
@@ -55,8 +54,7 @@ class Certificate(Pickled):
     ``dual_objective <= optimum <= primal_objective``, with rounding error allowed for in both.
     The upper bound is the objective at a feasible point, and is infinite if none was found.
 
-    For a solved `Declaration` it is only a check of the KKT conditions: the two objectives bound
-    nothing, and `holds` is false.
+    For a program that maximises, the feasible point gives the lower bound.
 
     Attributes
     ----------
@@ -70,14 +68,13 @@ class Certificate(Pickled):
     w_distance_bound : float
         A bound on the distance from w to the optimal w.
     independent : bool
-        False if the lower bound rests on a solver's word: nonlinear constraints, a penalty or
-        variables of your own, and the 0/1 loss.
+        False if the lower bound rests on a solver's word, as it does for the 0/1 loss alone.
     tol : float
     worst_rows : tuple of int
         Up to five rows whose broken complementarity adds more than `tol` / rows to the gap.
     diagonal_shift : float
-        What was added to the diagonal of a kernel matrix that its own rounding, as in float32, had
-        left indefinite. The proof is of the problem with that matrix. It is 0 for any other.
+        What was added to the diagonal of a kernel matrix or a quadratic form, if rounding had left
+        it indefinite or too nearly so to tell. The proof is of the problem with that matrix.
 
     Examples
     --------
@@ -98,11 +95,11 @@ class Certificate(Pickled):
     worst_rows: tuple[int, ...]
     diagonal_shift: float = 0.0
     _exact: bool = False
-    _check_passes: bool | None = None  # if it is a check, and no proof
+    _has_bounds: bool = True  # which a stored check of the KKT conditions does not
 
     def __repr__(self) -> str:
         lines = [
-            *(self._proof() if self._check_passes is None else self._check()),
+            *self._verdict(),
             f"  {'relative_gap':<29}{self.relative_gap:.1e}",
             *(f"  {name:<29}{residual:.1e}" for name, residual in self.kkt.items()),
         ]
@@ -110,32 +107,23 @@ class Certificate(Pickled):
             lines.append(f"  rows most at fault: {', '.join(map(str, self.worst_rows))}")
         return "\n".join(lines)
 
-    def _proof(self) -> list[str]:
+    def _verdict(self) -> list[str]:
+        if not self._has_bounds:
+            return [f"No proof was stored, only the objective {self.primal_objective:.10g}"]
         verdict = "holds" if self.holds else "does not hold"
         method = ", in ball arithmetic" if self._exact else ""
         caveat = "" if self.independent else " (its lower bound comes from a solver)"
         if self.diagonal_shift:
-            caveat += (
-                f", for the kernel matrix with {self.diagonal_shift:.2g} added to its diagonal"
-            )
+            caveat += f", for the matrix with {self.diagonal_shift:.2g} added to its diagonal"
         return [
             f"Certificate {verdict} at tol={self.tol:g}{method}{caveat}",
             f"  {self.dual_objective:.10g} <= optimum <= {self.primal_objective:.10g}",
         ]
 
-    def _check(self) -> list[str]:
-        verdict = "passes" if self._check_passes else "fails"
-        return [
-            f"KKT check {verdict} at tol={self.tol:g} (a check is not a proof)",
-            f"  {'objective':<29}{self.primal_objective:.10g}",
-        ]
-
 
 def status_of(certificate: Certificate) -> str:
     """Return the word that tables and solutions use for a certificate's verdict."""
-    if certificate.holds:
-        return "certified"
-    return "checked" if certificate._check_passes else "uncertified"  # noqa: SLF001 (its own class)
+    return CERTIFIED if certificate.holds else "uncertified"
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -281,6 +269,7 @@ class Solution(Pickled):
     """An answer and its certificate. Row-wise fields have one entry per input row.
 
     That of a changed `Declaration` lacks whatever would hold only for the plain model, and says so.
+    That of a CVXPY program has no model and no rows, since its answer is in its variables.
 
     Attributes
     ----------
@@ -308,7 +297,6 @@ class Solution(Pickled):
     objective : float
         The certificate's primal objective.
     status : "certified" or "uncertified"
-        For a `Declaration` it is "checked" or "uncertified".
     certificate : Certificate
     form, solver, solver_status : str
         What gave this answer, and what the solver said of it, if anything. The solver is "stand-in"
@@ -467,12 +455,14 @@ class Solution(Pickled):
     def _require_scores(self, wanted: str) -> None:
         if self._record.known == "nothing":
             raise NotKnownError(
-                f"This solution has no {wanted}. The declaration was changed so that a row's score "
-                "may no longer be x.w + b, and svm_cvx cannot know what it is. Compute it from the "
-                "values of the declaration's variables."
+                f"This solution has no {wanted}. It is of your own program, or of a declaration in "
+                "which a row's score may no longer be x.w + b, so svm_cvx cannot know what it is. "
+                "Compute it from the values of the variables."
             )
 
     def _require_plain_rows(self, wanted: str) -> None:
+        if not len(self.alpha):
+            self._require_scores(wanted)
         if self._record.known != "all":
             raise NotKnownError(
                 f"This solution has no {wanted}. The declaration changed what holds a row or what "
@@ -486,7 +476,7 @@ class Solution(Pickled):
         answered = [attempt for attempt in own if attempt.status != "failed"]
         notes = ""
         if shift := self.certificate.diagonal_shift:
-            notes += f", with {shift:.2g} added to the diagonal of a rounded kernel matrix"
+            notes += f", with {shift:.2g} added to the diagonal of a rounded matrix"
         for attempt in sorted(answered, key=lambda attempt: attempt.relative_gap)[:1]:
             if attempt.rows < len(self.alpha):
                 notes += f", collapsed to {attempt.rows:,} of {len(self.alpha):,} rows"
@@ -542,9 +532,12 @@ def length_of_w(solution: Solution) -> float:
     weights = record.predictor.weights
     signs = np.ones(len(solution.alpha))
     used = np.flatnonzero(solution.alpha)
-    signs[used] = weights / solution.alpha[used]
-    products = record.view.products(solution.margins, signs, solution.b)
-    return math.sqrt(max(weights @ products[used], 0.0))
+    signs[used] = weights[: len(used)] / solution.alpha[used]
+    products = record.view.products(solution.margins, signs, solution.b)[used]
+    if len(weights) > len(used):  # it rests on further rows than X's
+        further = record.predictor.decision_function(record.predictor.references[len(used) :])
+        products = np.append(products, further - solution.b)
+    return math.sqrt(max(weights @ products, 0.0))
 
 
 def is_support(solution: Solution) -> RowVector:
@@ -561,8 +554,7 @@ def marks_of_support(record: Record, alpha: RowVector, largest: Any) -> RowVecto
         # An interior-point solver leaves a trace of alpha on rows that clearly lie outside.
         distances = view.distances(record.margins) / view.unit
         floor = np.minimum(np.maximum(distances, _NEGLIGIBLE), _SURELY_SUPPORT)
-    sizes = np.abs(alpha) if isinstance(view, TubeView) else alpha
-    return sizes > floor * np.minimum(view.ceilings(record.costs, alpha), largest)
+    return np.abs(alpha) > floor * np.minimum(view.ceilings(record.costs, alpha), largest)
 
 
 def _same(first: Any, second: Any) -> bool:

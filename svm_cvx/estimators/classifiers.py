@@ -129,8 +129,8 @@ class CertifiedSVC(CertifiedClassifier):
     ----------
     C, fit_intercept, class_weight, loss, kernel, gamma, degree, coef0, l1_ratio
         As in `SVCProblem`. Gamma and class weights are resolved on all rows, as in `SVC`.
-    constraints, penalty
-        As in `SVCProblem`. Each binary problem gets them, with auxiliary variables of its own.
+    constraints, penalty, score_constraints, score_penalty
+        As in `SVCProblem`. Each binary problem gets them, with its own rows and auxiliary variables.
     form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`, for each binary problem.
     multiclass : "ovo" or "ovr"
@@ -163,7 +163,7 @@ class CertifiedSVC(CertifiedClassifier):
     _: KW_ONLY
     fit_intercept: bool = True
     class_weight: Any = None
-    loss: str | Loss = "hinge"
+    loss: str | Loss | Callable[..., Any] = "hinge"
     kernel: str | Callable[..., Any] = "linear"
     gamma: str | float = "scale"
     degree: int = 3
@@ -171,6 +171,8 @@ class CertifiedSVC(CertifiedClassifier):
     l1_ratio: float = 0.0
     constraints: Callable[..., Any] | None = None
     penalty: Callable[..., Any] | None = None
+    score_constraints: Callable[..., Any] | None = None
+    score_penalty: Callable[..., Any] | None = None
     form: str = "auto"
     solver: str = "auto"
     tol: float = 1e-06

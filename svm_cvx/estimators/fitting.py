@@ -21,7 +21,7 @@ from svm_cvx.kernels.gram import Gram, rows_that_fit
 from svm_cvx.models.nu_svc import require_feasible_nu
 from svm_cvx.models.svc import SVCProblem, relabelled
 from svm_cvx.models.svr import on_target_rows
-from svm_cvx.models.table import listing_of
+from svm_cvx.models.table import OWN_PARTS, listing_of
 from svm_cvx.pickling import public_class
 from svm_cvx.runtime.parallel import is_serial
 from svm_cvx.solving.batch import Batch, Member, entries_held, solve_batch
@@ -274,9 +274,7 @@ def _rows_of_pairs(labels: Array, pairs: Array) -> tuple[Array, Array]:
 
 def gains_from_threads(estimator: Any, X: Matrix) -> bool:
     """Say whether its fits call none of the user's code, and spend little time in Python's."""
-    given = (
-        getattr(estimator, name, None) for name in ("kernel", "loss", "constraints", "penalty")
-    )
+    given = (getattr(estimator, name, None) for name in ("kernel", "loss", *OWN_PARTS))
     if not all(argument is None or isinstance(argument, str) for argument in given):
         return False
     return estimator.kernel not in ("linear", "poly") or arrays.stored(X) > _THREADED_ENTRIES
@@ -304,10 +302,12 @@ def parts_need_no_check(estimator: Any) -> bool:
     """Say whether a part of a checked problem is a problem too.
 
     A kernel that may be indefinite has its eigenvalues checked, which is far cheaper pair by pair.
-    Constraints and a penalty hold CVXPY variables, which problems solved at once cannot share.
+    Constraints and a penalty hold CVXPY variables, which problems solved at once cannot share, and
+    those on the scores must get each part's own rows.
     """
     kernel = estimator.kernel
-    has_variables = any(getattr(estimator, name, None) for name in ("constraints", "penalty"))
-    if callable(kernel) or kernel == "precomputed" or has_variables:
+    has_variables = any(getattr(estimator, name, None) for name in OWN_PARTS)
+    has_function = callable(kernel) or callable(getattr(estimator, "loss", None))
+    if has_function or kernel == "precomputed" or has_variables:
         return False
     return kernel != "poly" or inputs.as_number("coef0", estimator.coef0, -np.inf) >= 0

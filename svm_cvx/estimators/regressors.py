@@ -30,8 +30,10 @@ class CertifiedSVR(CertifiedRegressor):
 
     Parameters
     ----------
-    C, epsilon, quantile, loss, fit_intercept, l1_ratio, constraints, penalty
+    C, epsilon, quantile, loss, fit_intercept, l1_ratio
         As in `SVRProblem`.
+    constraints, penalty, score_constraints, score_penalty
+        The same.
     kernel, gamma, degree, coef0
         The same. The default kernel is linear, where that of `SVR` is "rbf".
     form, solver, tol, time_limit, reduce, polish, solver_options, verbose
@@ -57,7 +59,7 @@ class CertifiedSVR(CertifiedRegressor):
     _: KW_ONLY
     epsilon: float | Literal["auto"] = "auto"
     quantile: float = 0.5
-    loss: str = "epsilon_insensitive"
+    loss: str | Callable[..., Any] = "epsilon_insensitive"
     fit_intercept: bool = True
     kernel: str | Callable[..., Any] = "linear"
     gamma: str | float = "scale"
@@ -66,6 +68,8 @@ class CertifiedSVR(CertifiedRegressor):
     l1_ratio: float = 0.0
     constraints: Callable[..., Any] | None = None
     penalty: Callable[..., Any] | None = None
+    score_constraints: Callable[..., Any] | None = None
+    score_penalty: Callable[..., Any] | None = None
     form: str = "auto"
     solver: str = "auto"
     tol: float = 1e-06

@@ -17,6 +17,7 @@ from svm_cvx.kernels.functions import Gaussian, Laplacian, Polynomial
 LETTERS = {
     **{"slack": "ξ", "margins": "m", "alpha": "α", "multipliers": "λ", "dropped": "z"},
     **{"slack_star": "ξ*", "alpha_star": "α*", "residuals": "r", "rho": "ρ", "epsilon": "ε"},
+    "beta": "β",
 }
 
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass
 from functools import partial
 
 _SUPERSCRIPTS = "⁰¹²³⁴⁵⁶⁷⁸⁹ˣ"
-_SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉ᵢⱼ"
+_SUBSCRIPTS = "₀₁₂₃₄₅₆₇₈₉ᵢⱼₖ"
 _LEAD_WIDTH = len("subject to  ")
 _WIDEST_COLUMN = 50  # a longer line would push every label off the screen, so it stands out alone
 
 _SYMBOLS = {
     **{"α": r"\alpha", "λ": r"\lambda", "ξ": r"\xi", "φ": r"\phi", "Σ": r"\sum"},
-    **{"ε": r"\varepsilon", "ν": r"\nu", "ρ": r"\rho"},
+    **{"ε": r"\varepsilon", "ν": r"\nu", "ρ": r"\rho", "β": r"\beta"},
     **{"≤": r"\le", "≥": r"\ge", "⪰": r"\succeq", "∈": r"\in", "ℝ": r"\mathbb{R}"},
     **{"−": "-", "·": r"\cdot", "∘": r"\circ", "×": r"\times", "½": r"\frac{1}{2}"},
     **{"‖": r"\|", "ᵀ": r"^{\top}", "∞": r"\infty", "…": r"\dots", ",": r",\,"},
@@ -82,8 +82,8 @@ def superscript(text: object) -> str:
 
 
 def subscript(text: object) -> str:
-    """Lower digits, i and j."""
-    return str(text).translate(str.maketrans("0123456789ij", _SUBSCRIPTS))
+    """Lower digits, i, j and k."""
+    return str(text).translate(str.maketrans("0123456789ijk", _SUBSCRIPTS))
 
 
 def space(shape: tuple[int, ...]) -> str:

@@ -35,14 +35,15 @@ def read_hyperplane(form: Form) -> tuple[Array, float]:
 
 
 def multipliers_of(solved: dict[str, cp.Constraint]) -> Multipliers:
-    """Return each solved constraint's multipliers; a cone's parts are joined in one vector."""
-    multipliers = {}
-    for name, constraint in solved.items():
-        if isinstance(constraint.dual_value, list):
-            multipliers[name] = np.concatenate([np.ravel(part) for part in constraint.dual_value])
-        else:
-            multipliers[name] = np.asarray(constraint.dual_value, float)[()]
-    return multipliers
+    """Return each solved constraint's multipliers."""
+    return {name: joined_multipliers(part.dual_value) for name, part in solved.items()}
+
+
+def joined_multipliers(dual_value: Any) -> Any:
+    """Return one constraint's multipliers, with a cone's parts joined in one vector."""
+    if isinstance(dual_value, list):
+        return np.concatenate([np.ravel(part) for part in dual_value])
+    return np.asarray(dual_value, float)[()]
 
 
 def alpha_of(values: Parts, duals: Parts) -> Any:

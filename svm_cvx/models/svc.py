@@ -14,8 +14,8 @@ import numpy as np
 from svm_cvx.core.custom_loss import checked_loss
 from svm_cvx.core.form import Form
 from svm_cvx.core.loss_interface import Loss
-from svm_cvx.core.losses import LOSSES, ConvexLoss, HardMargin, Hinge, Penalty, SlackLoss, TermLoss
-from svm_cvx.core.problem import Problem, is_linear, own_parts, priced, refuse_meaningless
+from svm_cvx.core.losses import LOSSES, HardMargin, Hinge, Penalty, SlackLoss, TermLoss
+from svm_cvx.core.problem import Problem, is_linear, priced, refuse_meaningless
 from svm_cvx.core.program import Features, Model, Program
 from svm_cvx.core.terms import CLASS_TARGET, Segments, Terms
 from svm_cvx.data import arrays, inputs
@@ -50,7 +50,8 @@ class SVCProblem(Problem):
     sample_weight : array, optional
         A weight of 2 equals a repeated row, and a weight of 0 a dropped one.
     class_weight : dict or "balanced", optional
-    loss : "hinge", "squared_hinge", "logistic", "exponential", "zero_one" or a `Loss`
+    loss : "hinge", "squared_hinge", "logistic", "exponential", "zero_one", a function or a `Loss`
+        A function takes the margins, and returns a convex CVXPY expression with an entry for each.
     kernel : "linear", "rbf", "poly", "laplacian", "precomputed" or a function of two matrices
     gamma, degree, coef0
         As in scikit-learn's `SVC`; each applies only to the kernels that have it.
@@ -61,6 +62,9 @@ class SVCProblem(Problem):
     penalty : function, optional
         Takes the same, and returns a convex scalar that is added to the objective. It and the
         constraints may use CVXPY variables of their own, and share them.
+    score_constraints, score_penalty : function, optional
+        The same, but they take f, X and y, and work with any kernel. ``f(Z)`` is the scores at the
+        rows Z, as a CVXPY expression. X and y are the problem's own, and so each fold's own.
 
     Attributes
     ----------
@@ -85,7 +89,7 @@ class SVCProblem(Problem):
     fit_intercept: bool = True
     sample_weight: Any = None
     class_weight: Any = None
-    loss: str | Loss = "hinge"
+    loss: str | Loss | Callable[..., Any] = "hinge"
     kernel: str | Callable[..., Any] = "linear"
     gamma: str | float = "scale"
     degree: int = 3
@@ -93,6 +97,8 @@ class SVCProblem(Problem):
     l1_ratio: float = 0.0
     constraints: Callable[..., Any] | None = None
     penalty: Callable[..., Any] | None = None
+    score_constraints: Callable[..., Any] | None = None
+    score_penalty: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
         lazy = is_lazy(self.X)
@@ -101,12 +107,7 @@ class SVCProblem(Problem):
         fit_intercept = inputs.as_flag("fit_intercept", self.fit_intercept)
         l1_ratio = inputs.as_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
         loss = resolve_loss(self.loss)
-        refuse_meaningless(
-            convex=isinstance(loss, ConvexLoss),
-            linear=linear,
-            ridge_only=not l1_ratio and self.constraints is None and self.penalty is None,
-            lazy=lazy,
-        )
+        refuse_meaningless(self, loss, l1_ratio)
         if math.isinf(C):
             loss = _hard_margin(loss)
 
@@ -119,6 +120,7 @@ class SVCProblem(Problem):
             # A Gram matrix is prepared from X now and the predictor later, so X must not change.
             may_centre = fit_intercept and linear
             data = read_in_memory(self.X, self.y, **weights, may_centre=may_centre, copy=not linear)
+        features, constraints = self._own_parts(data, data.y, fit_intercept)
         program = Program(
             terms=_terms(data.rows, data.signs, data.weights, C),
             model=Classification(
@@ -130,8 +132,8 @@ class SVCProblem(Problem):
             loss=loss,
             fit_intercept=fit_intercept,
             penalty=Penalty(l1=l1_ratio),
-            features=self._features_of(data),
-            constraints=own_parts(self.constraints, self.penalty, data.rows.d, fit_intercept),
+            features=features,
+            constraints=constraints,
             C=C,
         )
         self._settle(data, program, C=C, fit_intercept=fit_intercept, l1_ratio=l1_ratio)
@@ -242,7 +244,7 @@ def _with_dual_loss(form: Form, program: Program) -> Form:
     return form
 
 
-def resolve_loss(loss: str | Loss) -> TermLoss:
+def resolve_loss(loss: Any) -> TermLoss:
     """Look up a loss by name, or check one of the user's."""
     return LOSSES[loss] if isinstance(loss, str) and loss in LOSSES else checked_loss(loss)
 

@@ -13,9 +13,10 @@ import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.custom_loss import is_function
 from svm_cvx.core.form import Form, Symbols
-from svm_cvx.core.losses import REGRESSION_LOSSES, Penalty
-from svm_cvx.core.problem import Problem, is_linear, own_parts, priced, refuse_meaningless
+from svm_cvx.core.losses import REGRESSION_LOSSES, Penalty, TermLoss, WrittenLoss
+from svm_cvx.core.problem import Problem, is_linear, priced, refuse_meaningless
 from svm_cvx.core.program import Model, Program
 from svm_cvx.core.solution import TubeView
 from svm_cvx.core.terms import MEDIAN, Terms
@@ -61,8 +62,10 @@ class SVRProblem(RegressionProblem):
 
     Parameters
     ----------
-    X, fit_intercept, sample_weight, kernel, gamma, degree, coef0, l1_ratio, constraints, penalty
+    X, fit_intercept, sample_weight, kernel, gamma, degree, coef0, l1_ratio
         As in `SVCProblem`.
+    constraints, penalty, score_constraints, score_penalty
+        The same.
     y : array of numbers
     C : float
         The cost of a unit of loss, which must be finite.
@@ -71,8 +74,10 @@ class SVRProblem(RegressionProblem):
         0.1, or a fifth of the standard deviation of y if that is less. The attribute is the number.
     quantile : float
         Between 0 and 1. With ``epsilon=0``, about this share of the rows lies below the fit.
-    loss : "epsilon_insensitive" or "squared_epsilon_insensitive"
-        The second squares each max(0, ...), and `quantile` then gives an expectile.
+    loss : "epsilon_insensitive", "squared_epsilon_insensitive" or a function
+        The second squares each max(0, ...), and `quantile` then gives an expectile. A function
+        takes the residuals, and returns a convex CVXPY expression with an entry for each. It is
+        the whole loss, so `epsilon` and `quantile` do not go with it.
 
     Attributes
     ----------
@@ -93,7 +98,7 @@ class SVRProblem(RegressionProblem):
     _: KW_ONLY
     epsilon: float | Literal["auto"] = "auto"
     quantile: float = 0.5
-    loss: str = "epsilon_insensitive"
+    loss: str | Callable[..., Any] = "epsilon_insensitive"
     fit_intercept: bool = True
     sample_weight: Any = None
     kernel: str | Callable[..., Any] = "linear"
@@ -103,42 +108,39 @@ class SVRProblem(RegressionProblem):
     l1_ratio: float = 0.0
     constraints: Callable[..., Any] | None = None
     penalty: Callable[..., Any] | None = None
+    score_constraints: Callable[..., Any] | None = None
+    score_penalty: Callable[..., Any] | None = None
 
     def __post_init__(self) -> None:
-        if not isinstance(self.loss, str) or self.loss not in REGRESSION_LOSSES:
-            raise InvalidProblemError(
-                f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, not "
-                f"{self.loss!r}."
-            )
+        loss = _resolved_loss(self.loss)
         C = finite_cost(self.C)
         quantile = inputs.as_number("quantile, which excludes both ends,", self.quantile, 0, 1)
         fit_intercept = inputs.as_flag("fit_intercept", self.fit_intercept)
         l1_ratio = inputs.as_number("l1_ratio", self.l1_ratio, 0, 1, closed=True)
         is_chosen = isinstance(self.epsilon, str) and self.epsilon == "auto"
         epsilon = 0.0 if is_chosen else inputs.as_number("epsilon", self.epsilon, 0, closed=True)
-        refuse_meaningless(
-            convex=True,
-            linear=is_linear(self.kernel),
-            ridge_only=not l1_ratio and self.constraints is None and self.penalty is None,
-            lazy=is_lazy(self.X),
-        )
+        refuse_meaningless(self, loss, l1_ratio)
+        if isinstance(loss, WrittenLoss) and (epsilon or quantile != MEDIAN):
+            raise InvalidProblemError(
+                "A loss that is a function is the whole loss, so put ⟦epsilon⟧ and ⟦quantile⟧ in it."
+            )
 
         data = self._read(intercept=fit_intercept)
-        traced = own_parts(self.constraints, self.penalty, data.rows.d, fit_intercept)
+        features, traced = self._own_parts(data, data.y, fit_intercept)
         model = Regression(
             y=data.y,
             weights=data.weights,
             feature_names=data.feature_names,
             epsilon=epsilon,
-            chooses_epsilon=is_chosen,
+            chooses_epsilon=is_chosen and not isinstance(loss, WrittenLoss),
             quantile=quantile,
         ).surveyed(data.rows, may_shift=fit_intercept and not (traced and traced.involve_b))
         program = Program(
             **model.parts(data.rows, C),
-            loss=REGRESSION_LOSSES[self.loss],
+            loss=loss,
             fit_intercept=fit_intercept,
             penalty=Penalty(l1=l1_ratio),
-            features=self._features_of(data),
+            features=features,
             constraints=traced,
             C=C,
         )
@@ -149,7 +151,12 @@ class SVRProblem(RegressionProblem):
 
     def _main_arguments(self) -> list[str]:
         quantile = [] if self.quantile == MEDIAN else [f"quantile={self.quantile:g}"]
-        return [f"C={self.C:g}", f"epsilon={self.epsilon:g}", *quantile, f"loss={self.loss!r}"]
+        return [
+            f"C={self.C:g}",
+            f"epsilon={self.epsilon:g}",
+            *quantile,
+            f"loss={self._program.loss.name!r}",
+        ]
 
 
 def primal(X: Matrix, y: Array, c: Array, c_star: Array, epsilon: float) -> Form:
@@ -244,10 +251,16 @@ class Regression(Model):
 
     def form(self, program: Program, name: str) -> Form:
         c, c_star = program.terms.by_row(program.costs)
+        if isinstance(program.loss, WrittenLoss):
+            form = hinge(program.rows.X, self.y - self.offset, c, c_star, 0.0)
+            return form.changed(data_term=c @ program.loss.expression(form.variables["residuals"]))
         form = _FORMS[name](program.rows.X, self.y - self.offset, c, c_star, self.epsilon)
         return form if program.loss.piecewise_linear else self._with_squares(form, c, c_star)
 
     def symbols(self, program: Program, form: Form, score: str) -> Symbols:
+        residuals = {"residuals": f"rᵢ = yᵢ − ({score})"}
+        if isinstance(program.loss, WrittenLoss):
+            return Symbols(loss=" + Σᵢ cᵢ loss(rᵢ)", constraints=residuals)
         square = "" if program.loss.piecewise_linear else "²"
         if "slack" in form.variables:
             above = f"ξᵢ{square}"
@@ -271,7 +284,7 @@ class Regression(Model):
                 "above": f"yᵢ − ({score}) ≤ ε + ξᵢ",
                 "below": f"({score}) − yᵢ ≤ ε + ξᵢ*",
                 "slack_star": "ξᵢ* ≥ 0",
-                "residuals": f"rᵢ = yᵢ − ({score})",
+                **residuals,
                 "lower_star": "αᵢ* ≥ 0",
                 "upper_star": f"αᵢ* ≤ {c_star}",
             },
@@ -395,6 +408,17 @@ def on_target_rows(program: Program, rows: Array) -> Program:
     model = cast(Regression, part.model)
     model = replace(model, feature_names=None).surveyed(part.rows, may_shift=bool(model.offset))
     return replace(part, **model.parts(part.rows, program.C))
+
+
+def _resolved_loss(loss: Any) -> TermLoss:
+    if is_function(loss):
+        return WrittenLoss(loss)
+    if not isinstance(loss, str) or loss not in REGRESSION_LOSSES:
+        raise InvalidProblemError(
+            f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, or a function of the "
+            f"residuals, not {loss!r}."
+        )
+    return REGRESSION_LOSSES[loss]
 
 
 def finite_cost(C: Any) -> float:

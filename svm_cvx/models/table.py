@@ -5,6 +5,9 @@ from functools import cache
 
 from svm_cvx.pickling import is_ours
 
+# The arguments that are functions which return CVXPY expressions.
+OWN_PARTS = ("constraints", "penalty", "score_constraints", "score_penalty")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Listing:

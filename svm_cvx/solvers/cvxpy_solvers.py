@@ -58,9 +58,10 @@ class CvxpyRun:
             )
             return {**self.options(settings.tol, seconds), **settings.options}
 
-        def inspect(_: Any, raw: Any) -> None:
+        def inspect(raw: Any) -> Any:
             nonlocal own_status
             own_status = self.inspect(raw) if self.inspect else None
+            return raw
 
         try:
             status = run_program(program, self.solver, options, inspect, settings.ledger.building())

@@ -69,7 +69,7 @@ def advice_on(
         return _UNBOUNDED
     if "constraint_feasibility" in kkt and nearly_holds:
         return _NO_ROOM
-    if max(kkt.values(), default=math.inf) <= certificate.tol and certificate.independent:
+    if max(kkt.values(), default=math.inf) <= certificate.tol:
         cause = _units(program) or _stiffness(program)
         cause = _SHORT_W if program.may_vanish and not cause else cause
         return (

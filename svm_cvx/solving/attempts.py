@@ -21,7 +21,7 @@ from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.core.scoring import Predictor
-from svm_cvx.core.solution import PASSED, Attempt, Certificate, Record, Solution, status_of
+from svm_cvx.core.solution import CERTIFIED, Attempt, Certificate, Record, Solution, status_of
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, RowVector
 from svm_cvx.runtime import clock
@@ -81,7 +81,7 @@ def try_in_turn(
         outcome = outcome_of(plan, result, own.ledger, seconds=clock.now() - began)
         settings.ledger.is_late = own.ledger.is_late
         yield outcome
-        if outcome.attempt.status in PASSED or settings.expired:
+        if outcome.attempt.status == CERTIFIED or settings.expired:
             return
 
 
@@ -272,15 +272,21 @@ def tighter(tol: float) -> float:
     return max(_TIGHTER * tol, min(tol, _TIGHTEST))
 
 
-def make_record(program: Program, answer: Answer, margins: RowVector, **more: Any) -> Record:
+def make_record(
+    program: Program,
+    answer: Answer,
+    margins: RowVector,
+    predictor: Predictor | None = None,
+    **more: Any,
+) -> Record:
     """Return what a solution keeps, which is no training row but a kernel's support vectors."""
     model = program.model
     return Record(
         margins=model.row_margins(program, answer, margins),
         costs=model.row_costs(program),
         signs=program.row_signs,
-        piecewise_linear=program.loss.piecewise_linear,
-        predictor=predictor_of(program, model.stated(answer)),
+        piecewise_linear=program.loss.piecewise_linear and not program.is_written,
+        predictor=predictor or predictor_of(program, model.stated(answer)),
         reported=answer.reported,
         view=model.view(answer),
         **more,

@@ -24,7 +24,7 @@ from svm_cvx.core.problem import Problem, program_in, program_of
 from svm_cvx.core.program import Program
 from svm_cvx.core.scoring import Predictor
 from svm_cvx.core.solution import (
-    PASSED,
+    CERTIFIED,
     Attempt,
     Record,
     Result,
@@ -48,6 +48,8 @@ from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solut
 from svm_cvx.solving.history import History
 from svm_cvx.solving.intercept import Interval, centred, centred_stack
 from svm_cvx.solving.plan import has_few_monomials
+from svm_cvx.solving.programs.solve import solve_stated
+from svm_cvx.solving.projection import without_traces
 from svm_cvx.solving.request import Request, carried_over, hint_from
 from svm_cvx.solving.stand_in import choose, flat_outcome
 
@@ -237,6 +239,8 @@ def _solve_member(
 ) -> list[Result]:
     """Solve a program on its own. An error speaks of its `rows` among so many, and its classes."""
     program = program_in(stated)
+    if program.is_written:
+        return [Result(solve_stated(program, request))]
     start = hint_from(program, starts[0].solution) if starts else None
     try:
         return [_solve_alone(program, request, request.plans(program), start)]
@@ -294,16 +298,17 @@ def solve_by_plans(
             outcomes = [flat_outcome(program, next(iter(plans)), flat, settings.tol)]
         else:
             outcomes = bench.try_plans(plans, settings)
-        if flat and outcomes[-1].attempt.status not in PASSED:
+        if flat and outcomes[-1].attempt.status != CERTIFIED:
             outcomes.append(flat_outcome(program, outcomes[0].plan, flat, settings.tol))
 
     chosen: Outcome | None = outcomes[-1]
-    if outcomes[-1].attempt.status not in PASSED:
+    if outcomes[-1].attempt.status != CERTIFIED:
         chosen = choose(bench, outcomes, settings, automatic=automatic, estimate=estimate)
     if not (chosen and chosen.evaluation):
         return None, outcomes
 
-    best, b_interval = centred(bench.for_plan(chosen.plan).program, chosen.evaluation)
+    solved = bench.for_plan(chosen.plan).program
+    best, b_interval = centred(solved, without_traces(solved, chosen.evaluation))
     advice = ""
     if not best.certificate.holds:
         advice = advice_on(program, best.certificate, settings, automatic=automatic)

@@ -1,7 +1,9 @@
 """Handing a problem and an answer to the exact check, as plain arrays."""
 
+import math
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
@@ -9,8 +11,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.certificate.conic.lower import feasible_multipliers
+from svm_cvx.certificate.conic.proof import Proof, certificate_of
 from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.cone_program import Compiled
 from svm_cvx.core.custom_loss import CustomLoss
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Certificate
@@ -19,7 +24,7 @@ from svm_cvx.kernels import functions as kernels
 from svm_cvx.runtime.parallel import counted, is_reported
 
 if TYPE_CHECKING:
-    from svm_cvx import exact
+    from svm_cvx import exact, exact_cones
 
 _KERNEL_NAMES = {
     type(None): "linear",
@@ -35,6 +40,38 @@ _WORTH_A_BAR = 1_000  # rows; fewer are done before a bar could be read
 
 def require_provable(program: Program, answer: Answer | None = None) -> "exact.Problem":
     """Return the problem as the exact check takes it, or say why it does not."""
+    with _refusals():
+        from svm_cvx import exact
+
+        problem = _as_arrays(program)
+        exact.require_provable(problem, _as_point(program, answer) if answer else None)
+    return problem
+
+
+def require_cones_provable(compiled: Compiled) -> "exact_cones.Program":
+    """Do the same for a cone program."""
+    with _refusals():
+        from svm_cvx import exact_cones
+
+        own = compiled.program
+        cones = [
+            exact_cones.Cone(kind=type(kind).__name__, rows=rows, p=p)
+            for kind in own.cones
+            for rows, p in zip(
+                kind.rows.tolist(),
+                getattr(kind, "p", np.zeros(len(kind.rows))).tolist(),
+                strict=True,
+            )
+        ]
+        program = exact_cones.Program(
+            P=own.P, q=own.q, constant=own.constant, A=own.A, c=own.c, cones=cones
+        )
+        exact_cones.require_provable(program)
+    return program
+
+
+@contextmanager
+def _refusals() -> Iterator[None]:
     if not find_spec("flint"):
         raise UnsupportedError(
             'The exact check needs python-flint. Install svm_cvx with the extra "exact".'
@@ -42,11 +79,24 @@ def require_provable(program: Program, answer: Answer | None = None) -> "exact.P
     from svm_cvx import exact
 
     try:
-        problem = _as_arrays(program)
-        exact.require_provable(problem, _as_point(program, answer) if answer else None)
+        yield
     except exact.RefusedError as error:
         raise UnsupportedError(f"The exact check cannot take {error}.") from error
-    return problem
+
+
+def exact_cone_certificate(compiled: Compiled, proof: Proof) -> Certificate:
+    """Return a cone program's certificate with the exact check's bounds, from the same points."""
+    program = require_cones_provable(compiled)
+    from svm_cvx import exact_cones
+
+    certificate = proof.certificate
+    upper = math.inf
+    if point := proof.feasible:
+        upper = exact_cones.upper_bound(program, point.middle, point.radii)
+    y = feasible_multipliers(compiled.program, proof.dual.y)
+    lower = exact_cones.lower_bound(program, proof.dual.x, y, certificate.tol)
+    proved = certificate_of(compiled, lower, upper, dict(certificate.kkt), certificate.tol)
+    return replace(proved, _exact=True)
 
 
 def exact_certificate(program: Program, answer: Answer, certificate: Certificate) -> Certificate:
@@ -96,8 +146,6 @@ def _as_arrays(program: Program) -> "exact.Problem":
     program.rows.require_in_memory(
         "The exact check cannot take Dask data; bring the rows into memory."
     )
-    if program.nonaffine_part:
-        raise exact.RefusedError(program.nonaffine_part)
     # A loss of the user's may borrow a built-in one's name, or inherit it.
     built_in = not isinstance(loss, CustomLoss)
     kernel = program.features.kernel

@@ -1,4 +1,4 @@
-"""Moving an answer onto the constraints and the hard margin, which it meets only to a tolerance."""
+"""Moving an answer onto the constraints and the hard margin, or onto the zeros that it just misses."""
 
 import math
 from dataclasses import replace
@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.certificate.conic.proof import without_small_entries
 from svm_cvx.certificate.evaluation import Evaluation, evaluate
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
@@ -29,6 +30,25 @@ def project_and_evaluate(program: Program, answer: Answer, tol: float) -> Evalua
     rescaled = evaluate(program, answer.rescaled(evaluation.feasible_scale), tol)
     spoils_it = evaluation.certificate.holds and not rescaled.certificate.holds
     return evaluation if spoils_it else rescaled
+
+
+def without_traces(program: Program, evaluation: Evaluation) -> Evaluation:
+    """Make the weights that a user's penalty drops exactly zero, if the certificate still holds."""
+    certificate = evaluation.certificate
+    if not (program.nonaffine_part and certificate.holds):
+        return evaluation
+    w = evaluation.answer.weights
+    # A weight acts through the margins, and through the penalties.
+    through_penalty = 1 / math.sqrt(abs(certificate.primal_objective) or 1.0)
+    units = 1 / np.hypot(program.terms.column_scale / program.model.unit, through_penalty)
+    for sparse in without_small_entries(w, units):
+        b = evaluation.answer.b + float((w - sparse) @ program.rows.centre)
+        zeroed = evaluate(
+            program, replace(evaluation.answer, w=sparse, b=b, slack=None), certificate.tol
+        )
+        if zeroed.certificate.holds:
+            return replace(zeroed, unpolished=evaluation.unpolished)
+    return evaluation
 
 
 def _project(program: Program, constraints: Constraints, answer: Answer) -> Answer:

@@ -43,9 +43,10 @@ class Request:
         """Return the attempts to make on a program."""
         return make_plans(program, self.form, self.solver, self.reduce)
 
-    def settings(self, program: Program, start: Answer | None = None) -> Settings:
-        """Start the clock on a program."""
-        seconds = program.loss.default_seconds if self.time_limit is None else self.time_limit
+    def settings(self, program: Program | None = None, start: Answer | None = None) -> Settings:
+        """Start the clock. A program may have a limit of its own, for when the user sets none."""
+        usual = program.loss.default_seconds if program else math.inf
+        seconds = usual if self.time_limit is None else self.time_limit
         return Settings(
             tol=self.tol,
             deadline=clock.now() + seconds if seconds < math.inf else math.inf,

@@ -4,21 +4,22 @@ from collections.abc import Mapping
 from contextlib import nullcontext
 from typing import Any
 
-from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program
+import cvxpy as cp
+
+from svm_cvx.core.problem import Problem
 from svm_cvx.core.solution import Result, Solution
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.runtime.progress import showing_progress
 from svm_cvx.solving.advice import warn_if_uncertified
 from svm_cvx.solving.batch import Batch, solve_batch
-from svm_cvx.solving.declarations.declaration import Declaration, source_of
-from svm_cvx.solving.declarations.solve import DeclaredSolvers, require_solvable, solve_declared
+from svm_cvx.solving.declarations.declaration import Declaration
 from svm_cvx.solving.plan import Reduce
+from svm_cvx.solving.programs.solve import solve_stated
 from svm_cvx.solving.request import checked_request
 
 
 def solve(
-    problem: Problem | Declaration,
+    problem: Problem | Declaration | cp.Problem,
     *,
     form: str = "auto",
     solver: str = "auto",
@@ -35,10 +36,12 @@ def solve(
 
     Parameters
     ----------
-    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem, OneClassProblem or Declaration
-        A declaration goes to a CVXPY solver as it stands, with no collapse, polish or start, and
-        its variables get the answer's values. Its status is at best "checked", which is no proof.
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem, OneClassProblem, or a program
+        A program is any convex `cvxpy.Problem`, or a `Declaration`. Its variables get the answer's
+        values, and its constraints their multipliers, as in CVXPY. If it is shaped like an SVM, it
+        goes to "ipm", and otherwise to a CVXPY solver. It takes no hint from `start`.
     form : "auto", "primal", "hinge" or "dual"
+        A program has the form "cone" and, if it is shaped like an SVM, those three.
     solver : "auto" or a name from `list_solvers`
         A named form or solver is the one that runs. "auto" picks by the problem's shape and,
         if the certificate fails, tries the next; `Solution.attempts` records each try.
@@ -51,7 +54,8 @@ def solve(
         Whether to collapse the rows far from the margin before the solver sees them. False also
         keeps all the columns of a wide problem with L1.
     polish : bool
-        Whether the solver's answer may be refined by an exact solve of its active set.
+        Whether the solver's answer may be refined by an exact solve of its active set or, for a
+        program, by solving again in the units that the answer shows.
     start : Solution, optional
         A solution of a similar problem, as a hint for the collapse and the native solvers.
     solver_options : dict, optional
@@ -70,7 +74,8 @@ def solve(
         If the problem is proved to have no feasible point.
     SolverFailedError
         If no attempt returned a point. With solver="auto", a feasible constant stands in instead.
-        If the solver raised an exception, that is this one's cause.
+        If the solver raised an exception, that is this one's cause. An unbounded program raises it
+        too, and the message says whether that is proved.
 
     Examples
     --------
@@ -97,24 +102,14 @@ def solve(
 
 
 def solve_quietly(
-    problem: Problem | Declaration, *, start: Solution | None = None, **arguments: Any
+    problem: Problem | Declaration | cp.Problem, *, start: Solution | None = None, **arguments: Any
 ) -> Solution:
     """Do what `solve` does, for callers that report the status themselves."""
     request = checked_request(**arguments)
     if start is not None and not isinstance(start, Solution):
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
-    if not isinstance(problem, Declaration):
-        starts = None if start is None else [Result(start)]
-        [result] = solve_batch(Batch.of(problem), request, starts)
-        return result.solution
-
-    settings = request.settings(program_behind(problem))
-    require_solvable(problem, [] if request.form == "auto" else [request.form], request.reduce)
-    registry = DeclaredSolvers(problem)
-    solvers = registry.automatic() if request.is_automatic else [registry.named(request.solver)]
-    return solve_declared(problem, solvers, settings, trace=request.trace)
-
-
-def program_behind(problem: Problem | Declaration) -> Program:
-    """Return a problem's program, or that of the problem which a declaration came from."""
-    return program_of(source_of(problem).problem if isinstance(problem, Declaration) else problem)
+    if isinstance(problem, Declaration | cp.Problem):
+        return solve_stated(problem, request)
+    starts = None if start is None else [Result(start)]
+    [result] = solve_batch(Batch.of(problem), request, starts)
+    return result.solution

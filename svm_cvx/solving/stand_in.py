@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from svm_cvx.certificate.constrained.proposals import best_auxiliary
+from svm_cvx.certificate.constrained.own_part import OwnPart
 from svm_cvx.certificate.evaluation import Evaluation, evaluate_given
 from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
@@ -16,7 +16,7 @@ from svm_cvx.core.losses import ConvexLoss, HardMargin
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Certificate
 from svm_cvx.core.terms import CLASS_TARGET, Block
-from svm_cvx.data.arrays import TINY, Array
+from svm_cvx.data.arrays import Array
 from svm_cvx.data.rows import totals_by_sign
 from svm_cvx.solvers.entry import TIME_LIMIT, Ledger, Settings
 from svm_cvx.solvers.transforms import Plan
@@ -193,48 +193,21 @@ def _objective_in_use(program: Program, outcome: Outcome) -> float:
     Such an answer may have no exactly feasible point nearby, and still serve far better.
     """
     evaluation = outcome.evaluation
-    constraints = program.centred_constraints
-    if not evaluation or not constraints or isinstance(program.loss, HardMargin):
+    if not evaluation or not program.constraints or isinstance(program.loss, HardMargin):
         return outcome.objective
-    z = evaluation.answer.point(program.rows.centre)
-    if not np.isfinite(z).all():
+    if not np.isfinite(evaluation.answer.point(program.rows.centre)).all():
         return outcome.objective
 
     def paid(block: Block, margins: Array) -> float:
         return float(program.convex_loss.paid(block, margins).sum())
 
     losses = float(program.terms.total(paid, evaluation.margins, read_X=False))
-    plain = evaluation.penalty + losses
-    found = best_auxiliary(program, z, plain)
-    if found is None:
-        return outcome.objective
-    u, u_units = found
-    point = np.concatenate([z[:-1], u, z[-1:]])
-    units = program.units_near(z[:-1])
-    breach = _breach(constraints, point, step=np.concatenate([units[:-1], u_units, units[-1:]]))
+    penalties, breach = OwnPart(program, evaluation.answer, evaluation.penalty + losses).as_it_is()
     if breach > max(evaluation.certificate.tol, _NEARLY_FEASIBLE):
         return outcome.objective
-    objective = plain + float(constraints.penalty_at(*constraints.split(point)).value)
+    objective = losses + penalties
     # A breach can buy about its root, as under w^2 <= 0, and must not be what wins.
     return float(np.fmin(outcome.objective, objective + math.sqrt(breach) * abs(objective)))
-
-
-def _breach(constraints: Constraints, point: Array, step: Array) -> float:
-    """Return the largest violation at (w, u, b), as a share of the constraint's terms nearby.
-
-    The terms are also taken a natural step away, since in ``norm(w) <= 0`` they are otherwise no
-    larger than the violation itself.
-    """
-    rows = constraints.all_rows
-    excess = rows.G @ point - rows.h
-    row_sizes = abs(rows.G) @ (np.abs(point) + step) + np.abs(rows.h)
-    shares = [np.where(rows.equality, np.abs(excess), excess) / np.maximum(row_sizes, TINY)]
-    here = constraints.measure_nonlinear(point)
-    nearby = constraints.measure_nonlinear(point + step)
-    for (violation, size), (_, size_nearby) in zip(here, nearby, strict=True):
-        size = np.maximum(size, np.where(np.isfinite(size_nearby), size_nearby, 0.0))
-        shares.append(np.ravel(violation / np.maximum(size, TINY)))
-    return float(np.nan_to_num(np.concatenate(shares), nan=np.inf).max(initial=0.0))
 
 
 def _nearest_feasible(constraints: Constraints, b: float) -> float:

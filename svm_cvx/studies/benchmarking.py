@@ -17,12 +17,14 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.core.cone_program import Compiled
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import FORMS
-from svm_cvx.core.solution import PASSED, Attempt
+from svm_cvx.core.solution import CERTIFIED, Attempt
 from svm_cvx.data.arrays import is_lazy
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, UnsupportedError, marked
 from svm_cvx.runtime.parallel import run_jobs
@@ -31,8 +33,8 @@ from svm_cvx.solvers.entry import Ledger, NoPointError, Solver
 from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
 from svm_cvx.solving.plan import Reduce
+from svm_cvx.solving.programs.statements import AS_WRITTEN
 from svm_cvx.solving.request import checked_request
-from svm_cvx.solving.solve import program_behind
 from svm_cvx.studies import cells
 from svm_cvx.studies.cells import CellResult, Solvable
 from svm_cvx.studies.tables import Study, as_shown, deliver, latex_text
@@ -47,6 +49,7 @@ SHIFT = 0.01
 _SHOWN = ["problem", "form", "solver", "status", "relative_gap", "seconds", "build_seconds"]
 
 _PACKAGES = ("svm_cvx", "numpy", "scipy", "numba", "cvxpy")
+_STORED = ("data", "indices", "indptr")  # of a sparse matrix
 _PIECE_ROWS = 10_000  # hashed at a time, so that X is never copied whole
 _PROCESSORS = Path("/proc/cpuinfo")  # on Linux, where `platform` does not know the model
 
@@ -67,7 +70,7 @@ class Benchmark(Study):
         `timed_out` says whether building and solving outlasted the limit.
     summary : pandas.DataFrame
         For each form and solver, fastest first: how many problems it `solved`, which is certified
-        or checked in time, the `shifted_geometric_mean` of its seconds, and that mean's `ratio` to
+        in time, the `shifted_geometric_mean` of its seconds, and that mean's `ratio` to
         the best. The shift is 0.01 s, and an unsolved problem counts as the time limit.
     record : dict
         The date, versions, hardware and options, and each problem with a hash of its data.
@@ -117,7 +120,7 @@ class Benchmark(Study):
 def solved_seconds(study: Benchmark) -> "pd.DataFrame":
     """Return the seconds by problem and by (form, solver), with NaN where it was not solved."""
     table = study.table
-    is_solved = table["status"].isin(PASSED) & ~table["timed_out"]
+    is_solved = (table["status"] == CERTIFIED) & ~table["timed_out"]
     seconds = table.assign(seconds=table["seconds"].where(is_solved))
     pivoted = seconds.pivot(index="problem", columns=["form", "solver"], values="seconds")
     return pivoted.loc[table["problem"].unique()]
@@ -173,7 +176,7 @@ def benchmark(
     Parameters
     ----------
     problems : dict
-        Each problem or `Declaration`, under its name.
+        Each problem, `Declaration` or `cvxpy.Problem`, under its name.
     solvers, forms : list of str, optional
         As in `compare`. A named solver that cannot take one of the problems gets a row there, with
         the status "unsupported".
@@ -200,7 +203,7 @@ def benchmark(
         )
     checked_request(tol=tol, time_limit=time_limit)
     if forms is not None:
-        forms = list(among("forms", cells.names_of("forms", forms), FORMS))
+        forms = list(among("forms", cells.names_of("forms", forms), (*FORMS, AS_WRITTEN)))
     if solvers is not None:
         solvers = [entry.name for entry in cells.named_solvers(solvers)]
     planned = {name: _plan(name, p, forms, solvers, reduce) for name, p in named.items()}
@@ -234,7 +237,7 @@ def _checked_problems(problems: Any) -> dict[str, Solvable]:
     if len(named) < len(problems):
         raise InvalidProblemError("Two of the problems' names are the same as text.")
     for name, problem in named.items():
-        if not isinstance(problem, Problem | Declaration):
+        if not isinstance(problem, Problem | Declaration | cp.Problem):
             raise InvalidProblemError(
                 f"Problem {name!r} is a {type(problem).__name__}. Make it with SVCProblem(X, y)."
             )
@@ -293,7 +296,9 @@ def _require_each_runs(planned: dict[str, list[Plan | _Timed]]) -> None:
 def _time_cell(
     problem: Solvable, plan: Plan, tol: float, time_limit: float | None, repeats: int
 ) -> _Timed:
-    limit = program_behind(problem).loss.default_seconds if time_limit is None else time_limit
+    program = cells.program_behind(problem)
+    usual_limit = program.loss.default_seconds if program else math.inf
+    limit = usual_limit if time_limit is None else time_limit
     plan = replace(plan, solver=watched(plan.solver, limit))
     runs: list[CellResult] = []
     for _ in range(1 + repeats):
@@ -314,7 +319,7 @@ def _time_cell(
         "certificate_seconds": statistics.median(run.ledger.certificate_seconds for run in runs),
         "timed_out": timed_out,
     }
-    worst = max(runs, key=lambda run: (run.attempt.status not in PASSED, run.attempt.relative_gap))
+    worst = max(runs, key=lambda run: (run.attempt.status != CERTIFIED, run.attempt.relative_gap))
     return _Timed(result=worst, times=times)
 
 
@@ -355,6 +360,12 @@ def hardware() -> dict[str, Any]:
 def _described(problem: Solvable) -> dict[str, Any]:
     if isinstance(problem, Declaration):
         return _described(source_of(problem).problem) | {"declaration": str(problem)}
+    if isinstance(problem, cp.Problem):
+        own = Compiled(problem).program
+        parts = [own.q, own.c, *(getattr(M, name) for M in (own.P, own.A) for name in _STORED)]
+        digest = hashlib.sha256(b"".join(np.asarray(part, "<f8").tobytes() for part in parts))
+        model = f"A cone program of {len(own.c):,} rows and {len(own.q):,} unknowns"
+        return {"model": model, "sha256": digest.hexdigest()}
     described: dict[str, Any] = {"model": repr(problem), "sha256": _data_hash(problem)}
     if isinstance(problem.kernel, str) and problem.kernel not in ("linear", "precomputed"):
         described["kernel"] = {

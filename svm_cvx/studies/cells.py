@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
+import cvxpy as cp
 import numpy as np
 
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program
-from svm_cvx.core.solution import PASSED, Attempt, Solution, answer_of, record_of
+from svm_cvx.core.solution import CERTIFIED, Attempt, Solution, answer_of, record_of
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.runtime import clock
@@ -21,12 +21,6 @@ from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.attempts import try_in_turn
 from svm_cvx.solving.batch import solve_by_plans
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
-from svm_cvx.solving.declarations.solve import (
-    DeclaredSolvers,
-    attempt_declared,
-    package_declared,
-    require_solvable,
-)
 from svm_cvx.solving.plan import (
     Reduce,
     able_solvers,
@@ -37,10 +31,11 @@ from svm_cvx.solving.plan import (
     should_collapse,
     starts_on_monomials,
 )
+from svm_cvx.solving.programs.statements import Stated
+from svm_cvx.solving.programs.workbench import ConicWorkbench
 from svm_cvx.solving.request import checked_request
-from svm_cvx.solving.solve import program_behind
 
-Solvable = Problem | Declaration
+Solvable = Problem | Declaration | cp.Problem
 
 
 _FEWEST_ROWS_TO_COLLAPSE = 2_000  # with fewer, every solver is quick enough on all of them
@@ -69,12 +64,22 @@ def plan_cells(
     """Return a plan for each form and solver. A named one that cannot take part is refused."""
     chosen = None if forms is None else names_of("forms", forms)
     named = None if solvers is None else named_solvers(solvers)
-    if isinstance(problem, Declaration):
-        require_solvable(problem, chosen or [], reduce)
-        registry = DeclaredSolvers(problem)
-        entries = list(map(registry.named, named)) if named else registry.able()
-        return [Plan(form=source_of(problem).form, solver=entry) for entry in entries]
+    if (stated := as_stated(problem)) is not None:
+        return ConicWorkbench(stated, reduce).cells(chosen, named)
     return _plans(program_of(problem), chosen, named, reduce)
+
+
+def as_stated(problem: Solvable) -> Stated | None:
+    """Return what is solved as a cone program, if this is."""
+    if isinstance(problem, Declaration | cp.Problem):
+        return problem
+    return program_of(problem) if program_of(problem).is_written else None
+
+
+def program_behind(problem: Solvable) -> Program | None:
+    """Return the program of a problem of ours, or of the one that a declaration came from."""
+    source = source_of(problem).problem if isinstance(problem, Declaration) else problem
+    return None if isinstance(source, cp.Problem) else program_of(source)
 
 
 def names_of(argument: str, given: Iterable[str]) -> list[str]:
@@ -103,11 +108,10 @@ def run_cell(
     request = checked_request(tol=tol, time_limit=time_limit, polish=polish)
     settings = replace(request.settings(program_behind(problem)), options=options or {})
     began = clock.now()
-    if isinstance(problem, Declaration):
-        [tried] = try_in_turn([plan], partial(attempt_declared, problem), settings)
-        solution = (
-            package_declared(problem, tried, [tried], began=began) if tried.evaluation else None
-        )
+    if (stated := as_stated(problem)) is not None:
+        bench = ConicWorkbench(stated)
+        [tried] = try_in_turn([plan], bench.solve, settings)
+        solution = bench.solution(tried, [tried], began=began)[0] if tried.evaluation else None
         return CellResult(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
     solution, outcomes = solve_by_plans(
         program_of(problem), [plan], settings, began=began, estimate=False
@@ -122,8 +126,10 @@ def rows_of(problem: Solvable, results: list[CellResult]) -> list[dict[str, Any]
     return [_row(program_behind(problem), result, best) for result in results]
 
 
-def distance_between(program: Program, first: Solution, second: Solution) -> float:
-    """Return the distance between two solutions' w."""
+def distance_between(program: Program | None, first: Solution, second: Solution) -> float:
+    """Return the distance between two solutions' w, or NaN if their rows do not give it."""
+    if program is None or (program.features.scored and program.features.scored.further.shape[0]):
+        return math.nan
     return weight_distance(program, answer_of(first), record_of(first).margins, second)
 
 
@@ -159,10 +165,10 @@ def _plans(
 
 
 def _rank(solution: Solution) -> tuple[bool, float]:
-    return solution.status not in PASSED, abs(solution.certificate.relative_gap)
+    return solution.status != CERTIFIED, abs(solution.certificate.relative_gap)
 
 
-def _row(program: Program, result: CellResult, best: Solution | None) -> dict[str, Any]:
+def _row(program: Program | None, result: CellResult, best: Solution | None) -> dict[str, Any]:
     attempt = result.attempt
     figures = dict.fromkeys(_FIGURES, math.nan)
     if result.solution and best:

@@ -11,17 +11,21 @@ from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.runtime.parallel import run_jobs
 from svm_cvx.solvers.transforms import Plan
-from svm_cvx.solving.declarations.declaration import Declaration
 from svm_cvx.solving.plan import Reduce
 from svm_cvx.solving.request import checked_options, checked_request
-from svm_cvx.solving.solve import program_behind
-from svm_cvx.studies.cells import Solvable, distance_between, plan_cells, rows_of, run_cell
+from svm_cvx.studies.cells import (
+    Solvable,
+    as_stated,
+    distance_between,
+    plan_cells,
+    program_behind,
+    rows_of,
+    run_cell,
+)
 from svm_cvx.studies.tables import Study
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_CHECK_ERRORS = 8  # times tol: each of two checked objectives may be off by four residuals
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,8 +42,7 @@ class Comparison(Study):
         By (form, solver), for the rows where a point came back.
     agree : bool
         Whether every form has a certified row, no lower bound exceeds an upper bound, and every
-        two certified w lie within the sum of their distance bounds. For a declaration, whether
-        some row is checked and all such rows' objectives are within 8 `tol` of each other.
+        two certified w lie within the sum of their distance bounds.
 
     Examples
     --------
@@ -73,7 +76,9 @@ def compare(
 
     Parameters
     ----------
-    problem : SVCProblem or Declaration
+    problem : SVCProblem or another problem, Declaration or cvxpy.Problem
+        A CVXPY problem has the form "cone" and, if it is shaped like an SVM, the usual three. Each
+        row's proof is of the problem as it was written, whose variables are left as they are.
     forms, solvers : list of str, optional
         By default, all that are installed and can take the problem, but for "libsvm" and
         "liblinear".
@@ -105,14 +110,12 @@ def compare(
 
     solutions = {(r.attempt.form, r.attempt.solver): r.solution for r in results if r.solution}
     table = pd.DataFrame(rows_of(problem, results))
-    if isinstance(problem, Declaration):
-        agree, verdict = _verdict_on_checks(table, tol)
-    else:
-        compared = list(dict.fromkeys(plan.form for plan in plans))
-        fault = _disagreement(program, compared, list(solutions.values()))
-        agree = fault is None
-        verdict = (fault or _agreement(compared, table)) + _collapses(table, program.rows.n)
-    return Comparison(table=table, solutions=solutions, agree=agree, _verdict=verdict)
+    compared = list(dict.fromkeys(plan.form for plan in plans))
+    fault = _disagreement(program, compared, list(solutions.values()))
+    verdict = fault or _agreement(compared, table)
+    if program and as_stated(problem) is None:
+        verdict += _collapses(table, program.rows.n)
+    return Comparison(table=table, solutions=solutions, agree=fault is None, _verdict=verdict)
 
 
 def _options_by_solver(given: Any, plans: list[Plan]) -> dict[str, dict[str, Any]]:
@@ -127,7 +130,9 @@ def _options_by_solver(given: Any, plans: list[Plan]) -> dict[str, dict[str, Any
     return {name.lower(): checked_options(given[name], compared[name.lower()]) for name in given}
 
 
-def _disagreement(program: Program, forms: list[str], solutions: list[Solution]) -> str | None:
+def _disagreement(
+    program: Program | None, forms: list[str], solutions: list[Solution]
+) -> str | None:
     certified = [solution for solution in solutions if solution.certificate.holds]
     if missing := [form for form in forms if all(s.form != form for s in certified)]:
         return f"No agreement shown: no solver certified the {' or the '.join(missing)} form."
@@ -142,7 +147,12 @@ def _disagreement(program: Program, forms: list[str], solutions: list[Solution])
 
 def _agreement(forms: list[str], table: "pd.DataFrame") -> str:
     certified = table[table["status"] == "certified"]
-    subject = {1: f"The rows of the {forms[0]} form", 2: "Both forms", 3: "All three forms"}
+    subject = {
+        1: f"The rows of the {forms[0]} form",
+        2: "Both forms",
+        3: "All three forms",
+        4: "The program and its three forms",
+    }
     return (
         f"{subject[len(forms)]} agree: the optimum is {certified['primal_objective'].min():.9g}, "
         f"and {len(certified)} of {len(table)} rows are certified."
@@ -159,16 +169,4 @@ def _collapses(table: "pd.DataFrame", rows: int) -> str:
         f" {', '.join(whole['solver'].unique())} got all {rows:,} rows, but the other solvers got "
         f"a collapsed problem of at most {collapsed['rows'].max():,}. For a fair race, pass "
         "reduce=False or use benchmark."
-    )
-
-
-def _verdict_on_checks(table: "pd.DataFrame", tol: float) -> tuple[bool, str]:
-    objectives = table.loc[table["status"] == "checked", "primal_objective"]
-    if objectives.empty:
-        return False, "No agreement shown: no solver's point passed the check."
-    if objectives.max() - objectives.min() > _CHECK_ERRORS * tol * objectives.abs().max():
-        return False, "The rows disagree: the objectives of the checked rows differ."
-    return True, (
-        f"The checked rows agree on an objective of {objectives.median():.7g}, and "
-        f"{len(objectives)} of {len(table)} rows are checked. A check is not a proof."
     )

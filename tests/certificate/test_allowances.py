@@ -12,13 +12,13 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from svm_cvx.certificate.infeasibility.dual_ray import _is_proof
 
 from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained.allowances import largest_change, longest_residual
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
 from svm_cvx.certificate.constrained.feasible_point import feasible_point
 from svm_cvx.certificate.evaluation import evaluate_count
-from svm_cvx.certificate.infeasibility.dual_ray import _is_proof
 from svm_cvx.core.answer import Answer
 from tests.support import LINE, SIGNS
 

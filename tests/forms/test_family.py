@@ -18,7 +18,7 @@ def test_a_declaration_is_the_model_in_the_users_units(kind, form, model):
     optimum, scores = plain_optimum(problem)
     declaration = declare(problem, form)
     solution = solve(declaration)
-    assert solution.status == "checked"
+    assert solution.status == "certified"
     assert declaration.program.value == pytest.approx(optimum, rel=1e-6)
     np.testing.assert_allclose(solution.decision_function(problem.X), scores, atol=1e-3)
     np.testing.assert_allclose(solution.slack, solve(problem).slack, atol=1e-3)

@@ -116,7 +116,7 @@ def test_declarations_and_registered_functions_run_in_parallel():
     svm_cvx.register_solver("mine", lambda *_: RIGHT)
     problems = LINE_ONLY | {"declared": svm_cvx.declare(LINE_ONLY["line"], "primal")}
     study = benchmark(problems, solvers=["mine", "piqp"], forms="primal", repeats=1, n_jobs=2)
-    assert list(study.table["status"]) == ["certified", "certified", "unsupported", "checked"]
+    assert list(study.table["status"]) == ["certified", "certified", "unsupported", "certified"]
 
 
 @pytest.mark.parametrize(

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from svm_cvx.certificate.constrained.existence import MAX_ENTRIES
-from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 from svm_cvx.certificate.infeasibility.farkas import ExactRows, as_fractions, find_witness
+from svm_cvx.certificate.infeasibility.rays import has_dual_ray
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import with_zero_columns
 from svm_cvx.core.losses import HardMargin

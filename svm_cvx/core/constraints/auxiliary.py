@@ -18,11 +18,11 @@ _NAMES_OF_FORMS = (
     *("w", "b", "slack", "margins", "alpha", "multipliers", "dropped"),
     *("slack_star", "alpha_star", "residuals"),
 )
-_REFUSED = {
+NOT_REAL = {
     **dict.fromkeys(("boolean", "integer"), "which is not convex"),
     **dict.fromkeys(("complex", "imag", "hermitian"), "so use two real variables"),
-    **dict.fromkeys(("diag", "sparsity"), "so build the matrix from a vector of its entries"),
 }
+_NOT_FULL = dict.fromkeys(("diag", "sparsity"), "so build the matrix from a vector of its entries")
 _UNEQUAL = (0.5, 1.5)  # the range of typical entries, whose differences must not look like zero
 TYPICAL_B = 1.0731  # near 1, but no number that a user would subtract from b, which would cancel it
 _WIDEST_EXPONENT = 200  # of a unit, so that its square is still a float
@@ -35,14 +35,19 @@ def stand_ins(variables: Iterable[cp.Variable]) -> list[cp.Variable]:
     for variable in variables:
         is_unnamed = re.fullmatch(r"var\d+", variable.name())
         name = unused_name("u" if is_unnamed else variable.name(), taken)
-        for attribute, remedy in _REFUSED.items():
-            if variable.attributes[attribute]:
-                raise InvalidProblemError(
-                    f"The variable {variable.name()!r} has the attribute {attribute}, {remedy}."
-                )
+        require_none_of(variable, NOT_REAL | _NOT_FULL)
         taken.add(name)
         copies.append(cp.Variable(variable.shape, name=name))
     return copies
+
+
+def require_none_of(variable: cp.Variable, remedies: dict[str, str]) -> None:
+    """Refuse a variable that has one of these attributes."""
+    for attribute, remedy in remedies.items():
+        if variable.attributes[attribute]:
+            raise InvalidProblemError(
+                f"The variable {variable.name()!r} has the attribute {attribute}, {remedy}."
+            )
 
 
 def unused_name(name: str, taken: Collection[str]) -> str:

@@ -1,6 +1,7 @@
 """Calling the user's functions of w and b once, and checking what they return."""
 
 import numbers
+import textwrap
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,35 +12,57 @@ import scipy.sparse as sp
 from svm_cvx.core.conic import cones_of, count_on_past, is_mistaken_for_another
 from svm_cvx.core.constraints import auxiliary
 from svm_cvx.core.constraints.system import Constraints
-from svm_cvx.core.constraints.translation import as_stated, read_rows
+from svm_cvx.core.constraints.translation import as_stated, read_rows, require_exact
 from svm_cvx.core.constraints.violations import domain_of, excess_of, is_affine
 from svm_cvx.errors import InvalidProblemError
 
 Function = Callable[..., Any] | None
 
+NOT_CONVEX = (
+    "is not convex by CVXPY's rules. Minimise a convex expression, or maximise a concave one."
+)
+_NOT_A_SET = "is not convex by CVXPY's rules. Write it as convex <= concave or affine == affine"
+_SHOWN = 60  # characters of a constraint, which may print whole matrices
+
 _USAGE = {
     "constraints": 'Write constraints=lambda w, b: {"name": w >= 0, ...}; a list works too.',
     "penalty": "Write penalty=lambda w, b: cp.norm(w[:3]), or any other convex scalar.",
+    "score_constraints": "Write score_constraints=lambda f, X, y: [cp.sum(f(X)) == 0], or a dict.",
+    "score_penalty": "Write score_penalty=lambda f, X, y: cp.norm1(f(X[:3])), or any convex scalar.",
 }
 
 
 def trace(
-    constraints: Function, penalty: Function, d: int, fit_intercept: bool
+    constraints: Function, penalty: Function, on_scores: Function, d: int, fit_intercept: bool
 ) -> Constraints | None:
-    """Call each of the user's functions once. Returns None if they add nothing to the model."""
+    """Call each of the user's functions once. Returns None if they add nothing to the model.
+
+    `on_scores` takes w and b too, and returns checked constraints and a penalty or None.
+    """
     w = cp.Variable(d, name="w")
     b = cp.Variable(name="b")
     arguments = (w, b if fit_intercept else cp.Constant(0.0))
-    named = (
-        {} if constraints is None else _constraints(_call("constraints", constraints, arguments))
-    )
-    term = None if penalty is None else _penalty(_call("penalty", penalty, arguments))
+    named = {}
+    term = None
+    if constraints is not None:
+        named = named_constraints("constraints", called("constraints", constraints, arguments))
+    if penalty is not None:
+        term = scalar_penalty("penalty", called("penalty", penalty, arguments))
+    if on_scores is not None:
+        more_named, more = on_scores(*arguments)
+        if twice := named.keys() & more_named.keys():
+            raise InvalidProblemError(
+                f"constraints and score_constraints both have the name {min(twice)!r}. Rename one."
+            )
+        named |= more_named
+        term = more if term is None else term if more is None else term + more
     parts = [*named.values(), *([] if term is None else [term])]
     if not parts:
         return None
     count_on_past(parts)
     if is_mistaken_for_another(w, parts) or is_mistaken_for_another(b, parts):
-        return trace(constraints, penalty, d, fit_intercept)  # an unpickled function brought it
+        # An unpickled function brought it.
+        return trace(constraints, penalty, on_scores, d, fit_intercept)
 
     own = {v.id: v for part in parts for v in part.variables() if v is not w and v is not b}
     u = auxiliary.stand_ins(own.values())
@@ -59,8 +82,8 @@ def require_convex_constraint(name: str, constraint: Any) -> None:
     """Refuse, by its name, anything but a convex CVXPY constraint with finite constants."""
     if not isinstance(constraint, cp.Constraint):
         fault = f"is {constraint!r}, not a CVXPY constraint"
-    elif not constraint.is_dcp() or isinstance(constraint, cp.constraints.FiniteSet):
-        fault = "is not convex by CVXPY's rules. Write it as convex <= concave or affine == affine"
+    elif not _is_convex(constraint):
+        fault = _NOT_A_SET
     elif not is_finite(constraint):
         fault = "holds NaN or infinity. Leave out the entries that have no bound"
     else:
@@ -74,27 +97,60 @@ def is_finite(part: Any) -> bool:
     return all(np.isfinite(sp.coo_array(v).data if sp.issparse(v) else v).all() for v in values)
 
 
-def _call(argument: str, function: Function, arguments: tuple[cp.Expression, ...]) -> Any:
+def require_convex_program(problem: cp.Problem) -> None:
+    """Refuse, by its name, whatever keeps CVXPY's cone program from being this convex problem."""
+    for variable in problem.variables():
+        auxiliary.require_none_of(variable, auxiliary.NOT_REAL)
+    if not problem.variables():
+        raise InvalidProblemError("The program has no variable, so there is nothing to solve.")
+    if unset := [parameter.name() for parameter in problem.parameters() if parameter.value is None]:
+        raise InvalidProblemError(f"The parameter {unset[0]!r} has no value. Give it one.")
+    if not problem.objective.is_dcp():
+        raise InvalidProblemError(f"The objective {NOT_CONVEX}")
+    require_exact("The objective", problem.objective.expr)
+    for number, constraint in enumerate(problem.constraints):
+        if not _is_convex(constraint):
+            raise InvalidProblemError(
+                f"Constraint {number}, {_start_of(constraint)}, {_NOT_A_SET}."
+            )
+        require_exact(f"Constraint {number}", constraint)
+
+
+def _is_convex(constraint: cp.Constraint) -> bool:
+    return bool(constraint.is_dcp()) and not isinstance(constraint, cp.constraints.FiniteSet)
+
+
+def _start_of(constraint: cp.Constraint) -> str:
+    return textwrap.shorten(str(constraint), _SHOWN, placeholder=" ...")
+
+
+def called(argument: str, function: Function, arguments: tuple[Any, ...]) -> Any:
+    """Call the function that the user passed as this argument: on (w, b), or on (f, X, y)."""
+    is_of_scores = callable(arguments[0])
     if not callable(function):
-        raise InvalidProblemError(f"{argument} must be a function of w and b. {_USAGE[argument]}")
+        of = "f, X and y" if is_of_scores else "w and b"
+        raise InvalidProblemError(f"{argument} must be a function of {of}. {_USAGE[argument]}")
     try:
         return function(*arguments)
     except Exception as error:
+        on = (
+            f"X of shape {arguments[1].shape}"
+            if is_of_scores
+            else f"w of length {arguments[0].size}"
+        )
         raise InvalidProblemError(
-            f"The {argument} function failed for w of length {arguments[0].size}: {error}. "
-            f"{_USAGE[argument]}"
+            f"The {argument} function failed for {on}: {error}. {_USAGE[argument]}"
         ) from error
 
 
-def _constraints(given: Any) -> dict[str, cp.Constraint]:
+def named_constraints(argument: str, given: Any) -> dict[str, cp.Constraint]:
+    """Check what that function returned, and give each constraint a name."""
     if isinstance(given, cp.Constraint):
         given = [given]
     if isinstance(given, list | tuple):
-        given = {f"constraint_{i}": constraint for i, constraint in enumerate(given)}
+        given = {f"{argument[:-1]}_{i}": constraint for i, constraint in enumerate(given)}
     if not isinstance(given, Mapping):
-        raise InvalidProblemError(
-            f"The constraints function returned {given!r}. {_USAGE['constraints']}"
-        )
+        raise InvalidProblemError(f"The {argument} function returned {given!r}. {_USAGE[argument]}")
     return {str(name): _checked_constraint(str(name), part) for name, part in given.items()}
 
 
@@ -106,19 +162,20 @@ def _checked_constraint(name: str, constraint: Any) -> cp.Constraint:
     return stated
 
 
-def _penalty(given: Any) -> cp.Expression:
+def scalar_penalty(argument: str, given: Any) -> cp.Expression:
+    """Check what the function that the user passed as this argument returned."""
     if isinstance(given, numbers.Real) and not isinstance(given, bool):  # as from an empty sum
         given = cp.Constant(given)
-    _require_convex_scalar(given)
-    _refuse_parameters("The penalty", given)
-    stated = as_stated("The penalty", given)
-    _require_convex_scalar(stated)
+    _require_convex_scalar(argument, given)
+    _refuse_parameters(f"The {argument}", given)
+    stated = as_stated(f"The {argument}", given)
+    _require_convex_scalar(argument, stated)
     return cp.sum(stated) if stated.shape else stated
 
 
-def _require_convex_scalar(term: Any) -> None:
+def _require_convex_scalar(argument: str, term: Any) -> None:
     if not isinstance(term, cp.Expression):
-        fault = f"is {term!r}, not a CVXPY expression. {_USAGE['penalty']}"
+        fault = f"is {term!r}, not a CVXPY expression. {_USAGE[argument]}"
     elif term.size != 1:
         fault = f"has the shape {term.shape}, and must be a scalar. Add up its entries with cp.sum."
     elif term.is_complex() or not term.is_convex():
@@ -127,7 +184,7 @@ def _require_convex_scalar(term: Any) -> None:
         fault = "holds NaN or infinity."
     else:
         return
-    raise InvalidProblemError(f"The penalty {fault}")
+    raise InvalidProblemError(f"The {argument} {fault}")
 
 
 def _refuse_parameters(subject: str, part: Any) -> None:

@@ -56,6 +56,22 @@ def as_stated(subject: str, node: Any) -> Any:
     return node.copy(args)
 
 
+def require_exact(subject: str, node: Any) -> None:
+    """Refuse an expression or a constraint that CVXPY would compile into another function."""
+    if isinstance(node, Leaf):
+        return
+    if approximation := _approximation(node):
+        raise UnsupportedError(f"{subject} uses {approximation}")
+    if _is_rounded(node) or (isinstance(node, PowCone3D) and type(node) is not PowCone3D):
+        name = type(node).__name__.removesuffix("Approx")
+        raise UnsupportedError(
+            f"{subject} uses {name} with an exponent that CVXPY rounds, so no bound would be about "
+            "your problem. Pass approx=False."
+        )
+    for argument in node.args:
+        require_exact(subject, argument)
+
+
 def is_approximated(node: Any) -> bool:
     """Say whether CVXPY would solve with another function than the one that was written."""
     if isinstance(node, Leaf):

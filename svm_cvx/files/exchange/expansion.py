@@ -109,8 +109,9 @@ class Fitted:
             used.append(used_rows(alpha, rows[k]))
             negative, positive = self.sides[k]
             is_positive = record_of(self.solutions[k]).signs[alpha != 0] > 0
-            owners.append(np.where(is_positive, positive, negative or 0))
-        if not sum(map(len, used)):
+            further = len(self.predictors[k].weights) - len(is_positive)
+            owners.append(np.where(np.pad(is_positive, (0, further)), positive, negative or 0))
+        if not sum(map(len, owners)):
             return None
         predictors = [self.predictors[k] for k in problems]
         vectors, places = distinct_references(predictors, used)
@@ -119,7 +120,7 @@ class Fitted:
         owner_of = np.zeros(vectors.shape[0], int)
         owner_of[places] = np.concatenate(owners)
         entries = np.concatenate([predictor.weights for predictor in predictors])
-        positions = (np.repeat(problems, list(map(len, used))), places)
+        positions = (np.repeat(problems, list(map(len, owners))), places)
         weights = sp.csr_array((entries, positions), (len(self.predictors), len(owner_of)))
         return Sums(vectors=vectors, weights=weights, owners=owner_of)
 

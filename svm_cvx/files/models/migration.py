@@ -87,7 +87,7 @@ def _proof_in_file(stored: Entry) -> Entry:
 
 
 def _certificate(old: Entry) -> Entry:
-    return {"exact": False, "check_passes": None} | old
+    return {"exact": False, "has_bounds": old.get("check_passes") is None} | old
 
 
 def _attempt(old: Entry) -> Entry:

@@ -19,6 +19,7 @@ from svm_cvx.files.models.estimators import (
 from svm_cvx.files.models.migration import content_of_file
 from svm_cvx.files.models.pooling import Entry
 from svm_cvx.files.models.steps import SCALERS, Steps, calibrated_by, step_names, steps_of
+from svm_cvx.models.table import OWN_PARTS
 
 _NOT_BY_COLUMN = ("n_samples_seen", "n_quantiles", "references")  # which some scalers also learn
 
@@ -42,7 +43,7 @@ def save_model(model: Any, path: str | Path) -> None:
     """
     steps = steps_of(model, "save_model")
     parameters = steps.estimator.get_params(deep=False)
-    for name in ("kernel", "loss", "constraints", "penalty"):
+    for name in ("kernel", "loss", *OWN_PARTS):
         if not isinstance(parameters.get(name), str | None):
             raise InvalidProblemError(
                 f"The model's {name} is a Python callable or object, and a model file holds no "

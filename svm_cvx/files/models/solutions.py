@@ -17,7 +17,7 @@ from svm_cvx.core.solution import (
     answer_of,
     record_of,
 )
-from svm_cvx.data import inputs
+from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array
 from svm_cvx.files.models.pooling import UNKNOWN, Entry
 from svm_cvx.kernels import functions as kernels
@@ -50,7 +50,7 @@ def describe_certificate(certificate: Certificate) -> Entry:
         "worst_rows": list(certificate.worst_rows),
         "diagonal_shift": certificate.diagonal_shift,
         "exact": attributes["_exact"],
-        "check_passes": attributes["_check_passes"],
+        "has_bounds": attributes["_has_bounds"],
     }
 
 
@@ -62,7 +62,7 @@ def build_certificate(entry: Entry) -> Certificate:
         diagonal_shift=entry.get("diagonal_shift", 0.0),
         worst_rows=tuple(entry["worst_rows"]),
         _exact=entry["exact"],
-        _check_passes=entry["check_passes"],
+        _has_bounds=entry.get("has_bounds", True),
     )
 
 
@@ -83,7 +83,7 @@ def describe_solution(solution: Solution) -> Entry:
     sources = [(a.form, a.solver, a.solver_status) for a in solution.attempts]
     return {
         **_describe_rows(record),
-        **_describe_features(record.predictor),
+        **_describe_features(record.predictor, solution.alpha),
         "costs": np.asarray(record.costs),
         "piecewise_linear": record.piecewise_linear,
         "w": answer_of(solution).w,
@@ -156,16 +156,21 @@ def _describe_rows(record: Record) -> Entry:
     return entry | {"classes": record.predictor.classes, "labels": labels}
 
 
-def _describe_features(predictor: Predictor) -> Entry:
+def _describe_features(predictor: Predictor, alpha: Array) -> Entry:
     kernel = predictor.monomials.kernel if predictor.monomials else predictor.kernel
     centre = predictor.centre if predictor.centre.any() else None
     names = predictor.feature_names
-    return {
+    vectors = None if isinstance(kernel, kernels.Precomputed) else predictor.references
+    further = {}
+    if vectors is not None and (own := np.count_nonzero(alpha)) < len(predictor.weights):
+        further = {"further": {"vectors": vectors[own:], "weights": predictor.weights[own:]}}
+        vectors = vectors[:own]
+    return further | {
         "columns": predictor.columns,
         "column_names": None if names is None else list(names),
         "kernel": None if kernel is None else _describe_kernel(kernel),
         "centre": kernel.centre if isinstance(kernel, kernels.Gaussian) else centre,
-        "vectors": None if isinstance(kernel, kernels.Precomputed) else predictor.references,
+        "vectors": vectors,
     }
 
 
@@ -209,8 +214,12 @@ def _build_predictor(entry: Entry, signs: Array) -> Predictor:
             references = inputs.as_matrix(entry["vectors"])
             if references.shape != (len(used), columns):
                 raise ValueError("its support vectors are not those of its alpha")
+        weights = (entry["alpha"] * signs)[used]
+        if further := entry.get("further"):
+            weights = np.append(weights, further["weights"])
+            references = arrays.stack([references, further["vectors"]])
         return Predictor(
-            weights=(entry["alpha"] * signs)[used],
+            weights=weights,
             centre=np.zeros(columns),
             kernel=kernel,
             references=references,

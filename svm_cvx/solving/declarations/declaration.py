@@ -8,18 +8,27 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
+from svm_cvx.core.cone_program import Compiled
+from svm_cvx.core.conic import count_on_past
 from svm_cvx.core.constraints.auxiliary import unused_name
-from svm_cvx.core.constraints.tracing import is_finite, require_convex_constraint
+from svm_cvx.core.constraints.tracing import (
+    NOT_CONVEX,
+    is_finite,
+    require_convex_constraint,
+    require_convex_program,
+)
 from svm_cvx.core.constraints.translation import as_stated, is_approximated
 from svm_cvx.core.form import Form
-from svm_cvx.core.losses import ConvexLoss
+from svm_cvx.core.losses import ZeroOne
 from svm_cvx.core.problem import Problem, program_of
-from svm_cvx.core.program import Program
+from svm_cvx.core.program import Program, require_known_form
+from svm_cvx.core.recognition import NOT_SVM_SHAPED, recognise
 from svm_cvx.data.arrays import Array
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.forms.display import describe_change, describe_form
 from svm_cvx.forms.extensions import build_form
 from svm_cvx.forms.formula import Formula
+from svm_cvx.forms.recognised import describe_shape, shape_form
 from svm_cvx.forms.zero_one import describe_zero_one, tightened_form
 from svm_cvx.pickling import Pickled
 
@@ -37,8 +46,8 @@ class Original:
 class Source:
     """What a declaration was declared from."""
 
-    problem: Problem
-    program: Program  # on the rows that have a cost
+    problem: Problem | cp.Problem
+    program: Program | None  # on the rows that have a cost; None for a CVXPY problem
     form: str
     original: Original
     describe: Callable[[], Formula]  # the original
@@ -75,7 +84,7 @@ class Declaration(Pickled):
     >>> wider = primal.replace(constraints={"margin": primal.margins >= 1.1 - slack})
     >>> solution = svm_cvx.solve(wider)
     >>> solution.status, solution.w.round(4)
-    ('checked', array([1.1]))
+    ('certified', array([1.1]))
     """
 
     program: cp.Problem
@@ -118,9 +127,10 @@ class Declaration(Pickled):
             objective=None if objective is source.original.objective else objective,
             constraints=dict.fromkeys(self.constraints) | new_constraints(self),
             variables=self.variables,
+            # Only a classifier's margins have symbols.
             margins=self.margins
-            if source.program.model.targets_are_one
-            else None,  # they have symbols
+            if source.program and source.program.model.targets_are_one
+            else None,
         )
 
 
@@ -158,10 +168,7 @@ def changed_objective(old: Any, new: Any) -> Any:
     if is_approximated(expression):
         objective = type(objective)(as_stated("The objective", expression))
     if not objective.is_dcp():
-        raise InvalidProblemError(
-            "The objective is not convex by CVXPY's rules. Minimise a convex expression, or "
-            "maximise a concave one."
-        )
+        raise InvalidProblemError(f"The objective {NOT_CONVEX}")
     if not is_finite(objective):
         raise InvalidProblemError("The objective holds NaN or infinity.")
     return objective
@@ -206,12 +213,14 @@ def variables_in(
     return named
 
 
-def declare(problem: Problem, form: str) -> Declaration:
+def declare(problem: Problem | cp.Problem, form: str) -> Declaration:
     """Write one form of a problem in CVXPY, to read, to change with `replace`, and to `solve`.
 
     Parameters
     ----------
-    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem or OneClassProblem
+    problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem, OneClassProblem or cvxpy.Problem
+        A CVXPY problem must be a ridge, a linear term and maxima of affine pieces, under affine
+        constraints. Its forms have variables of their own, and negate an objective that it maximises.
     form : "primal", "hinge" or "dual"
         "hinge" is the form in which the loss stands in the objective, with no slacks.
 
@@ -222,8 +231,14 @@ def declare(problem: Problem, form: str) -> Declaration:
     >>> print(f"{dual.program.solve(solver='CLARABEL'):.4f}")
     0.5000
     """
+    if isinstance(problem, cp.Problem):
+        return _declared_shape(problem, form)
     program = program_of(problem)
     program.require_form(form)
+    if program.features.scored:
+        raise UnsupportedError(
+            "A kernel with terms on its scores has no form to declare. solve(problem) proves it."
+        )
     program.rows.require_in_memory("A form holds every row, so bring Dask data into memory first.")
     if reason := program.features.explicit_objection():
         raise UnsupportedError(f'CVXPY cannot take {reason}. solve(problem, solver="smo") can.')
@@ -232,17 +247,12 @@ def declare(problem: Problem, form: str) -> Declaration:
     # A form in the user's units has the user's own y.
     program = replace(program, model=replace(program.model, offset=0.0))
 
-    is_convex = isinstance(program.loss, ConvexLoss)
+    is_convex = not isinstance(program.loss, ZeroOne)
     declared = build_form(program, form) if is_convex else tightened_form(program)
     describe = partial(describe_form if is_convex else describe_zero_one, declared, program)
     users = {declared.public_name(name): c for name, c in declared.user_constraints.items()}
     constraints = declared.constraints | users
     has_w = "w" in declared.variables
-    original = Original(
-        objective=declared.program.objective,
-        variables=dict(declared.variables),
-        constraints=dict(constraints),
-    )
     factor = program.with_explicit_features().terms.X if has_w and program.features.kernel else None
     return Declaration(
         program=declared.program,
@@ -253,10 +263,37 @@ def declare(problem: Problem, form: str) -> Declaration:
             problem=problem,
             program=program,
             form=form,
-            original=original,
+            original=_as_declared(declared, constraints),
             describe=describe,
             factor=factor,
         ),
+    )
+
+
+def _declared_shape(problem: cp.Problem, form: str) -> Declaration:
+    require_convex_program(problem)
+    require_known_form(form)
+    count_on_past([problem.objective, *problem.constraints])
+    shape = recognise(Compiled(problem).program)
+    if shape is None:
+        raise UnsupportedError(f"This program has no {form} form, since it {NOT_SVM_SHAPED}.")
+    declared = shape_form(shape, form)
+    source = Source(
+        problem=problem,
+        program=None,
+        form=form,
+        original=_as_declared(declared, declared.constraints),
+        describe=partial(describe_shape, shape, declared),
+        factor=None,
+    )
+    return Declaration(declared.program, declared.variables, declared.constraints, None, source)
+
+
+def _as_declared(form: Form, constraints: dict[str, cp.Constraint]) -> Original:
+    return Original(
+        objective=form.program.objective,
+        variables=dict(form.variables),
+        constraints=dict(constraints),
     )
 
 

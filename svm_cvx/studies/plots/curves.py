@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from svm_cvx.core.losses import LOSSES
-from svm_cvx.core.solution import PASSED, record_of
+from svm_cvx.core.solution import CERTIFIED, record_of
 from svm_cvx.studies.comparison import Comparison
 from svm_cvx.studies.path import RegularizationPath
 from svm_cvx.studies.plots.canvas import BLUE, GAPS, ORANGE, axes_or_new, finish, margin_grid
@@ -82,7 +82,7 @@ def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
     for row in table.itertuples():
         colour = colours[row.solver]
         gap = np.clip(row.relative_gap, *GAPS)
-        fill = colour if row.status in PASSED else "none"
+        fill = colour if row.status == CERTIFIED else "none"
         ax.loglog(row.seconds, gap, markers[row.form], color=colour, mfc=fill, ms=7)
     for solver, colour in colours.items():
         ax.plot([], [], color=colour, lw=6, label=f" {solver}")

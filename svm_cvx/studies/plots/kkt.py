@@ -54,7 +54,10 @@ def plot_kkt(
     program = program_of(problem)
     loss = program.loss
     if not isinstance(loss, ConvexLoss):
-        raise UnsupportedError("The 0/1 loss has no multipliers, and so no KKT picture.")
+        raise UnsupportedError(
+            "The 0/1 loss has no multipliers, and so no KKT picture. Nor has a loss that is a "
+            "function, whose slope is not known."
+        )
     solution = None if solution is None else solution_in(solution)
     parts = {"w": w, "b": b, "alpha": alpha}
     if solution is not None and w is None and alpha is None and not b:

@@ -6,11 +6,11 @@ import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained import bounds
-from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 from svm_cvx.core.constraints import translation
 from tests.support import LINE, SIGNS, blobs, cancer, solved_at_once
 

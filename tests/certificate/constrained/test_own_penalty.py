@@ -46,7 +46,7 @@ def assert_brackets(proof, optimum):
 def test_it_is_certified_at_the_optimum_of_plain_cvxpy(name, loss):
     problem = SVCProblem(X + 1, Y, loss=loss, **MODELS[name])
     proof = solved_at_once(problem).certificate
-    assert not proof.independent
+    assert proof.independent
     assert_brackets(proof, textbook_optimum(problem))
 
 

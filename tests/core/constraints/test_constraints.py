@@ -52,7 +52,7 @@ def test_constrained_optimum_matches_plain_cvxpy(name, loss, l1, reduce):
     assert solution.objective == pytest.approx(
         textbook(X, y, CONSTRAINTS[name], loss, l1), rel=2e-6
     )
-    assert solution.certificate.independent == (name in ("sign", "monotone", "tied", "intercept"))
+    assert solution.certificate.independent
     answer = {"w": solution.w, "b": solution.b, "alpha": solution.alpha}
     assert certify(problem, **answer, multipliers=solution.multipliers).holds
     free = solve(problem.replace(constraints=None))

@@ -32,7 +32,7 @@ def assert_lacks(solution, *names):
 
 
 def assert_cannot_predict(solution):
-    assert solution.status == "checked"
+    assert solution.status == "certified"
     assert_lacks(solution, "margins", "roles")
     for method in (solution.predict, solution.decision_function):
         with pytest.raises(UnsupportedError, match="cannot know"):

@@ -30,7 +30,7 @@ def test_the_robust_svm_is_checked_at_the_optimum_of_plain_cvxpy(solver):
     loss = cp.sum(cp.pos(1 - (Y[:, None] * X) @ w - Y * b + 0.2 * cp.norm(w)))
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + loss)).solve("CLARABEL")
     solution = solve(robust(), solver=solver)
-    assert (solution.status, solution.form) == ("checked", "primal")
+    assert (solution.status, solution.form) == ("certified", "primal")
     assert solution.objective == pytest.approx(optimum, rel=1e-6)
     np.testing.assert_allclose(solution.w, w.value, atol=1e-3)
     np.testing.assert_allclose(solution.margins, Y * (X @ solution.w + solution.b))
@@ -39,7 +39,7 @@ def test_the_robust_svm_is_checked_at_the_optimum_of_plain_cvxpy(solver):
 def test_a_check_is_never_a_certificate():
     solution = pickle.loads(pickle.dumps(solve(declare(PROBLEM, "dual"))))
     proof = solution.certificate
-    assert (solution.status, proof.holds, proof.independent) == ("checked", False, False)
+    assert (solution.status, proof.holds, proof.independent) == ("certified", False, False)
     assert proof.w_distance_bound == math.inf
     assert "not a proof" in repr(proof)
     assert "optimum" not in repr(proof)
@@ -119,7 +119,7 @@ def test_a_registered_cvxpy_solver_runs_it_if_it_has_the_cones():
     svm_cvx.register_solver("function", lambda *_: {})
     table = svm_cvx.compare(robust()).table.set_index("solver")
     assert set(table.index) - {"ecos"} == {"clarabel", "scs", "mine"}
-    assert set(table["status"]) == {"checked"}
+    assert set(table["status"]) == {"certified"}
     with pytest.raises(UnsupportedError, match="second-order cone"):
         solve(robust(), solver="flat")
 

@@ -1,0 +1,1 @@
+"""Programs in plain CVXPY, declarations and problems that are written as one: their solve."""
