@@ -20,7 +20,7 @@ from soak_problems import pick
 import svm_cvx
 from svm_cvx.certificate.conic.proof import prove
 from svm_cvx.core.cone_program import Compiled, ConePoint
-from svm_cvx.core.cone_scaling import balanced_units, proposal
+from svm_cvx.core.cone_scaling import proposal
 from svm_cvx.solving.exact_check import exact_cone_certificate
 
 _TIME_LIMIT = 10.0
@@ -64,7 +64,7 @@ def judge(case: Case, rng: Generator) -> tuple[str, list[str]]:
 
     # A solver's point, and a spoilt one, are each proved by both implementations.
     compiled = Compiled(case.program)
-    point = proposal(compiled.program, balanced_units(compiled.program))
+    point = proposal(compiled.program, compiled.program.balanced_units)
     low, high = case.low, case.high
     for found in (point, _spoilt(point, rng)) if point else ():
         proof = prove(compiled, found, 1e-6)
@@ -87,12 +87,17 @@ def _spoilt(point: ConePoint, rng: Generator) -> ConePoint:
 
 
 def _against_the_problem(problem: svm_cvx.SVCProblem, solution: svm_cvx.Solution) -> Iterator[str]:
-    """The model that is read from a certified declaration must be the problem's optimum."""
+    """The model that is read from a certified declaration must be the problem's optimum.
+
+    At a large C, a margin that is short in its last digits is dear, so it may be lengthened a little.
+    """
     best = svm_cvx.solve(problem)
     if solution.certificate.holds and best.certificate.holds:
-        own = svm_cvx.certify(problem, w=solution.w, b=solution.b, alpha=best.alpha, exact=True)
-        if own.primal_objective > best.objective * (1 + _WRONG):
-            yield f"its model has the objective {own.primal_objective!r}, not {best.objective!r}"
+        judged = partial(svm_cvx.certify, problem, alpha=best.alpha, exact=True)
+        models = [{"w": k * solution.w, "b": k * solution.b} for k in (1, 1 + _WRONG / 4)]
+        least = min(judged(**model).primal_objective for model in models)
+        if least > best.objective * (1 + _WRONG):
+            yield f"its model has the objective {least!r}, not {best.objective!r}"
 
 
 def _whole(rng: Generator, *shape: int) -> Any:

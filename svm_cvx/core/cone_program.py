@@ -19,10 +19,12 @@ from svm_cvx.core import cones as kinds
 from svm_cvx.core.cones import Cones
 from svm_cvx.core.conic import CLARABEL, as_solved
 from svm_cvx.core.curvature import Curvature, curvature_of
+from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InvalidProblemError
 
 SMALLEST_SIZE = 1e-140  # no product of two such sizes underflows, even times EPS
+_SWEEPS = 12  # of balancing rows against columns; the first few do nearly all of it
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -87,6 +89,41 @@ class ConeProgram:
         """Return the objective. This is no proof, and has no allowance."""
         return float(x @ (self.P @ x) / 2 + self.q @ x + self.constant)
 
+    @cached_property
+    def balanced_units(self) -> Array:
+        """A unit for each unknown, in which the rows and the columns are alike in size."""
+        return self.units_beside([], [])
+
+    def units_beside(self, settled: Any, given: Any) -> Array:
+        """Return such units, where the unknowns with these numbers have the given ones."""
+        in_rows = np.maximum(np.diff(self.A.indptr) + (self.c != 0), 1)
+        in_columns = np.bincount(self.A.indices, minlength=len(self.q))
+        units = np.ones(len(self.q))
+        units[settled] = given
+        for _ in range(_SWEEPS):
+            totals = self.row_sizes(units, in_rows) ** -2 @ self._squares
+            units = np.sqrt(np.divide(in_columns, totals, out=units**2, where=totals > 0))
+            units[settled] = given
+        return units
+
+    def units_at(self, x: Array) -> Array:
+        """Return a power of two near each unknown, or near its likes if it happens to be small."""
+        sizes = np.abs(x) / self.balanced_units
+        typical = np.mean(np.sqrt(sizes)) ** 2 if sizes.any() else 1.0  # which no outlier sets
+        return powers_of_two(np.maximum(np.abs(x), typical * self.balanced_units))
+
+    def row_sizes(self, units: Array, counts: Array | int = 1) -> Array:
+        """Return the size of each row's terms, in as far as its cone allows them to differ."""
+        sizes = np.sqrt((self._squares @ units**2 + self.c**2) / counts)
+        if not sizes.all():  # an empty row takes the size of its cone
+            of_cones = np.bincount(self.owners, sizes)[self.owners]
+            sizes = np.where(sizes > 0, sizes, np.where(of_cones > 0, of_cones, 1.0))
+        return self.by_row(lambda cones: cones.scaling(sizes[cones.rows]))
+
+    @cached_property
+    def _squares(self) -> Matrix:
+        return arrays.with_entries(self.A, self.A.data**2)
+
     def of_rows(self, kept: Array) -> "ConeProgram":
         """Return the program with the marked rows alone, which make whole cones."""
         places = np.cumsum(kept) - 1
@@ -133,8 +170,12 @@ class ConeProgram:
 
 def magnitudes_of(matrix: Matrix) -> Matrix:
     """Return the entries' sizes, raised so far that an error bound in them covers underflow."""
-    sizes = np.maximum(np.abs(matrix.data), SMALLEST_SIZE)
-    return sp.csr_array((sizes, matrix.indices, matrix.indptr), matrix.shape)
+    return arrays.with_entries(matrix, np.maximum(np.abs(matrix.data), SMALLEST_SIZE))
+
+
+def powers_of_two(sizes: Array) -> Array:
+    """Return the nearest power of two to each size, by which a product is exact."""
+    return np.asarray(2.0 ** np.round(np.log2(sizes)))
 
 
 def best_by_row(rows: Array, scores: Array) -> Array:

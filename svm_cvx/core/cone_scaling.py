@@ -4,6 +4,7 @@ A solver's tolerances are absolute. Nothing here is exact, and no bound rests on
 """
 
 import math
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
@@ -14,51 +15,23 @@ from svm_cvx.core.conic import run_small
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 
-_SWEEPS = 12  # of balancing rows against columns; the first few do nearly all of it
 _MOST_BOOST = 1e8  # of the objective, for an optimum that may be zero
 
 
-def balanced_units(program: ConeProgram, known: tuple[Array, Array] | None = None) -> Array:
-    """Return a unit for each unknown in which the rows and the columns are alike in size.
+def with_room(
+    program: ConeProgram, point: ConePoint, units: Array, *, primal: float, dual: float
+) -> tuple[ConeProgram, Array]:
+    """Return a program whose optimum lies inside this one's cones, and what to add to its y.
 
-    `known` has the numbers of any unknowns whose units are settled, and those units.
+    Near this point, the room in the cones and that in the dual cones cost the given amounts.
     """
-    squares = _squares(program.A)
-    in_rows = np.maximum(np.diff(squares.indptr) + (program.c != 0), 1)
-    in_columns = np.bincount(squares.indices, minlength=len(program.q))
-    units = np.ones(len(program.q))
-    settled, given = known or ([], [])
-    units[settled] = given
-    for _ in range(_SWEEPS):
-        sizes = _row_divisors(program, np.sqrt((squares @ units**2 + program.c**2) / in_rows))
-        totals = sizes**-2 @ squares
-        units = np.sqrt(np.divide(in_columns, totals, out=units**2, where=totals > 0))
-        units[settled] = given
-    return units
-
-
-def units_at(program: ConeProgram, x: Array) -> Array:
-    """Return a power of two near each unknown, or near its likes if it happens to be small."""
-    units = balanced_units(program)
-    sizes = np.abs(x) / units
-    typical = np.mean(np.sqrt(sizes)) ** 2 if sizes.any() else 1.0  # which no outlier sets
-    return np.asarray(2.0 ** np.round(np.log2(np.maximum(np.abs(x), typical * units))))
-
-
-def row_sizes(program: ConeProgram, units: Array) -> Array:
-    """Return the size of each row's terms, in as far as its cone allows them to differ."""
-    return _row_divisors(program, np.sqrt(_squares(program.A) @ units**2 + program.c**2))
-
-
-def _squares(A: Matrix) -> Matrix:
-    return sp.csr_array((A.data**2, A.indices, A.indptr), A.shape)
-
-
-def _row_divisors(program: ConeProgram, sizes: Array) -> Array:
-    if not sizes.all():  # an empty row takes the size of its cone
-        of_cones = np.bincount(program.owners, sizes)[program.owners]
-        sizes = np.where(sizes > 0, sizes, np.where(of_cones > 0, of_cones, 1.0))
-    return program.by_row(lambda cones: cones.scaling(sizes[cones.rows]))
+    inward = program.by_row(lambda cones: cones.inward)
+    sizes = program.row_sizes(units)
+    s = program.c - program.A @ point.x
+    in_s, in_y = inward * sizes, inward / sizes
+    in_s *= primal / (abs(point.y @ in_s) or math.inf)
+    in_y *= dual / max(abs(s @ in_y), 1.0)
+    return replace(program, c=program.c - in_s, q=program.q + in_y @ program.A), in_y
 
 
 class Scaled:
@@ -77,7 +50,7 @@ class Scaled:
     ) -> None:
         self._program = program
         self._units = np.ones(len(program.q)) if units is None else units
-        self._divisors = np.ones(len(program.c)) if units is None else row_sizes(program, units)
+        self._divisors = np.ones(len(program.c)) if units is None else program.row_sizes(units)
         in_units = sp.diags_array(self._units)
         P = sp.csr_array(in_units @ program.P @ in_units)
         q = self._units * program.q

@@ -83,26 +83,26 @@ def magnitudes(X: Matrix) -> Matrix:
     """Return |X|, entry by entry."""
     if isinstance(X, np.ndarray):
         return np.abs(X)
-    return X if X.data.min(initial=0.0) >= 0 else _with_entries(X, np.abs(X.data))
+    return X if X.data.min(initial=0.0) >= 0 else with_entries(X, np.abs(X.data))
 
 
 def squared_norms(X: Matrix) -> Array:
     """Return the squared length of each row."""
     if isinstance(X, np.ndarray):
         return np.asarray(np.einsum("ij,ij->i", X, X))
-    return np.asarray(_with_entries(X, X.data * X.data) @ np.ones(X.shape[1]))
+    return np.asarray(with_entries(X, X.data * X.data) @ np.ones(X.shape[1]))
 
 
 def scale_rows(X: Matrix, factors: Array) -> Matrix:
     """Return diag(factors) X."""
     if is_sparse(X):
-        return _with_entries(X, X.data * np.repeat(factors, np.diff(X.indptr)))
+        return with_entries(X, X.data * np.repeat(factors, np.diff(X.indptr)))
     return X * factors[:, None]
 
 
 def scale_columns(X: Matrix, factors: Array) -> Matrix:
     """Return X diag(factors)."""
-    return _with_entries(X, X.data * factors[X.indices]) if is_sparse(X) else X * factors
+    return with_entries(X, X.data * factors[X.indices]) if is_sparse(X) else X * factors
 
 
 def take(X: Matrix, index: Array) -> Matrix:
@@ -173,7 +173,7 @@ def column_moments(X: Matrix) -> tuple[Array, Array]:
 
 def column_squares(X: Matrix, weights: Array) -> Array:
     """Return the sum over rows of weight * x squared, column by column."""
-    return np.asarray(weights @ (_with_entries(X, X.data**2) if is_sparse(X) else X * X))
+    return np.asarray(weights @ (with_entries(X, X.data**2) if is_sparse(X) else X * X))
 
 
 def column_maxima(X: Matrix) -> Array:
@@ -228,7 +228,8 @@ def weighted_gram(X: Matrix, weights: Array) -> Array:
     return gram
 
 
-def _with_entries(X: Matrix, entries: Array) -> Matrix:
+def with_entries(X: Matrix, entries: Array) -> Matrix:
+    """Return a sparse matrix with other values in the same places."""
     return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
 
 

@@ -11,6 +11,8 @@ from svm_cvx.errors import SolverFailedError, UncertifiedWarning
 from svm_cvx.kernels.functions import Polynomial
 
 if TYPE_CHECKING:  # importing these loads CVXPY, which prediction does without
+    from svm_cvx.certificate.conic.proof import Proof
+    from svm_cvx.core.cone_program import ConeProgram
     from svm_cvx.core.program import Program
     from svm_cvx.solvers.entry import Settings
 
@@ -19,6 +21,7 @@ _USUAL_SIZES = (1e-2, 1e2)  # of the largest column; a standardised one has a si
 _USUAL_POLYNOMIAL_SIZE = 10.0  # at most, since a power magnifies it
 _STIFF = 1e8  # a cost times k(x, x) that leaves too few digits for a gap of 1e-6 on many rows
 _FINEST_TOL = 1e-10  # the allowances for rounding alone may exceed a lower one
+_LATE = "The time ran out, so allow more time."
 _SHORT_W = "A small nu can leave w so short that rounding hides it, so try a larger one."
 _NO_ROOM = (
     "The proof needs an exactly feasible point near the answer, and there may be none. Remove any "
@@ -28,6 +31,17 @@ _NO_ROOM = (
 _UNBOUNDED = (
     "No lower bound is known, and your penalty can be negative, so the problem may be unbounded. "
     "Check that the objective cannot fall for ever."
+)
+_RUNS_OFF = (
+    "The proof needs to bound how far each variable can be from the answer, and could not. Some "
+    "may be free to grow at next to no cost, so give them a penalty or bounds."
+)
+_NEAR_ZERO = (
+    "The optimum is 0 or nearly so, and the gap is relative to it. Add a constant to the objective."
+)
+_ROUGH = (
+    "No solver's point was accurate enough. Bring the numbers nearer to 1, as by standardising X, "
+    "or raise ⟦tol⟧."
 )
 
 
@@ -82,11 +96,28 @@ def advice_on(
     return advice
 
 
+def advice_on_cones(program: "ConeProgram", proof: "Proof", settings: "Settings") -> str:
+    """Do the same for a cone program."""
+    if settings.expired:
+        return _LATE
+    certificate = proof.certificate
+    units = program.balanced_units
+    usual = units @ (abs(program.P) @ units) + np.abs(program.q) @ units + abs(program.constant)
+    if abs(proof.upper) <= certificate.tol * usual:
+        return _NEAR_ZERO
+    kkt = certificate.kkt
+    if max(kkt["stationarity"], kkt["primal_feasibility"]) > math.sqrt(certificate.tol):
+        return _ROUGH
+    if proof.upper == math.inf:
+        return _NO_ROOM
+    return _RUNS_OFF if proof.lower == -math.inf else _ROUGH
+
+
 def advice_without_point(program: "Program", settings: "Settings", *, automatic: bool) -> str:
     """Name each cause that the problem and its settings show, with its remedy."""
     causes = []
     if settings.expired:
-        causes.append("The time ran out, so allow more time.")
+        causes.append(_LATE)
     elif not automatic:
         causes.append('Leave ⟦solver⟧ at "auto", which goes on to others if one falls short.')
     elif settings.tol < _FINEST_TOL:

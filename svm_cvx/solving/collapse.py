@@ -280,17 +280,22 @@ def _starts_from_sample(program: Program) -> bool:
 
 
 def _on_sample(program: Program, settings: Settings) -> Answer:
-    """Solve on evenly spaced slacks, or terms of each sign, which get the others' cost too."""
+    """Solve on evenly spaced slacks, or terms of each sign, which get the others' cost too.
+
+    One that costs as much as all those between two samples is taken as it is.
+    """
     terms = program.terms
     spacing = max(terms.n // sample_size(terms), 1)
+    is_heavy = program.costs > spacing * program.costs.mean()
+    light = np.where(is_heavy, 0.0, program.costs)
     costs = np.zeros(terms.n)
     for group in program.sign_groups if terms.slacks is None else ():
-        counted = group[program.costs[group] > 0]
+        counted = group[light[group] > 0]
         chosen = counted[:: max(min(spacing, len(counted) // _FEWEST_OF_A_SIGN), 1)]
-        costs[chosen] = program.costs[chosen]
-        costs[chosen] *= program.costs[counted].sum() / costs[chosen].sum()
+        costs[chosen] = light[chosen] * light[counted].sum() / (light[chosen].sum() or 1.0)
     if terms.slacks is not None:
-        costs = spacing * program.costs * (terms.as_block().sharing.owners % spacing == 0)
+        costs = spacing * light * (terms.as_block().sharing.owners % spacing == 0)
+    costs[is_heavy] = program.costs[is_heavy]
     block, _ = replace(terms, costs=costs).originals(costs > 0)
     sample = _on_loose_terms(program, block)
     unheard = Settings(tol=settings.tol, deadline=settings.deadline)

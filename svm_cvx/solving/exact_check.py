@@ -11,11 +11,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.certificate.conic.lower import feasible_multipliers
+from svm_cvx.certificate.conic.lower import binding_rows, feasible_multipliers
 from svm_cvx.certificate.conic.proof import Proof, certificate_of
-from svm_cvx.certificate.evaluation import conclude
+from svm_cvx.certificate.evaluation import conclude, relative_gap
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.cone_program import Compiled
+from svm_cvx.core.cone_program import Compiled, ConeProgram
+from svm_cvx.core.cones import Power
 from svm_cvx.core.custom_loss import CustomLoss
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Certificate
@@ -53,19 +54,7 @@ def require_cones_provable(compiled: Compiled) -> "exact_cones.Program":
     with _refusals():
         from svm_cvx import exact_cones
 
-        own = compiled.program
-        cones = [
-            exact_cones.Cone(kind=type(kind).__name__, rows=rows, p=p)
-            for kind in own.cones
-            for rows, p in zip(
-                kind.rows.tolist(),
-                getattr(kind, "p", np.zeros(len(kind.rows))).tolist(),
-                strict=True,
-            )
-        ]
-        program = exact_cones.Program(
-            P=own.P, q=own.q, constant=own.constant, A=own.A, c=own.c, cones=cones
-        )
+        program = _as_cones(compiled.program)
         exact_cones.require_provable(program)
     return program
 
@@ -93,8 +82,13 @@ def exact_cone_certificate(compiled: Compiled, proof: Proof) -> Certificate:
     upper = math.inf
     if point := proof.feasible:
         upper = exact_cones.upper_bound(program, point.middle, point.radii)
-    y = feasible_multipliers(compiled.program, proof.dual.y)
-    lower = exact_cones.lower_bound(program, proof.dual.x, y, certificate.tol)
+    own = compiled.program
+    dual = replace(proof.dual, y=feasible_multipliers(own, proof.dual.y))
+    lower = exact_cones.lower_bound(program, dual.x, dual.y, certificate.tol)
+    if not relative_gap(lower, upper) <= certificate.tol:  # leaving out cones can only lower it
+        binds = binding_rows(own, dual, own.units_at(dual.x))
+        relaxed = _as_cones(own.of_rows(binds))
+        lower = max(lower, exact_cones.lower_bound(relaxed, dual.x, dual.y[binds], certificate.tol))
     proved = certificate_of(compiled, lower, upper, dict(certificate.kkt), certificate.tol)
     return replace(proved, _exact=True)
 
@@ -121,6 +115,18 @@ def exact_certificate(program: Program, answer: Answer, certificate: Certificate
         zero_is_exact=True,
     )
     return replace(proved, _exact=True)
+
+
+def _as_cones(program: ConeProgram) -> "exact_cones.Program":
+    from svm_cvx import exact_cones
+
+    cones = []
+    for own in program.cones:
+        powers = own.p if isinstance(own, Power) else np.zeros(len(own.rows))
+        for rows, p in zip(own.rows.tolist(), powers.tolist(), strict=True):
+            cones.append(exact_cones.Cone(kind=type(own).__name__, rows=rows, p=p))
+    parts = {name: getattr(program, name) for name in ("P", "q", "constant", "A", "c")}
+    return exact_cones.Program(**parts, cones=cones)
 
 
 def _as_point(program: Program, answer: Answer) -> "exact.Point":

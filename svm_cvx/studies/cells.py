@@ -111,7 +111,9 @@ def run_cell(
     if (stated := as_stated(problem)) is not None:
         bench = ConicWorkbench(stated)
         [tried] = try_in_turn([plan], bench.solve, settings)
-        solution = bench.solution(tried, [tried], began=began)[0] if tried.evaluation else None
+        solution = (
+            bench.solution(tried, [tried], settings, began=began)[0] if tried.evaluation else None
+        )
         return CellResult(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
     solution, outcomes = solve_by_plans(
         program_of(problem), [plan], settings, began=began, estimate=False

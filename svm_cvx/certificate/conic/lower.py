@@ -22,6 +22,7 @@ from svm_cvx.core.curvature import Curvature
 from svm_cvx.data.arrays import EPS, TINY, Array
 
 _LEVELS = (1.0, 1e3, 1e6, 1e9)  # of the gap that is asked for; a rough point needs a higher H
+_NOISE = 1e-7  # of the largest multiplier, with each in the units of its row
 _GOOD_ENOUGH = 0.05  # of H; a smaller rho is not worth another try
 
 
@@ -40,17 +41,40 @@ def lower_bound(
     With `slope_errors`, the bound holds for any objective within slope_errors.|x| of this one.
     """
     x = point.x
-    nothing = np.zeros(len(x))
-    slope_errors = nothing if slope_errors is None else slope_errors
+    slope_errors = np.zeros(len(x)) if slope_errors is None else slope_errors
     has_cost = (program.q != 0) | (curvature.floor > 0) | (slope_errors > 0)
     if not has_cost.any():
         return program.constant
     y = feasible_multipliers(program, point.y, has_cost)
+    point = replace(point, y=y)
+    bound = _bound(program, curvature, point, units, gap, slope_errors)
+    if program.value(x) - bound <= gap or (binds := binding_rows(program, point, units)).all():
+        return bound
+    # The optima may run off along a line that only loose cones feel. Without those, none does.
+    binding = replace(point, y=y[binds])
+    return max(bound, _bound(program.of_rows(binds), curvature, binding, units, gap, slope_errors))
 
+
+def binding_rows(program: ConeProgram, point: ConePoint, units: Array) -> Array:
+    """Mark the cones whose multipliers are more than a solver's noise."""
+    worth = np.abs(point.y) * program.row_sizes(units)
+    return program.whole_cones(worth > _NOISE * worth.max(initial=0.0))
+
+
+def _bound(
+    program: ConeProgram,
+    curvature: Curvature,
+    point: ConePoint,
+    units: Array,
+    gap: float,
+    slope_errors: Array,
+) -> float:
+    x, y = point.x, point.y
+    nothing = np.zeros(len(x))
     s, s_errors = rounding.slack(program, x, nothing)
     value, value_error = rounding.objective(program, x, nothing)
     paid, paid_error = rounding.product(y, s, s_errors)
-    gradient, residual, errors = rounding.gradients(program, replace(point, y=y))
+    gradient, residual, errors = rounding.gradients(program, point)
     region = Region(
         program=program,
         curvature=curvature,

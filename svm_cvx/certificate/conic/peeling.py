@@ -8,10 +8,9 @@ point of the cones that are left, the *core*, can be completed layer by layer in
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.sparse as sp
 
 from svm_cvx.core.cone_program import ConeProgram, best_by_row
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, with_entries
 
 _MOST_LAYERS = 40  # CVXPY nests a function a few layers deep, and a longer chain stays in the core
 
@@ -38,8 +37,8 @@ def peel(program: ConeProgram, units: Array, kept: Array) -> tuple[list[Layer], 
     lengths = np.diff(A.indptr)
     easing = program.by_row(lambda cones: cones.easing) * ~kept
     gains = -A.data * easing.repeat(lengths)
-    pattern = _with_entries(A, np.ones(A.nnz))
-    balance = _with_entries(A, np.sign(gains))
+    pattern = with_entries(A, np.ones(A.nnz))
+    balance = with_entries(A, np.sign(gains))
     preference = units / np.maximum(np.bincount(A.indices, minlength=len(units)), 1)
 
     layers = []
@@ -62,7 +61,3 @@ def peel(program: ConeProgram, units: Array, kept: Array) -> tuple[list[Layer], 
         )
         remaining = remaining & ~peeled
     return layers, remaining
-
-
-def _with_entries(A: Matrix, entries: Array) -> Matrix:
-    return sp.csr_array((entries, A.indices, A.indptr), A.shape)

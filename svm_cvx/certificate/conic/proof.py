@@ -14,28 +14,10 @@ from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bou
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
 from svm_cvx.certificate.evaluation import conclude, relative_gap
 from svm_cvx.core.cone_program import Compiled, ConePoint, ConeProgram
-from svm_cvx.core.cone_scaling import balanced_units, units_at
 from svm_cvx.core.solution import Certificate
 from svm_cvx.data.arrays import Array
 
 _TRACES = (1e-5, 1e-7)  # of its unit; a smaller entry may be what a solver leaves of a zero
-
-_NO_ROOM = (
-    "The proof needs an exactly feasible point near the answer, and found none. Remove any "
-    "constraint that follows from the others, and write one that leaves no room as an equation: "
-    "w[:2] == 0 for norm(w[:2]) <= 0."
-)
-_RUNS_OFF = (
-    "The proof needs to bound how far each variable can be from the answer, and could not. Some "
-    "may be free to grow at next to no cost, so give them a penalty or bounds."
-)
-_NEAR_ZERO = (
-    "The optimum is 0 or nearly so, and the gap is relative to it. Add a constant to the objective."
-)
-_ROUGH = (
-    "No solver's point was accurate enough. Bring the numbers nearer to 1, as by standardising X, "
-    "allow more time, or raise ⟦tol⟧."
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,7 +28,8 @@ class Proof:
     point: ConePoint
     dual: ConePoint
     feasible: Enclosure | None
-    obstacle: str  # what is in the way, if the certificate does not hold
+    lower: float  # these two bound the cone program, which always minimises
+    upper: float
 
 
 @np.errstate(all="ignore")
@@ -58,13 +41,11 @@ def prove(
     Entries of the `sparse` variables that are all but zero become exactly zero, if the gap allows that.
     """
     program = compiled.program
-    units = units_at(program, found.x)
+    units = program.units_at(found.x)
     lower = _lower(compiled, found, units, tol)
-    may_vanish = np.isin(np.arange(len(units)), compiled.columns(*sparse))
-    for x in [*without_small_entries(found.x, units * may_vanish), found.x]:
-        feasible = feasible_point(program, x, units)
-        if relative_gap(lower, upper_bound(program, feasible)) <= tol:
-            break
+    is_users = np.isin(np.arange(len(units)), compiled.columns(*compiled.variables))
+    may_vanish = ~is_users | np.isin(np.arange(len(units)), compiled.columns(*sparse))
+    feasible = _best_feasible(program, found.x, units, may_vanish, lower, tol)
     point = replace(found, x=feasible.middle) if feasible else found
     return _proof(compiled, point, found, feasible, lower, residuals(program, point, units), tol)
 
@@ -81,11 +62,12 @@ def prove_given(
     given = compiled.columns(*(variable for variable, _ in values))
     held = compiled.holding(values)
     optimum = optimum or ConePoint(x=held, y=np.zeros(len(program.c)))
-    units = units_at(program, optimum.x)
+    units = program.units_at(optimum.x)
     lower = _lower(compiled, optimum, units, tol)
 
     x = completed(program, held, given, units, size=abs(program.value(optimum.x)))
-    feasible = None if x is None else feasible_point(program, x, units)
+    may_vanish = ~np.isin(np.arange(len(units)), given)
+    feasible = None if x is None else _best_feasible(program, x, units, may_vanish, lower, tol)
     point = replace(optimum, x=held if x is None else x)
     kkt = residuals(program, point, units)
     if feasible:
@@ -104,6 +86,28 @@ def _lower(compiled: Compiled, point: ConePoint, units: Array, tol: float) -> fl
     return lower_bound(program, compiled.curvature, point, units=units, gap=tol * size)
 
 
+def _best_feasible(
+    program: ConeProgram, x: Array, units: Array, may_vanish: Array, lower: float, tol: float
+) -> Enclosure | None:
+    """Return the first feasible point that closes the gap, or else the best.
+
+    At a large cost, a slack that is raised over a rounding error can itself be too dear. So the last
+    try leaves every zero as it is, and moves the other unknowns instead.
+    """
+    sparse = list(without_small_entries(x, units * may_vanish))
+    tries = [(start, units) for start in (*sparse, x)]
+    tries += [(start, units * (start != 0)) for start in sparse[-1:] or [x] if not start.all()]
+    best, least = None, math.inf
+    for start, own_units in tries:
+        point = feasible_point(program, start, own_units)
+        upper = upper_bound(program, point)
+        if relative_gap(lower, upper) <= tol:
+            return point
+        if upper < least:
+            best, least = point, upper
+    return best
+
+
 def without_small_entries(x: Array, units: Array) -> Iterator[Array]:
     """Yield x with zero for each entry that is tiny beside its unit, and then for fewer of them."""
     count = len(x) + 1
@@ -112,6 +116,13 @@ def without_small_entries(x: Array, units: Array) -> Iterator[Array]:
         if 0 < np.count_nonzero(is_trace) < count:
             count = np.count_nonzero(is_trace)
             yield np.where(is_trace, 0.0, x)
+
+
+def shortfalls(program: ConeProgram, proof: Proof) -> tuple[bool, bool]:
+    """Say whether the feasible point is too poor, and whether the multipliers are."""
+    value = program.value(proof.dual.x)
+    allowed = proof.certificate.tol * abs(value) / 2
+    return not proof.upper - value <= allowed, not value - proof.lower <= allowed
 
 
 def _proof(
@@ -125,21 +136,8 @@ def _proof(
 ) -> Proof:
     upper = upper_bound(compiled.program, feasible)
     certificate = certificate_of(compiled, lower, upper, kkt, tol)
-    obstacle = _ROUGH
-    if max(kkt["stationarity"], kkt["primal_feasibility"]) <= math.sqrt(tol):
-        obstacle = _NO_ROOM if upper == math.inf else _RUNS_OFF if lower == -math.inf else _ROUGH
-    if feasible and abs(upper) <= tol * _size_of_terms(compiled.program, point.x):
-        obstacle = _NEAR_ZERO
     return Proof(
-        certificate=certificate, point=point, dual=dual, feasible=feasible, obstacle=obstacle
-    )
-
-
-def _size_of_terms(program: ConeProgram, x: Array) -> float:
-    """Return what the objective would be if its terms were of their usual size, and none cancelled."""
-    units = np.maximum(units_at(program, x), balanced_units(program))
-    return float(
-        units @ (abs(program.P) @ units) + np.abs(program.q) @ units + abs(program.constant)
+        certificate=certificate, point=point, dual=dual, feasible=feasible, lower=lower, upper=upper
     )
 
 

@@ -9,7 +9,6 @@ neither of which is negative. They start infinite, and each row narrows them in 
 will do, since r is tiny.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from fractions import Fraction
@@ -17,10 +16,11 @@ from functools import cached_property
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.linalg import cho_factor, cho_solve, qr, solve_triangular
+from scipy.linalg import cho_factor, cho_solve
 
 from svm_cvx.certificate.conic.rounding import raised, sum_error
-from svm_cvx.core.cone_program import ConeProgram, magnitudes_of
+from svm_cvx.certificate.constrained.existence import Condition, dependence_in, eliminate
+from svm_cvx.core.cone_program import ConeProgram, magnitudes_of, powers_of_two
 from svm_cvx.core.curvature import Curvature
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
@@ -31,7 +31,6 @@ _MOST_ENTRIES = 8_000_000  # of the dense matrix of the rows that are solved tog
 _NARROW = 4.0  # a row binds if its slack can reach no more than this many times its terms
 _NARROWEST = 1e-6  # of its terms; a row that counted as narrower would swamp the others
 _DEPENDENT = 1e-13  # a column this close to the span of the others is not solved for
-_LARGEST_DENOMINATOR = 1_000  # in a direction along which nothing changes
 
 
 class Rows:
@@ -173,17 +172,13 @@ class Region:
             return reach
         least = _NARROWEST * (abs(B[rows]) @ self.units[loose])
         B = arrays.dense(B[rows][:, places]) / np.maximum(widths[rows], least)[:, None]
-        scales = 2.0 ** -np.round(np.log2(np.abs(B).max(axis=0)))
+        scales = 1 / powers_of_two(np.abs(B).max(axis=0))
         B *= scales
 
         found = solved_reach(B)
         if found is None:
             # A direction that changes nothing can be followed until its own unknown has not moved.
-            is_free = np.ones(len(places), bool)
-            for own, direction in idle_directions(B, scales):
-                is_free[own] = not self._is_idle(
-                    {loose[places[j]]: m for j, m in direction.items()}
-                )
+            is_free = ~self._are_idle(B, loose[places])
             reach[places[~is_free]] = 0.0
             B, places, scales = B[:, is_free], places[is_free], scales[is_free]
             found = None if is_free.all() else solved_reach(B)
@@ -191,11 +186,31 @@ class Region:
             reach[places] = found * scales
         return reach
 
-    def _is_idle(self, direction: dict[int, Fraction]) -> bool:
+    def _are_idle(self, B: Array, columns: Array) -> Array:
+        """Mark the columns that the others make up for exactly, in every row and in the objective.
+
+        B holds some of their rows, and only proposes them.
+        """
+        is_idle = np.zeros(len(columns), bool)
+        _, involved, dependent = dependence_in(B.T)
+        chosen = columns[np.append(involved, dependent)]
         program = self.program
-        parts = (sp.csr_array(program.q[None]), program.P, program.A)
-        is_known = self.is_exact[list(direction)].all()
-        return bool(is_known) and all(changes_nothing(M, direction) for M in parts)
+        parts = [M[:, chosen] for M in (program.A, program.P, sp.csr_array(program.q[None]))]
+        M = sp.vstack(parts, format="csr")
+        M = M[np.flatnonzero(np.diff(M.indptr))]
+        if not (self.is_exact[chosen].all() and 0 < np.prod(M.shape) <= _MOST_ENTRIES):
+            return is_idle
+        lines = [
+            Condition(
+                coefficients={i: Fraction(entry) for i, entry in enumerate(column) if entry},
+                excess=Fraction(0),
+                equality=True,
+            )
+            for column in np.unique(M.toarray(), axis=0).T.tolist()
+        ]
+        if remainders := eliminate(lines[: len(involved)], lines[len(involved) :]):
+            is_idle[dependent] = [not remainder.coefficients for remainder in remainders]
+        return is_idle
 
     @cached_property
     def _curved_lengths(self) -> tuple[Array, float, float]:
@@ -212,7 +227,7 @@ def _interlocked(B: Matrix, usable: Array) -> tuple[Array, Array]:
 
     An unknown that stands in one usable row alone follows from it, once the others are known.
     """
-    pattern = sp.csr_array((np.ones(B.nnz), B.indices, B.indptr), B.shape)
+    pattern = arrays.with_entries(B, np.ones(B.nnz))
     usable = usable & (np.diff(B.indptr) > 0)
     for _ in range(_MOST_SWEEPS):
         counts = usable @ pattern
@@ -266,27 +281,3 @@ def solved_reach(B: Array) -> Array | None:
         return None
     # e = inverse (B e) + (I - inverse B) e, so no |e_j| exceeds twice the largest of `first`.
     return raised(first + 2 * spill * first.max(), 0)
-
-
-def idle_directions(B: Array, scales: Array) -> Iterator[tuple[int, dict[int, Fraction]]]:
-    """Guess directions e with B (e / scales) = 0. Each moves one unknown that no other does."""
-    R, order = qr(B, mode="r", pivoting=True)
-    rank = int(np.count_nonzero(np.abs(R.diagonal()) > math.sqrt(_DEPENDENT) * abs(R[0, 0])))
-    shares = solve_triangular(R[:rank, :rank], R[:rank, rank:])
-    for own, others in zip(order[rank:].tolist(), shares.T, strict=True):
-        moves = -others * scales[order[:rank]] / scales[own]
-        simple = (Fraction(move).limit_denominator(_LARGEST_DENOMINATOR) for move in moves)
-        pairs = zip(order[:rank].tolist(), simple, strict=True)
-        yield own, {own: Fraction(1)} | {j: move for j, move in pairs if move}
-
-
-def changes_nothing(M: Matrix, direction: dict[int, Fraction]) -> bool:
-    """Say whether M times the direction is exactly zero."""
-    moves = list(direction.values())
-    entries = sp.coo_array(M[:, list(direction)])
-    totals: dict[int, Fraction] = {}
-    for row, place, entry in zip(
-        *(a.tolist() for a in (*entries.coords, entries.data)), strict=True
-    ):
-        totals[row] = totals.get(row, Fraction(0)) + Fraction(entry) * moves[place]
-    return not any(totals.values())

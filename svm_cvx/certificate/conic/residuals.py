@@ -6,7 +6,6 @@ import numpy as np
 
 from svm_cvx.certificate.conic.lower import feasible_multipliers
 from svm_cvx.core.cone_program import ConePoint, ConeProgram
-from svm_cvx.core.cone_scaling import row_sizes
 from svm_cvx.core.cones import Cones, shortest_steps
 from svm_cvx.data.arrays import TINY, Array
 
@@ -19,7 +18,7 @@ def residuals(program: ConeProgram, point: ConePoint, units: Array) -> dict[str,
     y = np.nan_to_num(point.y)
     size = abs(program.value(x))
     s = program.c - program.A @ x
-    divisors = row_sizes(program, units)
+    divisors = program.row_sizes(units)
     Px = program.P @ x
     slopes = np.abs(Px) + np.abs(program.q) + np.abs(y) @ program.magnitudes
     # Where no constraint binds, every multiplier is noise, and the objective must give their size.
@@ -35,7 +34,7 @@ def residuals(program: ConeProgram, point: ConePoint, units: Array) -> dict[str,
 
 def breach_at(program: ConeProgram, x: Array, units: Array) -> float:
     """Return how far the slack is from its cones, as a share of its terms in these units."""
-    s = (program.c - program.A @ x) / row_sizes(program, units)
+    s = (program.c - program.A @ x) / program.row_sizes(units)
     return worst_ratio(program.by_row(lambda own: _distances(own, s[own.rows])[:, None]), 1.0)
 
 

@@ -11,7 +11,7 @@ from svm_cvx.certificate.conic import rounding
 from svm_cvx.certificate.conic.peeling import Layer, peel
 from svm_cvx.certificate.constrained.polyhedron import Enclosure, onto_polyhedron
 from svm_cvx.core.cone_program import ConeProgram
-from svm_cvx.core.cone_scaling import proposal, row_sizes
+from svm_cvx.core.cone_scaling import proposal
 from svm_cvx.core.cones import Cones, shortest_steps
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.data.arrays import EPS, TINY, Array
@@ -37,7 +37,7 @@ def upper_bound(program: ConeProgram, point: Enclosure | None) -> float:
 
 @np.errstate(all="ignore")
 def feasible_point(program: ConeProgram, x: Array, units: Array) -> Enclosure | None:
-    """Return a box near x that holds a feasible point. `units` are powers of two."""
+    """Return a box near x that holds a feasible point. `units` are powers of two, or 0 if fixed."""
     if not np.isfinite(x).all():
         return None
     units = np.where(x == 0, _ZERO_UNIT * units, units)
@@ -180,12 +180,14 @@ def _within_bounds(core: ConeProgram, x: Array) -> tuple[Array, Array]:
 
 def _step_inside(core: ConeProgram, x: Array, units: Array, deepened: Array) -> Array | None:
     """Propose a short step that keeps every cone, and goes deep into those of the marked rows."""
-    columns = np.unique(core.A.indices)
+    columns = np.intersect1d(core.A.indices, np.flatnonzero(units))
+    if not len(columns):
+        return None
     reach = _REACH * units
     steps = core.in_steps_from(x, columns)
-    is_changed = core.whole_cones(np.diff(core.A.indptr) > 0)
+    is_changed = core.whole_cones(np.diff(core.A[:, columns].indptr) > 0)
     inward = steps.by_row(lambda cones: cones.inward) * deepened[is_changed]
-    depths = inward * row_sizes(steps, reach[columns])
+    depths = inward * steps.row_sizes(reach[columns])
     # The depth is one more unknown, after the others.
     steps = steps.minimising(np.zeros(len(columns))).with_unknowns(-np.ones(1), depths[:, None])
     limits = np.append(reach[columns], 1.0)

@@ -95,19 +95,25 @@ def distance_to_solution(conditions: list[Condition]) -> float | None:
         if len(rows) * len(columns) > MAX_ENTRIES:
             return None
         A = _matrix(rows, columns)
-        R, order = qr(A.T, mode="r", pivoting=True)
-        rank = int(np.count_nonzero(np.abs(R.diagonal()) > _DEPENDENT * abs(R[0, 0])))
-        if rank == len(rows):
+        independent, involved, dependent = dependence_in(A)
+        if not len(dependent):
             return _residual_over_singular_value(A, rows)
-        shares = solve_triangular(R[:rank, :rank], R[:rank, rank:])
-        involved = order[:rank][np.abs(shares).max(axis=1) > _INVOLVED]
-        remainders = _eliminate([rows[i] for i in involved], [rows[i] for i in order[rank:]])
+        remainders = eliminate([rows[i] for i in involved], [rows[i] for i in dependent])
         if remainders is None:
             return None
         # The remainders stand for their rows only where the independent ones are binding.
-        rows = [replace(rows[i], equality=True) for i in order[:rank]]
+        rows = [replace(rows[i], equality=True) for i in independent]
         rows = _with_unknowns(rows + remainders)
     return None
+
+
+def dependence_in(A: Array) -> tuple[Array, Array, Array]:
+    """Guess A's independent rows, those of them that make up the others, and those others."""
+    R, order = qr(A.T, mode="r", pivoting=True)
+    rank = int(np.count_nonzero(np.abs(R.diagonal()) > _DEPENDENT * abs(R[0, 0])))
+    shares = solve_triangular(R[:rank, :rank], R[:rank, rank:])
+    is_involved = np.abs(shares).max(axis=1, initial=0.0) > _INVOLVED
+    return order[:rank], order[:rank][is_involved], order[rank:]
 
 
 def _residual_over_singular_value(A: Array, rows: list[Condition]) -> float | None:
@@ -131,7 +137,7 @@ def nonnegative_solution(A: Array, goal: Array) -> Array | None:
         return None
 
 
-def _eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition] | None:
+def eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition] | None:
     """Return what exact Gaussian elimination by the basis leaves of each other row."""
     pivots: list[tuple[int, Condition]] = []
     remainders = []

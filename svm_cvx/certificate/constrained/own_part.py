@@ -20,8 +20,8 @@ from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bou
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.cone_program import Compiled
-from svm_cvx.core.cone_scaling import balanced_units, proposal, units_at
+from svm_cvx.core.cone_program import Compiled, powers_of_two
+from svm_cvx.core.cone_scaling import proposal
 from svm_cvx.core.constraints.auxiliary import fresh_copies
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.core.program import Program
@@ -97,7 +97,7 @@ class OwnPart:
         known = np.abs(self._x[self._given])
         known[: len(z)] = np.maximum(known[: len(z)], self._usual_sizes(program, z[:-1]))
         known[len(z) :] = np.maximum(known[len(z) :], known[len(z) - 1])
-        self._units = balanced_units(self._compiled.program, (self._given, known))
+        self._units = self._compiled.program.units_beside(self._given, known)
 
     def as_it_is(self) -> tuple[float, float]:
         """Estimate the penalties at the answer itself, and by what share it breaks a constraint."""
@@ -110,7 +110,7 @@ class OwnPart:
         """Return a box around a feasible (w, b), and a bound on the penalties there."""
         program = self._compiled.program
         x = self._completion()
-        units = 2.0 ** np.round(np.log2(self._units))
+        units = powers_of_two(self._units)
         if x is None or (point := feasible_point(program, x, units)) is None:
             return None
         box = Enclosure(middle=point.middle[self._on_z], radii=point.radii[self._on_z])
@@ -139,7 +139,7 @@ class OwnPart:
         for _ in range(_TRIES):
             point = proposal(program, units, size=self._size)
             if point is None:
-                units = balanced_units(program)
+                units = program.balanced_units
                 continue
             bound = lower_bound(
                 program, curvature, point, units=units, gap=gap, slope_errors=errors
@@ -148,7 +148,7 @@ class OwnPart:
                 best, w = bound, point.x[self._on_z[:-1]]
             if abs(program.value(point.x) - best) <= _CLOSE * gap:
                 break
-            units = units_at(program, point.x)
+            units = program.units_at(point.x)
         return best, w
 
     def _completion(self) -> Array | None:

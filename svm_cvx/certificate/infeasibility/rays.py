@@ -16,8 +16,8 @@ import scipy.sparse as sp
 
 from svm_cvx.certificate.conic.upper import feasible_point
 from svm_cvx.certificate.constrained.polyhedron import onto_polyhedron
-from svm_cvx.core.cone_program import Compiled, ConeProgram
-from svm_cvx.core.cone_scaling import Scaled, balanced_units, proposal, row_sizes, units_at
+from svm_cvx.core.cone_program import Compiled, ConeProgram, powers_of_two
+from svm_cvx.core.cone_scaling import Scaled, proposal
 from svm_cvx.core.cones import Zero
 from svm_cvx.core.conic import as_solved, run_small
 from svm_cvx.core.constraints.system import Constraints
@@ -37,7 +37,7 @@ def has_dual_ray(constraints: Constraints) -> bool:
 def is_infeasible(program: ConeProgram) -> bool:
     """Say the same of a cone program."""
     program = program.minimising(np.zeros(len(program.q)))
-    units = balanced_units(program)
+    units = program.balanced_units
     scaled = Scaled(program, units)
 
     def as_point(raw: Any) -> Any:
@@ -47,7 +47,7 @@ def is_infeasible(program: ConeProgram) -> bool:
 
     run_small(scaled.problem, _TOLERANCE, inspect=as_point)
     ray = scaled.point().y
-    sizes = np.abs(ray) * row_sizes(program, units)
+    sizes = np.abs(ray) * program.row_sizes(units)
     supports = (program.whole_cones(sizes > noise * sizes.max()) for noise in _NOISE)
     return any(_has_exact_ray(program.of_rows(kept), ray[kept]) for kept in supports)
 
@@ -62,7 +62,7 @@ def _has_exact_ray(program: ConeProgram, y: Array) -> bool:
     h = np.append(np.zeros(len(program.q)), price / 2)
     rows = AffineRows(G=G, h=h, equality=h == 0, owners=[])
     sizes = np.bincount(program.owners, np.abs(y))[program.owners]
-    found = onto_polyhedron(rows, y, 2.0 ** np.round(np.log2(sizes)))
+    found = onto_polyhedron(rows, y, powers_of_two(sizes))
     return found is not None and all(
         cones.dual_contains(found.middle[cones.rows], found.radii[cones.rows]).all()
         for cones in program.cones
@@ -81,7 +81,7 @@ def is_unbounded(program: ConeProgram) -> bool:
 
 
 def _is_feasible(program: ConeProgram) -> bool:
-    found = proposal(program, balanced_units(program))
+    found = proposal(program, program.balanced_units)
     if found is None:
         return False
-    return feasible_point(program, found.x, units_at(program, found.x)) is not None
+    return feasible_point(program, found.x, program.units_at(found.x)) is not None

@@ -26,8 +26,17 @@ from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.attempts import Workbench
 from svm_cvx.solving.plan import Reduce, should_collapse
 
-_GUESSES = (4.0, 4e3, 4e6)  # times the total cost, and times the unit of a margin
-_TIGHTER = 1e-2  # of tol, since the guesses add to the core's objective
+# The guesses, in turn. Most constraints bind lightly or not at all, and a cost far above the others
+# takes the method many more steps.
+_DEAR = (
+    0.0,
+    4.0,
+    4e3,
+    4e6,
+)  # times the total cost, or the mean cost of a few terms if that is more
+_FEW_TERMS = 10
+_FAR = (4.0, 4e2, 4e4, 4e6)  # times the unit of a margin
+_TIGHTER = 0.1  # of tol, since the guesses add to the core's objective
 _FILLED = 4  # a matrix that stores one entry in this many is faster dense
 _UNPAID = 0.5  # of its cost; a constraint with a larger multiplier was too cheap
 _PAID = 1 - 1e-3  # of its cost; the linear term's alpha must be above this
@@ -48,11 +57,11 @@ class Native:
         self._targets = np.concatenate([shape.targets, -h, h[self._twice]])
 
         d = shape.d
+        self._signs = _intercept_signs(shape)
         self._shifts = np.zeros((A.shape[1] - d, d + 1))  # beta is the core's, less this on (w, -1)
-        if _FILLED * A.nnz < np.prod(A.shape):
-            self._X, self._E = A[:, :d], A[:, d:].toarray()
-        else:
-            self._X, self._E = np.hsplit(A.toarray(), [d])
+        is_dense = _FILLED * A.nnz >= np.prod(A.shape)
+        self._X, self._E = A[:, :d].toarray() if is_dense else A[:, :d], A[:, d:].toarray()
+        if is_dense and self._signs is None:
             moments = np.column_stack([self._E.T @ self._X, self._targets @ self._E])
             self._shifts = np.linalg.lstsq(self._E.T @ self._E, moments)[0]
             self._X = self._X - self._E @ self._shifts[:, :d]
@@ -67,9 +76,11 @@ class Native:
     def solve(self, reduce: Reduce, settings: Settings) -> tuple[ConePoint, Answer]:
         """Return the cone program's point and the core's answer, or raise `NoPointError`."""
         tighter = replace(settings, tol=_TIGHTER * settings.tol)
-        dear = far = 0
-        while max(dear, far) < len(_GUESSES):
-            program = self._program(_GUESSES[dear], _GUESSES[far])
+        least = _FEW_TERMS * self._total_cost / max(len(self._shape.costs), 1)
+        costs = [max(share * self._total_cost, least) for share in _DEAR]
+        targets = [share * self._unit for share in _FAR]
+        while costs and targets:
+            program = self._program(costs[0], targets[0])
             if reason := ipm.ENTRY.objection(program):
                 raise NoPointError(f"it cannot solve {reason}")
             plan = Plan(form="primal", solver=ipm.ENTRY, collapse=should_collapse(program, reduce))
@@ -79,32 +90,35 @@ class Native:
             else:
                 answer = run_solver(program, plan, tighter)
             alpha, multipliers, on_linear = self._split(answer.alpha)
-            is_cheap = (np.abs(multipliers) > _UNPAID * _GUESSES[dear] * self._total_cost).any()
+            is_cheap = (np.abs(multipliers) > _UNPAID * costs[0]).any()
             is_near = (on_linear < _PAID * self._total_cost).any()
             if settings.expired or not (is_cheap or is_near):
                 w = answer.weights[: self._shape.d]
-                z = np.append(w, answer.beta - self._shifts @ np.append(w, -1.0))
+                beta = answer.beta if self._signs is None else answer.b
+                z = np.append(w, beta - self._shifts @ np.append(w, -1.0))
                 return self._shape.point(z, alpha, multipliers * self._row_scales), answer
-            dear += int(is_cheap)
-            far += int(is_near)
+            costs, targets = costs[int(is_cheap) :], targets[int(is_near) :]
         raise NoPointError("no finite cost stands for its constraints and its linear term")
 
-    def _program(self, dear: float, far: float) -> Program:
+    def _program(self, constraint_cost: float, linear_target: float) -> Program:
         shape = self._shape
         X, E, targets = self._X, self._E, self._targets
-        costs = np.full(len(E), dear * self._total_cost)
+        costs = np.full(len(E), constraint_cost)
         costs[: len(shape.targets)] = shape.costs[shape.slacks]
         if self._on_w.any():
             row = -self._on_w[None] / self._total_cost
             X = arrays.stack([X, sp.csr_array(row) if arrays.is_sparse(X) else row])
             E = np.pad(E, ((0, 1), (0, 0)))
-            targets = np.append(targets, far * self._unit)
+            targets = np.append(targets, linear_target)
             costs = np.append(costs, self._total_cost)
         n = len(costs)
+        has_b = self._signs is not None
+        if self._signs is not None:
+            X, E = arrays.scale_rows(X, self._signs), E[:, 1:]
         further = len(shape.costs) + np.arange(n - len(shape.slacks))
         terms = Terms(
-            rows=MemoryRows(X if shape.d else np.zeros((n, 1)), weights=costs, may_centre=False),
-            signs=np.ones(n),
+            rows=MemoryRows(X if shape.d else np.zeros((n, 1)), weights=costs, may_centre=has_b),
+            signs=np.ones(n) if self._signs is None else self._signs,
             targets=targets,
             costs=costs,
             E=E if E.shape[1] else None,
@@ -114,7 +128,11 @@ class Native:
         )
         model = General(unit=self._unit)
         return Program(
-            terms=terms, g=shape.g[shape.d :], loss=Hinge(), fit_intercept=False, model=model
+            terms=terms,
+            g=shape.g[shape.d + has_b :],
+            loss=Hinge(),
+            fit_intercept=has_b,
+            model=model,
         )
 
     def _split(self, by_term: Array) -> tuple[Array, Array, Array]:
@@ -123,6 +141,14 @@ class Native:
         alpha, multipliers, opposite, on_linear = np.split(by_term.copy(), np.cumsum(sizes))
         multipliers[self._twice] -= opposite
         return alpha, multipliers, on_linear
+
+
+def _intercept_signs(shape: Shape) -> Array | None:
+    """Return the terms' signs, if beta is only an intercept. The collapse then needs no sample."""
+    if len(shape.g) != shape.d + 1 or shape.g.any() or len(shape.constraints.h):
+        return None
+    signs = shape.A[:, [-1]].toarray().ravel()
+    return signs if (np.abs(signs) == 1).all() and np.ptp(signs) else None
 
 
 def _typical_length(rows: Array) -> float:

@@ -29,7 +29,7 @@ def solve_stated(stated: Stated, request: Request) -> Solution:
     bench = ConicWorkbench(stated, request.reduce)
     outcomes = _attempts(bench, request.form, request.solver, settings)
     best = _best(bench, outcomes)
-    solution, values = bench.solution(best, outcomes, began=began, trace=request.trace)
+    solution, values = bench.solution(best, outcomes, settings, began=began, trace=request.trace)
     values.status = cp.OPTIMAL if solution.certificate.holds else cp.OPTIMAL_INACCURATE
     bench.statement.problem.unpack(values)
     return solution

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,11 +10,11 @@ from typing import Any
 import numpy as np
 from cvxpy.reductions.solvers.defines import SOLVER_MAP_CONIC, SOLVER_MAP_QP
 
-from svm_cvx.certificate.conic.proof import Proof, prove
+from svm_cvx.certificate.conic.proof import Proof, prove, shortfalls
 from svm_cvx.certificate.evaluation import Evaluation
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.cone_program import Compiled, ConePoint
-from svm_cvx.core.cone_scaling import Scaled, balanced_units, units_at
+from svm_cvx.core.cone_program import Compiled, ConePoint, ConeProgram
+from svm_cvx.core.cone_scaling import Scaled, with_room
 from svm_cvx.core.conic import count_on_past
 from svm_cvx.core.program import FORMS, require_known_form
 from svm_cvx.core.recognition import NOT_SVM_SHAPED, Shape, recognise
@@ -26,6 +27,7 @@ from svm_cvx.solvers.cvxpy_solvers import CvxpyRun
 from svm_cvx.solvers.entry import NoPointError, Settings, Solver
 from svm_cvx.solvers.registry import SOLVERS, find_solver
 from svm_cvx.solvers.transforms import Plan, crashes_as_failures
+from svm_cvx.solving.advice import advice_on_cones
 from svm_cvx.solving.attempts import Outcome
 from svm_cvx.solving.history import History
 from svm_cvx.solving.plan import Reduce, require_valid_reduce
@@ -33,7 +35,8 @@ from svm_cvx.solving.programs.native import Native
 from svm_cvx.solving.programs.statements import AS_WRITTEN, Stated, statement_of
 
 _AUTOMATIC = ("ipm", "clarabel", "piqp", "ecos", "scs")  # the interior-point solvers come first
-_TIGHTER = 1e-2  # of tol, for a last solve
+_TIGHTER = 1e-2  # of tol, for the later solves
+_ROOM = 0.2  # of the gap that is asked for, which the last one may spend on each bound
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +121,13 @@ class ConicWorkbench:
             return self._on_cvxpy_solver(plan, settings)
 
     def solution(
-        self, chosen: Outcome, outcomes: list[Outcome], *, began: float, trace: bool = False
+        self,
+        chosen: Outcome,
+        outcomes: list[Outcome],
+        settings: Settings,
+        *,
+        began: float,
+        trace: bool = False,
     ) -> tuple[Solution, Any]:
         """Return the `Solution` of an attempt that has a point, and CVXPY's."""
         found = chosen.evaluation
@@ -130,7 +139,9 @@ class ConicWorkbench:
             found,
             chosen,
             outcomes,
-            advice="" if found.certificate.holds else found.proof.obstacle,
+            advice=""
+            if found.certificate.holds
+            else advice_on_cones(self.compiled.program, found.proof, settings),
             seconds=clock.now() - began,
             history=history.table(found.certificate) if history else None,
         )
@@ -179,7 +190,7 @@ class ConicWorkbench:
         return _better(own, attempt(True))
 
     def _on_cvxpy_solver(self, plan: Plan, settings: Settings) -> Proved:
-        """An answer that falls short shows the units in which to solve again, as the polish."""
+        """The polish solves again: in the answer's units, then more tightly, then with room."""
         run = plan.solver.run
         assert isinstance(run, CvxpyRun)
         compiled, form = self.compiled, None
@@ -188,30 +199,41 @@ class ConicWorkbench:
                 assert self.shape
                 form = shape_form(self.shape, plan.form)
                 compiled = Compiled(form.program)
-            units = balanced_units(compiled.program) if plan.unit_scale else None
+            units = compiled.program.balanced_units if plan.unit_scale else None
         program = compiled.program
 
-        def attempt(units: Any, size: float, own: Settings) -> tuple[ConePoint, Proved]:
+        def attempt(
+            solved: ConeProgram, units: Any, size: float, own: Settings, in_y: Any = 0.0
+        ) -> tuple[ConePoint, Proved]:
             with settings.ledger.building():
-                scaled = Scaled(program, units, size=size, squares=_takes_squares(run.solver))
+                scaled = Scaled(solved, units, size=size, squares=_takes_squares(run.solver))
             status = run.run(scaled.problem, own)
-            point = original = scaled.point()
+            point = scaled.point()
+            point = original = replace(point, y=point.y + in_y)
             if not np.isfinite(np.append(point.x, point.y)).all():
                 raise NoPointError(f"{status}, but not finite")
             if form and self.shape:
                 original = point_of(self.shape, form, compiled.values(point))
             return point, self._proved(original, status, settings)
 
-        point, best = attempt(units, math.inf, settings)
+        point, best = attempt(program, units, math.inf, settings)
         tighter = replace(settings, tol=_TIGHTER * settings.tol)
-        for own in (settings, tighter) if settings.polish else ():
-            if best.certificate.holds or settings.expired:
+        for own, share in ((settings, 0.0), (tighter, 0.0), (tighter, _ROOM)):
+            if best.certificate.holds or settings.expired or not settings.polish:
                 break
-            try:
-                point, again = attempt(units_at(program, point.x), abs(program.value(point.x)), own)
-            except NoPointError:
-                break
-            best = _better(best, again)
+            units = program.units_at(point.x)
+            size = abs(program.value(point.x))
+            # Room is made only on the side whose bound fell short, since the other may have none.
+            primal, dual = (
+                share
+                * settings.tol
+                * size
+                * np.array(shortfalls(self.compiled.program, best.proof))
+            )
+            roomy, in_y = with_room(program, point, units, primal=primal, dual=dual)
+            with suppress(NoPointError):
+                point, again = attempt(roomy, units, size, own, in_y)
+                best = _better(best, again)
         return best
 
     def _proved(self, point: ConePoint, status: str, settings: Settings) -> Proved:
