@@ -19,7 +19,7 @@ PARTS = (
         "hard",
         "family",
     ),
-    *("growth", "features", "dask"),
+    *("programs", "growth", "features", "dask"),
 )
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
 EVERYDAY = (
@@ -37,6 +37,7 @@ class Cell:
     In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
     In the part "everyday" it is a kernel, "many" for RBF on many classes, "grid", or a command:
     "help" or "predict". "large" and "threads" have some of those.
+    In the part "programs" it names a model that programs.py writes in plain CVXPY.
     In the parts "family" and "limits" it is a kernel and a model, such as "rbf-nu_svr".
     """
 
@@ -143,6 +144,8 @@ def _full() -> _Groups:
     yield from _smooth()
     yield from _hard()
     yield from _family()
+    for model in ("hinge", "pinball", "ordinal", "svdd", "robust", "logistic", "least-squares"):
+        yield "programs", "gaussian-30000x50", model, 1.0, ["svm_cvx", "clarabel"]
     for shape in ("10000x50", "100000x50", "1000000x50", "20000x10", "20000x100", "20000x300"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]
     for model in ("hinge", "constrained"):
@@ -175,5 +178,6 @@ def _quick() -> _Groups:
     yield "hard", "gaussian-1000x3", "quadratic", 1.0, ["svm_cvx", "libsvm"]
     yield "family", "gaussian-3000x5", "linear-svr-no-intercept", 0.1, ["svm_cvx", "liblinear"]
     yield "family", "cancer", "rbf-nu_svc", 1.0, ["svm_cvx", "libsvm"]
+    yield "programs", "gaussian-2000x20", "ordinal", 1.0, ["svm_cvx", "clarabel"]
     for shape in ("10000x50", "100000x50"):
         yield "growth", f"gaussian-{shape}", "hinge", 1.0, ["svm_cvx", "X@w"]

@@ -18,6 +18,7 @@ import everyday
 import family
 import numpy as np
 import peers
+import programs
 from cells import Cell
 from timing import Timer
 
@@ -48,6 +49,8 @@ def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
         return everyday.measure(cell, timer)
     if cell.part == "family":
         return family.measure(cell, timer)
+    if cell.part == "programs":
+        return programs.measure(cell, timer)
     X, y = datasets.load(cell.data)
     model = _arguments(cell, X)
 

@@ -38,6 +38,9 @@ def write_report(results: pd.DataFrame, folder: Path) -> str:
         sections += ["## Hard problems", *_hard(parts["hard"])]
     if "family" in parts:
         sections += ["## Regression, nu and one class", *_family(parts["family"])]
+    if "programs" in parts:
+        table = _races(parts["programs"]).drop(columns="ratio")
+        sections += ["## Programs in plain CVXPY", _markdown(table)]
     if "growth" in parts:
         sections += ["## Growth", _markdown(_growth(parts["growth"]))]
     for part, columns in (("features", []), ("dask", ["passes", "peak_mb", "client_mb"])):

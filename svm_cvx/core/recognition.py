@@ -30,6 +30,7 @@ NOT_SVM_SHAPED = (
 )
 
 _ROUNDS = 4  # of substitution, each of which undoes one of CVXPY's nested functions
+_LEAST_PIVOT = 1e-12  # of its row; a smaller entry may be what rounding left of a zero
 _MOST_FREE = 2_000  # unknowns without a ridge, whose columns are held dense
 _MOST_FREE_ENTRIES = 20_000_000  # of those columns, which is 160 MB
 _MOST_EQUALITIES = 100  # more are a sum of squares over the rows, which is no ridge
@@ -151,6 +152,7 @@ def _definitions(program: ConeProgram) -> tuple[Array, Array]:
     rows, columns, entries = _entries_in(program, is_flat & ((equal == 1) | is_held_once))
     is_lone = (entries > 0) == (positive[columns] == 1)
     defines = np.where(equal[columns] == 1, program.is_equality[rows], is_lone)
+    defines &= np.abs(entries) > _LEAST_PIVOT * np.sqrt(arrays.squared_norms(program.A))[rows]
     lengths = (equal + positive + negative)[columns]
     best = np.flatnonzero(defines)[best_by_row(rows[defines], -lengths[defines])]
     # A row that holds another of the chosen unknowns waits for the next round.

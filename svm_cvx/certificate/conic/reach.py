@@ -19,7 +19,12 @@ import scipy.sparse as sp
 from scipy.linalg import cho_factor, cho_solve
 
 from svm_cvx.certificate.conic.rounding import raised, sum_error
-from svm_cvx.certificate.constrained.existence import Condition, dependence_in, eliminate
+from svm_cvx.certificate.constrained.existence import (
+    MAX_OPERATIONS,
+    Condition,
+    dependence_in,
+    eliminate,
+)
 from svm_cvx.core.cone_program import ConeProgram, magnitudes_of, powers_of_two
 from svm_cvx.core.curvature import Curvature
 from svm_cvx.data import arrays
@@ -192,13 +197,17 @@ class Region:
         B holds some of their rows, and only proposes them.
         """
         is_idle = np.zeros(len(columns), bool)
-        _, involved, dependent = dependence_in(B.T)
+        may_be = np.flatnonzero((self.is_exact & (self.curvature.floor == 0))[columns])
+        if not len(may_be):
+            return is_idle
+        involved, dependent = (may_be[part] for part in dependence_in(B[:, may_be].T)[1:])
         chosen = columns[np.append(involved, dependent)]
-        program = self.program
-        parts = [M[:, chosen] for M in (program.A, program.P, sp.csr_array(program.q[None]))]
-        M = sp.vstack(parts, format="csr")
+        M = sp.vstack([self.program.A[:, chosen], self.program.q[None, chosen]], format="csr")
         M = M[np.flatnonzero(np.diff(M.indptr))]
-        if not (self.is_exact[chosen].all() and 0 < np.prod(M.shape) <= _MOST_ENTRIES):
+        if not 0 < np.prod(M.shape) <= _MOST_ENTRIES:
+            return is_idle
+        M = np.unique(M.toarray(), axis=0)
+        if np.count_nonzero(M) * (len(involved) + 1) > MAX_OPERATIONS:
             return is_idle
         lines = [
             Condition(
@@ -206,7 +215,7 @@ class Region:
                 excess=Fraction(0),
                 equality=True,
             )
-            for column in np.unique(M.toarray(), axis=0).T.tolist()
+            for column in M.T.tolist()
         ]
         if remainders := eliminate(lines[: len(involved)], lines[len(involved) :]):
             is_idle[dependent] = [not remainder.coefficients for remainder in remainders]

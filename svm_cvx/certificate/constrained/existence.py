@@ -20,7 +20,7 @@ MAX_ENTRIES = 4_000_000  # of the dense matrix of the conditions
 _DEPENDENT = 1e-10  # a row this close to the span of others is eliminated, not inverted
 _INVOLVED = 1e-9  # smaller coefficients in a dependence are rounding, or wait for the next round
 _ROUNDS = 5  # of elimination, and of finding the tight rows; each rarely needs more than two
-_MAX_OPERATIONS = 300_000  # on rationals in one elimination, which is some seconds
+MAX_OPERATIONS = 300_000  # on rationals in one elimination, which is some seconds
 _TIGHT = 1e-6  # a row with less room than this share of the step counts as binding
 _RELAXED = 1e-9  # the share of the worst excess that is forgiven while choosing the step
 _NNLS_STEPS = 30  # for each unknown; SciPy's 3 is too few on degenerate systems
@@ -151,7 +151,7 @@ def eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition
                     coefficients[j] = coefficients.get(j, 0) - multiple * value
                 excess -= multiple * pivot.excess
                 operations += len(pivot.coefficients)
-        if operations > _MAX_OPERATIONS:
+        if operations > MAX_OPERATIONS:
             return None
         left = {j: value for j, value in coefficients.items() if value}
         reduced = replace(row, coefficients=left, excess=excess)
