@@ -55,7 +55,7 @@ def _ordinal(X: Any, y: Any, C: float) -> cp.Problem:
 
 
 def _svdd(X: Any, y: Any, C: float) -> cp.Problem:
-    """With the squares expanded, as in the gallery. At C = 1 a tenth of the rows may lie outside."""
+    """With the squares expanded, as in the gallery. At C = 1 a tenth of the rows lie outside."""
     centre, rho = cp.Variable(X.shape[1]), cp.Variable()
     outside = cp.pos((X**2).sum(axis=1) - 2 * X @ centre - rho)
     return cp.Problem(cp.Minimize(cp.sum_squares(centre) + rho + 10 * C * cp.mean(outside)))

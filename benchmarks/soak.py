@@ -66,7 +66,7 @@ def main() -> None:
 
 
 def summary(table: pd.DataFrame, suite: str) -> pd.DataFrame:
-    """Count each family's outcomes. The share leaves out those with no solution or a zero optimum."""
+    """Count each family's outcomes. The share leaves out those with no optimum or a zero one."""
     outcomes = ["certified", "uncertified", "no point", "no solution", "zero optimum"]
     counts = pd.crosstab(table["family"], table["outcome"])
     counts = counts.reindex(index=list(SUITES[suite].FAMILIES), columns=outcomes, fill_value=0)

@@ -89,7 +89,7 @@ def _spoilt(point: ConePoint, rng: Generator) -> ConePoint:
 def _against_the_problem(problem: svm_cvx.SVCProblem, solution: svm_cvx.Solution) -> Iterator[str]:
     """The model that is read from a certified declaration must be the problem's optimum.
 
-    At a large C, a margin that is short in its last digits is dear, so it may be lengthened a little.
+    At a large C, a margin that is short in its last digits is dear, so it may be stretched.
     """
     best = svm_cvx.solve(problem)
     if solution.certificate.holds and best.certificate.holds:

@@ -206,7 +206,9 @@ def _solved_together(program: Program, loose: list[int], widths: list[arb]) -> d
         lines = zip(B[used].toarray().tolist(), scales, strict=True)
         M = arb_mat([[entry / scale for entry in line] for line, scale in lines])
         inverse = (M.transpose() * M).solve(M.transpose(), nonstop=True).tolist()
-        sizes = {loose[k]: sum(map(abs, line)) for k, line in zip(kept, inverse, strict=True)}
+        sizes = {
+            loose[k]: sum(map(abs, line), arb(0)) for k, line in zip(kept, inverse, strict=True)
+        }
         found |= {j: size.upper() for j, size in sizes.items() if size.is_finite()}
     return found
 
@@ -219,7 +221,7 @@ def _independent_columns(table: list[list[fmpq]]) -> list[int]:
 
 
 def _projected(x: list[fmpq], units: list[fmpq], rows: list[Row], slack: list[fmpq]) -> list[fmpq]:
-    """Move x the least, in these units, that removes the slack of each row that others do not span."""
+    """Move x the least, in these units, that removes the slack of each independent row."""
     columns = sorted({j for row in rows for j in row if units[j]})
     table = [[row.get(j, 0) * units[j] for row in rows] for j in columns]
     kept = _independent_columns(table)

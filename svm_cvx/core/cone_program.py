@@ -132,7 +132,7 @@ class ConeProgram:
         return replace(self, A=self.A[rows], c=self.c[rows], cones=_present(cones))
 
     def in_steps_from(self, x: Array, columns: Array) -> "ConeProgram":
-        """Return the program for a step from x in these unknowns, with the cones that it changes."""
+        """Return the program for a step from x in these unknowns, with the cones it changes."""
         moved = ConeProgram(
             P=self.P[columns][:, columns],
             q=(self.q + self.P @ x)[columns],

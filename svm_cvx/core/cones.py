@@ -57,7 +57,7 @@ class Cones(ABC):
 
     @property
     def heads(self) -> Array:
-        return np.arange(self.rows.shape[1]) == 0
+        return np.asarray(np.arange(self.rows.shape[1]) == 0)
 
     @property
     def easing(self) -> Array:

@@ -54,7 +54,7 @@ def has_eigenvalues_above(matrix: Array, share: float, radii: Array | None = Non
 
 
 def curvature_of(P: Matrix) -> Curvature:
-    """Prove a symmetric P convex. If rounding leaves that in doubt, add a little to its diagonal."""
+    """Prove a symmetric P convex. If rounding leaves that in doubt, raise its diagonal."""
     diagonal = P.diagonal()
     coupled = np.flatnonzero(np.diff(P.indptr) > (diagonal != 0))
     if len(coupled) > MAX_COUPLED:

@@ -250,7 +250,7 @@ class Program:
 
     @property
     def is_written(self) -> bool:
-        """Whether no formula gives its bounds, so that it is solved and proved as a cone program."""
+        """Whether no formula gives its bounds, so it is solved and proved as a cone program."""
         return isinstance(self.loss, WrittenLoss) or self.features.scored is not None
 
     @property

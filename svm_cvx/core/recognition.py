@@ -162,7 +162,7 @@ def _definitions(program: ConeProgram) -> tuple[Array, Array]:
 
 
 def _slack_entries(program: ConeProgram) -> tuple[Array, Array, Array]:
-    """Return the slacks' entries. Of two candidates in one row, that with fewer rows is its slack."""
+    """Return the slacks' entries. Of two candidates in one row, that with fewer rows wins."""
     equal, positive, negative = _signs_by_column(program)
     eases = ((positive == 0) & (program.q >= 0)) | ((negative == 0) & (program.q <= 0))
     rows, columns, entries = _entries_in(program, eases & (equal + program.P.diagonal() == 0))

@@ -85,8 +85,8 @@ class OnScores:
             )
         if len(new) and isinstance(gram.kernel, Precomputed):
             raise UnsupportedError(
-                "With a precomputed kernel, f takes only rows of X, since the kernel's values among "
-                "other rows are not known. Add those to X, with a sample_weight of 0."
+                "With a precomputed kernel, f takes only rows of X, since the kernel's values "
+                "among other rows are not known. Add those to X, with a sample_weight of 0."
             )
         K = make_gram(gram.kernel, arrays.stack([X, further])).matrix if len(new) else gram.matrix
         places = np.where(first < n, first, n + np.searchsorted(new, first))[groups[n:]]

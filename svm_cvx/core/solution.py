@@ -535,7 +535,8 @@ def length_of_w(solution: Solution) -> float:
     signs[used] = weights[: len(used)] / solution.alpha[used]
     products = record.view.products(solution.margins, signs, solution.b)[used]
     if len(weights) > len(used):  # it rests on further rows than X's
-        further = record.predictor.decision_function(record.predictor.references[len(used) :])
+        rows = arrays.take(record.predictor.references, np.arange(len(used), len(weights)))
+        further = record.predictor.decision_function(rows)
         products = np.append(products, further - solution.b)
     return math.sqrt(max(weights @ products, 0.0))
 

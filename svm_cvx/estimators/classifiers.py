@@ -130,7 +130,7 @@ class CertifiedSVC(CertifiedClassifier):
     C, fit_intercept, class_weight, loss, kernel, gamma, degree, coef0, l1_ratio
         As in `SVCProblem`. Gamma and class weights are resolved on all rows, as in `SVC`.
     constraints, penalty, score_constraints, score_penalty
-        As in `SVCProblem`. Each binary problem gets them, with its own rows and auxiliary variables.
+        As in `SVCProblem`. Each binary problem gets them, with its own rows and variables.
     form, solver, tol, time_limit, reduce, polish, solver_options, verbose
         As in `solve`, for each binary problem.
     multiclass : "ovo" or "ovr"

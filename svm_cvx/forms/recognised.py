@@ -22,7 +22,7 @@ from svm_cvx.forms.formula import Formula, Line, number
 
 
 def shape_form(shape: Shape, name: str) -> Form:
-    """Declare one form. It always minimises what the program does, or maximises the dual of that."""
+    """Declare one form. It minimises what the cone program does, or maximises the dual."""
     return _dual(shape) if name == "dual" else _minimisation(shape, name)
 
 
@@ -91,7 +91,7 @@ def _dual(shape: Shape) -> Form:
     variables = _sized(alpha=n, multipliers=len(rows.h), v=shape.d)
     gain = cp.Constant(shape.constant)
     pull = cp.Constant(-shape.g)
-    constraints = {}
+    constraints: dict[str, cp.Constraint] = {}
 
     if n:
         alpha = variables["alpha"]

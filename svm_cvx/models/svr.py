@@ -122,7 +122,7 @@ class SVRProblem(RegressionProblem):
         refuse_meaningless(self, loss, l1_ratio)
         if isinstance(loss, WrittenLoss) and (epsilon or quantile != MEDIAN):
             raise InvalidProblemError(
-                "A loss that is a function is the whole loss, so put ⟦epsilon⟧ and ⟦quantile⟧ in it."
+                "A loss that is a function is the whole loss: put ⟦epsilon⟧ and ⟦quantile⟧ in it."
             )
 
         data = self._read(intercept=fit_intercept)
@@ -415,8 +415,8 @@ def _resolved_loss(loss: Any) -> TermLoss:
         return WrittenLoss(loss)
     if not isinstance(loss, str) or loss not in REGRESSION_LOSSES:
         raise InvalidProblemError(
-            f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, or a function of the "
-            f"residuals, not {loss!r}."
+            f"The loss of regression must be {' or '.join(REGRESSION_LOSSES)}, or a function of "
+            f"the residuals, not {loss!r}."
         )
     return REGRESSION_LOSSES[loss]
 

@@ -48,7 +48,11 @@ def run(program: Program, form: str, settings: Settings) -> Answer:
         }
         return {"scip_params": limits | _PARAMETERS | dict(settings.options)}
 
-    status = run_program(declared.program, cp.SCIP, options, lambda _, raw: results.append(raw))
+    def keep(raw: Any) -> Any:
+        results.append(raw)
+        return raw
+
+    status = run_program(declared.program, cp.SCIP, options, keep)
     model = results[0]["model"]
     if model.getStatus() == "userinterrupt":
         raise KeyboardInterrupt

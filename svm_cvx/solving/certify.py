@@ -64,8 +64,8 @@ def certify(
     tol : float
     exact : bool
         Whether to compute both bounds again, by a separate implementation in ball arithmetic. It
-        needs the extra "exact". It refuses the 0/1 loss, a `Loss` or a kernel of your own, Dask data,
-        and a problem that would take it more than some minutes.
+        needs the extra "exact". It refuses the 0/1 loss, a `Loss` or a kernel of your own, Dask
+        data, and a problem that would take it more than some minutes.
 
     Examples
     --------
@@ -119,13 +119,14 @@ def certify(
 def _held_by(variables: list[cp.Variable], parts: dict[str, Any]) -> list[tuple[cp.Variable, Any]]:
     if passed := [name for name, part in parts.items() if part is not None]:
         raise InvalidProblemError(
-            f"A program is judged at the values of its variables. Set those, and leave out {passed[0]}."
+            "A program is judged at the values of its variables. Set those, and leave out "
+            f"{passed[0]}."
         )
     for variable in variables:
         if variable.value is None or not np.isfinite(arrays.dense(variable.value)).all():
             raise InvalidProblemError(
-                f"The variable {variable.name()!r} has no finite value. Solve the program first, or "
-                "set it."
+                f"The variable {variable.name()!r} has no finite value. Solve the program first, "
+                "or set it."
             )
     return [(variable, variable.value) for variable in variables]
 

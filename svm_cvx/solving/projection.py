@@ -1,4 +1,4 @@
-"""Moving an answer onto the constraints and the hard margin, or onto the zeros that it just misses."""
+"""Moving an answer onto the constraints and the hard margin, or onto zeros that it nears."""
 
 import math
 from dataclasses import replace

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -31,11 +31,10 @@ from svm_cvx.solving.plan import (
     should_collapse,
     starts_on_monomials,
 )
-from svm_cvx.solving.programs.statements import Stated
 from svm_cvx.solving.programs.workbench import ConicWorkbench
 from svm_cvx.solving.request import checked_request
 
-Solvable = Problem | Declaration | cp.Problem
+Solvable: TypeAlias = Problem | Declaration | cp.Problem
 
 
 _FEWEST_ROWS_TO_COLLAPSE = 2_000  # with fewer, every solver is quick enough on all of them
@@ -64,16 +63,16 @@ def plan_cells(
     """Return a plan for each form and solver. A named one that cannot take part is refused."""
     chosen = None if forms is None else names_of("forms", forms)
     named = None if solvers is None else named_solvers(solvers)
-    if (stated := as_stated(problem)) is not None:
-        return ConicWorkbench(stated, reduce).cells(chosen, named)
-    return _plans(program_of(problem), chosen, named, reduce)
+    if program := with_formulas(problem):
+        return _plans(program, chosen, named, reduce)
+    return ConicWorkbench(problem, reduce).cells(chosen, named)
 
 
-def as_stated(problem: Solvable) -> Stated | None:
-    """Return what is solved as a cone program, if this is."""
-    if isinstance(problem, Declaration | cp.Problem):
-        return problem
-    return program_of(problem) if program_of(problem).is_written else None
+def with_formulas(problem: Solvable) -> Program | None:
+    """Return the program of a problem of ours, unless it is solved as a cone program."""
+    if isinstance(problem, Declaration | cp.Problem) or program_of(problem).is_written:
+        return None
+    return program_of(problem)
 
 
 def program_behind(problem: Solvable) -> Program | None:
@@ -108,17 +107,16 @@ def run_cell(
     request = checked_request(tol=tol, time_limit=time_limit, polish=polish)
     settings = replace(request.settings(program_behind(problem)), options=options or {})
     began = clock.now()
-    if (stated := as_stated(problem)) is not None:
-        bench = ConicWorkbench(stated)
+    if program := with_formulas(problem):
+        solution, outcomes = solve_by_plans(program, [plan], settings, began=began, estimate=False)
+        tried = outcomes[0]
+    else:
+        bench = ConicWorkbench(problem)
         [tried] = try_in_turn([plan], bench.solve, settings)
-        solution = (
-            bench.solution(tried, [tried], settings, began=began)[0] if tried.evaluation else None
-        )
-        return CellResult(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
-    solution, outcomes = solve_by_plans(
-        program_of(problem), [plan], settings, began=began, estimate=False
-    )
-    return CellResult(solution=solution, attempt=outcomes[0].attempt, ledger=outcomes[0].ledger)
+        solution = None
+        if tried.evaluation:
+            solution, _ = bench.solution(tried, [tried], settings, began=began)
+    return CellResult(solution=solution, attempt=tried.attempt, ledger=tried.ledger)
 
 
 def rows_of(problem: Solvable, results: list[CellResult]) -> list[dict[str, Any]]:

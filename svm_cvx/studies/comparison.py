@@ -15,12 +15,12 @@ from svm_cvx.solving.plan import Reduce
 from svm_cvx.solving.request import checked_options, checked_request
 from svm_cvx.studies.cells import (
     Solvable,
-    as_stated,
     distance_between,
     plan_cells,
     program_behind,
     rows_of,
     run_cell,
+    with_formulas,
 )
 from svm_cvx.studies.tables import Study
 
@@ -113,7 +113,7 @@ def compare(
     compared = list(dict.fromkeys(plan.form for plan in plans))
     fault = _disagreement(program, compared, list(solutions.values()))
     verdict = fault or _agreement(compared, table)
-    if program and as_stated(problem) is None:
+    if program and with_formulas(problem):
         verdict += _collapses(table, program.rows.n)
     return Comparison(table=table, solutions=solutions, agree=fault is None, _verdict=verdict)
 

@@ -6,20 +6,20 @@ outside the exact ones to the last digit. Removing an allowance breaks that for 
 
 import math
 from fractions import Fraction
-from types import SimpleNamespace
 
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from svm_cvx.certificate.infeasibility.dual_ray import _is_proof
 
 from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained.allowances import largest_change, longest_residual
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
-from svm_cvx.certificate.constrained.feasible_point import feasible_point
+from svm_cvx.certificate.constrained.feasible_point import onto_constraints
 from svm_cvx.certificate.evaluation import evaluate_count
+from svm_cvx.certificate.infeasibility.rays import _has_exact_ray
 from svm_cvx.core.answer import Answer
+from svm_cvx.core.cone_program import Compiled
 from tests.support import LINE, SIGNS
 
 rational = np.vectorize(Fraction, otypes=[object])
@@ -165,10 +165,10 @@ def test_a_feasible_point_lies_within_the_radii(generators):
         a, h = rng.uniform(1, 2, 2)
         problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b, a=a, h=h: [a * w == h])
         for w in (h / a * (1 + 1e-12), 9.0):
-            point = feasible_point(
-                problem._program, Answer(w=np.array([w]), b=0.0, alpha=None), 1.0
+            point = onto_constraints(
+                problem._program, Answer(w=np.array([w]), b=0.0, alpha=None), None
             )
-            assert abs(Fraction(point.z[0]) - Fraction(h) / Fraction(a)) <= point.radii[0]
+            assert abs(Fraction(point.middle[0]) - Fraction(h) / Fraction(a)) <= point.radii[0]
 
 
 @pytest.mark.parametrize("X", [LINE, 0 * LINE], ids=["through the loss", "through the penalty"])
@@ -215,15 +215,19 @@ def test_the_change_that_a_move_within_the_radii_can_make(generators):
 
 def test_a_dual_ray_that_works_only_in_floating_point(generators):
     """Each x has an upper limit, and their sum a lower one that those only just reach."""
-    A = sp.vstack([sp.eye_array(30), -np.ones((1, 30))])
-    cones = SimpleNamespace(zero=0, nonneg=31, soc=[], psd=[], exp=0, p3d=[])
+    x = cp.Variable(30)
+
+    def is_proved_empty(limits, least):
+        program = Compiled(cp.Problem(cp.Minimize(0), [x <= limits, cp.sum(x) >= least])).program
+        return _has_exact_ray(program, np.ones(31))
+
     for rng in generators:
         limits = rng.uniform(1, 2, 30)
         limits[-1] = -limits[:-1].sum()  # so that the sum's rounding is large beside the sum
         reachable = float(rational(limits).sum())
         assert reachable == rational(limits).sum()
-        assert not _is_proof(A, np.append(limits, -reachable), cones, np.ones(31), noise=0)
-        assert _is_proof(A, np.append(limits, -reachable - 1e-6), cones, np.ones(31), noise=0)
+        assert not is_proved_empty(limits, reachable)
+        assert is_proved_empty(limits, reachable + 1e-6)
 
 
 def test_the_value_of_a_nonlinear_constraint():
@@ -234,7 +238,7 @@ def test_the_value_of_a_nonlinear_constraint():
     assert certify(problem, **answer).primal_objective >= 4.5
 
 
-def test_the_solvers_tolerance_in_a_nonlinear_bound(generators):
+def test_a_nonlinear_bound_at_an_optimum_by_hand(generators):
     for rng in generators[:8]:
         radius = Fraction(rng.uniform(0.05, 0.3))
         limits = lambda w, b, radius=radius: {"c": cp.norm(w) <= float(radius)}  # noqa: E731

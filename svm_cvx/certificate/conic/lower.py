@@ -4,9 +4,9 @@ Take any point x0, and any y in the dual cones. With d = x - x0 and r = P x0 + q
 
     f(x) = L + r.d + excess(x),   where L = f(x0) - y.s(x0)  and  excess(x) = d'Pd / 2 + y.s(x)
 
-No feasible x has a negative excess. Suppose that |r.d| is at most some rho wherever the excess is at
-most H, and that rho < H. Further out, the excess grows at least as fast as r.d can. So no feasible
-x has f(x) < L - rho. reach.py finds rho, and docs/certificate.md has the argument in full.
+No feasible x has a negative excess. Suppose that |r.d| is at most some rho wherever the excess is
+at most H, and that rho < H. Further out, the excess grows at least as fast as r.d can. So no
+feasible x has f(x) < L - rho. reach.py finds rho, and docs/certificate.md has the whole argument.
 """
 
 from dataclasses import replace

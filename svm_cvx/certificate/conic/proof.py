@@ -38,7 +38,7 @@ def prove(
 ) -> Proof:
     """Certify a solver's point. The answer is the feasible point that is found beside it.
 
-    Entries of the `sparse` variables that are all but zero become exactly zero, if the gap allows that.
+    Entries of the `sparse` variables that are tiny become exactly zero, if the gap allows that.
     """
     program = compiled.program
     units = program.units_at(found.x)
@@ -91,8 +91,8 @@ def _best_feasible(
 ) -> Enclosure | None:
     """Return the first feasible point that closes the gap, or else the best.
 
-    At a large cost, a slack that is raised over a rounding error can itself be too dear. So the last
-    try leaves every zero as it is, and moves the other unknowns instead.
+    At a large cost, a slack that is raised over a rounding error can itself be too dear. So the
+    last try leaves every zero as it is, and moves the other unknowns instead.
     """
     sparse = list(without_small_entries(x, units * may_vanish))
     tries = [(start, units) for start in (*sparse, x)]
@@ -113,8 +113,8 @@ def without_small_entries(x: Array, units: Array) -> Iterator[Array]:
     count = len(x) + 1
     for share in _TRACES:
         is_trace = (x != 0) & (np.abs(x) < share * units)
-        if 0 < np.count_nonzero(is_trace) < count:
-            count = np.count_nonzero(is_trace)
+        if 0 < is_trace.sum() < count:
+            count = int(is_trace.sum())
             yield np.where(is_trace, 0.0, x)
 
 

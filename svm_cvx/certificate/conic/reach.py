@@ -272,7 +272,7 @@ def dual_lengths(curvature: Curvature, V: Matrix) -> Array:
 
 
 def _over_floor(floor: Array, V: Matrix) -> Array:
-    """Bound the length of each row, once each entry is divided by the root of a floor that it has."""
+    """Bound the length of each row, with each entry divided by the root of its floor, if any."""
     inverses = np.divide(1.0, floor, out=np.zeros(len(floor)), where=floor > 0)
     squares = magnitudes_of(V)
     squares.data **= 2

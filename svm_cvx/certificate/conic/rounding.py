@@ -21,7 +21,7 @@ def sum_error(terms: Array | int) -> Array:
     return np.asarray((terms + _SINGLE_OPERATIONS) * EPS)
 
 
-def raised(total: Array, terms: Array | int) -> Array:
+def raised(total: Array | float, terms: Array | int) -> Array:
     """Raise a computed sum of terms that are not negative above the true one."""
     return np.asarray(total * (1 + sum_error(terms)) + TINY)
 

@@ -130,7 +130,7 @@ def _change_to_enter(cones: Cones, s: Array, errors: Array, easing: Array) -> Ar
 
 
 def _in_core(core: ConeProgram, x: Array, units: Array) -> Enclosure | None:
-    """Try x itself, and then points on the way to one deep inside: in all cones, or in the curved."""
+    """Try x, and then points on the way to one deep inside all cones, or inside the curved ones."""
     x, rooms = _within_bounds(core, x)
     linear = core.of_rows(core.is_linear)
     curved = core.of_rows(~core.is_linear)
@@ -164,7 +164,7 @@ def _in_core(core: ConeProgram, x: Array, units: Array) -> Enclosure | None:
 
 
 def _within_bounds(core: ConeProgram, x: Array) -> tuple[Array, Array]:
-    """Clip x to the rows that hold one unknown alone. Returns also a power of two below its room."""
+    """Clip x to the rows that hold one unknown alone. Returns also each room, rounded down."""
     rows = np.flatnonzero(core.is_linear & (np.diff(core.A.indptr) == 1))
     places = core.A.indptr[rows]
     columns, entries = core.A.indices[places], core.A.data[places]

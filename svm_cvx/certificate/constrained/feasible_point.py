@@ -59,7 +59,7 @@ def onto_constraints(program: Program, answer: Answer, hard: AffineRows | None) 
 
 
 def paid_within(program: Program, point: Enclosure, is_met: RowVector) -> float:
-    """Bound the loss in a box around (w, b), for centred rows. Hard terms that are met are marked."""
+    """Bound the loss in a box around (w, b), for centred rows. Terms marked `is_met` pay 0."""
     loss = program.convex_loss
     w, b = point.middle[:-1], point.middle[-1]
     stated_b = shift_intercept(b, w, -program.rows.centre)

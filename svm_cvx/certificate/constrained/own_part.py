@@ -1,4 +1,4 @@
-"""Both bounds where the user wrote a penalty or general constraints, by the proof for cone programs.
+"""Both bounds under a penalty or general constraints of the user's, by the proof for cone programs.
 
 The *own part* is the penalties and the constraints, which make a cone program with no rows of X.
 For the upper bound, the answer is completed to a feasible point of it. For the lower bound, the

@@ -55,11 +55,11 @@ def is_infeasible(program: ConeProgram) -> bool:
 @np.errstate(all="ignore")
 def _has_exact_ray(program: ConeProgram, y: Array) -> bool:
     """Look near y for one with A'y = 0 and y.c <= half of what it is, and test its cones."""
-    price = float(y @ program.c)
-    if not price < 0:
+    limit = float(y @ program.c) / 2
+    if not limit < 0:
         return False
     G = sp.vstack([program.A.T, sp.csr_array(program.c[None])], format="csr")
-    h = np.append(np.zeros(len(program.q)), price / 2)
+    h = np.append(np.zeros(len(program.q)), limit)
     rows = AffineRows(G=G, h=h, equality=h == 0, owners=[])
     sizes = np.bincount(program.owners, np.abs(y))[program.owners]
     found = onto_polyhedron(rows, y, powers_of_two(sizes))

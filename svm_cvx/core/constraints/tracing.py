@@ -28,7 +28,7 @@ _USAGE = {
     "constraints": 'Write constraints=lambda w, b: {"name": w >= 0, ...}; a list works too.',
     "penalty": "Write penalty=lambda w, b: cp.norm(w[:3]), or any other convex scalar.",
     "score_constraints": "Write score_constraints=lambda f, X, y: [cp.sum(f(X)) == 0], or a dict.",
-    "score_penalty": "Write score_penalty=lambda f, X, y: cp.norm1(f(X[:3])), or any convex scalar.",
+    "score_penalty": "Write score_penalty=lambda f, X, y: cp.norm1(f(X)), or any convex scalar.",
 }
 
 

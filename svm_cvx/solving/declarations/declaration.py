@@ -220,7 +220,7 @@ def declare(problem: Problem | cp.Problem, form: str) -> Declaration:
     ----------
     problem : SVCProblem, SVRProblem, NuSVCProblem, NuSVRProblem, OneClassProblem or cvxpy.Problem
         A CVXPY problem must be a ridge, a linear term and maxima of affine pieces, under affine
-        constraints. Its forms have variables of their own, and negate an objective that it maximises.
+        constraints. Its forms have variables of their own, and negate what it maximises.
     form : "primal", "hinge" or "dual"
         "hinge" is the form in which the loss stands in the objective, with no slacks.
 

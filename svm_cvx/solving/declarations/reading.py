@@ -65,6 +65,7 @@ class Probe:
         self.random = np.random.default_rng(0)
         source = source_of(declaration)
         self.original = source.original
+        assert source.program, "only a problem of ours has a model to read"
         self.program = source.program
 
     @np.errstate(all="ignore")
@@ -428,7 +429,7 @@ def _dual(values: Any, constraint: Any) -> Any:
 def _from_primal(probe: Probe, primal: dict[str, Any], duals: dict[str, Any]) -> Reading:
     """Take alpha from the constraint on the margins. Where that is gone, alpha is unknown."""
     source = source_of(probe.declaration)
-    program = source.program
+    program = probe.program
     own = {name: value for name, value in primal.items() if name in source.original.variables}
     alpha = alpha_of({}, {name: duals[name] for name in _ON_MARGINS if name in duals})
     if isinstance(alpha, list) or np.shape(alpha) != (program.terms.n,):
@@ -471,7 +472,7 @@ def _scale_of_plain_rows(probe: Probe) -> float | None:
 
 
 def _from_dual(probe: Probe, primal: dict[str, Any], duals: dict[str, Any]) -> Reading:
-    program = source_of(probe.declaration).program
+    program = probe.program
     alpha = primal["alpha"] if program.model.y is None else alpha_of(primal, duals)
     alpha = np.pad(alpha, (0, program.terms.n - len(alpha)))  # a change may have dropped alpha*
     has_kernel = bool(program.features.kernel)

@@ -28,13 +28,8 @@ from svm_cvx.solving.plan import Reduce, should_collapse
 
 # The guesses, in turn. Most constraints bind lightly or not at all, and a cost far above the others
 # takes the method many more steps.
-_DEAR = (
-    0.0,
-    4.0,
-    4e3,
-    4e6,
-)  # times the total cost, or the mean cost of a few terms if that is more
-_FEW_TERMS = 10
+_DEAR = (0.0, 4.0, 4e3, 4e6)  # times the total cost
+_FEW_TERMS = 10  # a constraint always costs as much as this many
 _FAR = (4.0, 4e2, 4e4, 4e6)  # times the unit of a margin
 _TIGHTER = 0.1  # of tol, since the guesses add to the core's objective
 _FILLED = 4  # a matrix that stores one entry in this many is faster dense
@@ -73,8 +68,13 @@ class Native:
         # Without any cost, this is about the alpha at which one term would move its own margin.
         self._total_cost = shape.costs.sum() or len(h) * self._unit / length**2
 
-    def solve(self, reduce: Reduce, settings: Settings) -> tuple[ConePoint, Answer]:
+    def should_collapse(self, reduce: Reduce) -> bool:
+        """Resolve the `reduce` argument, which no guess changes."""
+        return should_collapse(self._program(self._total_cost, self._unit), reduce)
+
+    def solve(self, collapse: bool, settings: Settings) -> tuple[ConePoint, Answer]:
         """Return the cone program's point and the core's answer, or raise `NoPointError`."""
+        plan = Plan(form="primal", solver=ipm.ENTRY, collapse=collapse)
         tighter = replace(settings, tol=_TIGHTER * settings.tol)
         least = _FEW_TERMS * self._total_cost / max(len(self._shape.costs), 1)
         costs = [max(share * self._total_cost, least) for share in _DEAR]
@@ -83,7 +83,6 @@ class Native:
             program = self._program(costs[0], targets[0])
             if reason := ipm.ENTRY.objection(program):
                 raise NoPointError(f"it cannot solve {reason}")
-            plan = Plan(form="primal", solver=ipm.ENTRY, collapse=should_collapse(program, reduce))
             settings.ledger.rows = program.terms.n
             if plan.collapse or settings.polish:
                 answer = Workbench(program).solve(plan, tighter).answer

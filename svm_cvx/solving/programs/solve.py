@@ -23,7 +23,7 @@ _NO_POINT = "Bring its numbers nearer to 1, or allow more time."
 
 
 def solve_stated(stated: Stated, request: Request) -> Solution:
-    """Try the solvers until one's point is certified, and give the variables the best one's values."""
+    """Try the solvers until a point is certified, and give the variables the best values."""
     began = clock.now()
     settings = request.settings()
     bench = ConicWorkbench(stated, request.reduce)
@@ -66,8 +66,9 @@ def _attempts(bench: ConicWorkbench, form: str, solver: Any, settings: Settings)
                 )
             if is_unbounded(bench.compiled.program):
                 raise SolverFailedError(
-                    f"The {statement.noun} is unbounded, and that is proved: from a feasible point, "
-                    "the objective improves for ever along a line. Add a penalty or a constraint."
+                    f"The {statement.noun} is unbounded, and that is proved: from a feasible "
+                    "point, the objective improves for ever along a line. Add a penalty or a "
+                    "constraint."
                 )
     return outcomes
 
@@ -78,7 +79,7 @@ def _claim(outcome: Outcome) -> str | None:
 
 
 def _best(bench: ConicWorkbench, outcomes: list[Outcome]) -> Outcome:
-    """Once a solver has found no optimum, another's point is worth returning only with its bounds."""
+    """Once a solver has found no optimum, another's point counts only if it has both bounds."""
 
     def rank(outcome: Outcome) -> tuple[float, float]:
         return (

@@ -6,7 +6,7 @@ its bounds: one with a loss that is a function, or with a kernel and terms on it
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import cvxpy as cp
 import numpy as np
@@ -14,7 +14,7 @@ import numpy as np
 from svm_cvx.certificate.evaluation import Evaluation, w_distance_bound
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.tracing import require_convex_program
-from svm_cvx.core.problem import program_of
+from svm_cvx.core.problem import Problem, program_in, program_of
 from svm_cvx.core.program import Program
 from svm_cvx.core.scoring import Predictor
 from svm_cvx.core.solution import Certificate, Record, RowView, Solution
@@ -29,7 +29,7 @@ from svm_cvx.solving.declarations.reading import read_declared
 
 AS_WRITTEN = "cone"  # the form of a user's program as it stands
 
-Stated = cp.Problem | Declaration | Program
+Stated: TypeAlias = cp.Problem | Declaration | Problem | Program
 
 
 class Statement:
@@ -245,8 +245,8 @@ def _with_further_rows(program: Program, predictor: Predictor, weights: Array) -
 
 def statement_of(stated: Stated) -> Statement:
     """Check what is to be solved as a cone program."""
-    if isinstance(stated, Program):
-        return Written(stated)
+    if isinstance(stated, Problem | Program):
+        return Written(program_in(stated))
     if isinstance(stated, cp.Problem):
         require_convex_program(stated)
         return Statement(stated)

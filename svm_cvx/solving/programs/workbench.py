@@ -35,6 +35,7 @@ from svm_cvx.solving.programs.native import Native
 from svm_cvx.solving.programs.statements import AS_WRITTEN, Stated, statement_of
 
 _AUTOMATIC = ("ipm", "clarabel", "piqp", "ecos", "scs")  # the interior-point solvers come first
+_LOOSER = 10.0  # of tol, for the first solve, since a large program stalls on further digits
 _TIGHTER = 1e-2  # of tol, for the later solves
 _ROOM = 0.2  # of the gap that is asked for, which the last one may spend on each bound
 
@@ -86,10 +87,9 @@ class ConicWorkbench:
         for plan in self.cells(forms, None):
             by_name.setdefault(plan.solver.name, plan)
         plans = [by_name[name] for name in _AUTOMATIC if name in by_name]
-        if "clarabel" in by_name:  # whose own scaling suits some programs better than ours
-            plans.insert(
-                plans.index(by_name["clarabel"]) + 1, replace(by_name["clarabel"], unit_scale=False)
-            )
+        if clarabel := by_name.get("clarabel"):
+            # It scales rows and columns itself, and that serves better wherever it is enough.
+            plans.insert(plans.index(clarabel), replace(clarabel, unit_scale=False))
         return plans
 
     def cells(self, forms: list[str] | None, named: Iterable[Solver] | None) -> list[Plan]:
@@ -106,7 +106,7 @@ class ConicWorkbench:
                     f"{', '.join(sorted(other.name for other in able))}."
                 )
         return [
-            Plan(form=form, solver=entry, unit_scale=entry is not ipm.ENTRY)
+            self._plan(form, entry)
             for form in forms
             for entry in named or able
             if not self._objection(entry, form)
@@ -116,8 +116,8 @@ class ConicWorkbench:
         """Return the plan's best answer, or raise `NoPointError`. No variable gets a value."""
         settings.ledger.rows = self.statement.rows or len(self.compiled.program.c)
         with crashes_as_failures(settings):
-            if plan.solver is ipm.ENTRY:
-                return self._natively(settings)
+            if plan.solver.run is ipm.run:
+                return self._natively(plan, settings)
             return self._on_cvxpy_solver(plan, settings)
 
     def solution(
@@ -147,6 +147,18 @@ class ConicWorkbench:
         )
         return solution, values
 
+    @cached_property
+    def _native(self) -> Native:
+        assert self.shape
+        return Native(self.shape)
+
+    def _plan(self, form: str, entry: Solver) -> Plan:
+        if entry.run is ipm.run:
+            return Plan(
+                form=form, solver=entry, collapse=self._native.should_collapse(self._reduce)
+            )
+        return Plan(form=form, solver=entry, unit_scale=True)
+
     def _require_form(self, form: str) -> None:
         statement = self.statement
         if form in self.forms:
@@ -155,13 +167,14 @@ class ConicWorkbench:
         if statement.has_shape_forms:
             raise UnsupportedError(f"This program has no {form} form, since it {NOT_SVM_SHAPED}.")
         raise UnsupportedError(
-            f"This {statement.noun} is the {statement.form} form, and cannot be solved as the {form}."
+            f"This {statement.noun} is the {statement.form} form, and cannot be solved as the "
+            f"{form}."
         )
 
     def _objection(self, entry: Solver, form: str) -> str | None:
         """Name what this solver cannot take, if anything."""
         noun = self.statement.noun
-        if entry is ipm.ENTRY and self.shape:
+        if entry.run is ipm.run and self.shape:
             is_primal = form == "primal" or len(self.forms) == 1
             return None if is_primal else f"the {form} form, only the primal"
         if not entry.takes_declarations:
@@ -174,14 +187,13 @@ class ConicWorkbench:
             return f"this {noun}, which needs the {min(missing)} cone"
         return None
 
-    def _natively(self, settings: Settings) -> Proved:
+    def _natively(self, plan: Plan, settings: Settings) -> Proved:
         """The polish costs as much as the solve, so it waits until the proof asks for it."""
-        assert self.shape
         with settings.ledger.building():
-            native = Native(self.shape)
+            native = self._native
 
         def attempt(polish: bool) -> Proved:
-            point, answer = native.solve(self._reduce, replace(settings, polish=polish))
+            point, answer = native.solve(plan.collapse, replace(settings, polish=polish))
             return self._proved(point, answer.status, settings)
 
         own = attempt(False)
@@ -216,7 +228,8 @@ class ConicWorkbench:
                 original = point_of(self.shape, form, compiled.values(point))
             return point, self._proved(original, status, settings)
 
-        point, best = attempt(program, units, math.inf, settings)
+        first = replace(settings, tol=_LOOSER * settings.tol) if settings.polish else settings
+        point, best = attempt(program, units, math.inf, first)
         tighter = replace(settings, tol=_TIGHTER * settings.tol)
         for own, share in ((settings, 0.0), (tighter, 0.0), (tighter, _ROOM)):
             if best.certificate.holds or settings.expired or not settings.polish:

@@ -1,16 +1,17 @@
 """Routes to a false claim through constraints. Answers are derived by hand or by plain CVXPY."""
 
 import math
+from dataclasses import replace
 
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
-from svm_cvx.certificate.infeasibility.dual_ray import has_dual_ray
 
 import svm_cvx
 from svm_cvx import SVCProblem, certify, solve
-from svm_cvx.certificate.constrained import bounds
+from svm_cvx.certificate.constrained import own_part
+from svm_cvx.certificate.infeasibility.rays import has_dual_ray
 from svm_cvx.core.constraints import translation
 from tests.support import LINE, SIGNS, blobs, cancer, solved_at_once
 
@@ -251,19 +252,19 @@ def test_a_nonlinear_bound_is_not_fooled_by_tiny_units():
     assert 1.4 < proof.dual_objective <= 1.5
 
 
-def test_a_solvers_bound_is_dropped_if_a_known_point_beats_it(monkeypatch):
+@pytest.mark.parametrize("factor", [0.0, 0.9, 1.1, -1.0, 1e6])
+def test_a_wrong_proposal_gives_no_false_bound(monkeypatch, factor):
     problem = SVCProblem(LINE, SIGNS, constraints=lambda w, b: {"c": cp.norm(w) <= 0.5})
-    found, run_small = solve(problem), bounds.run_small
+    found, proposal = solve(problem), own_part.proposal
 
-    def understating(program, *tolerance, **options):
-        status = run_small(program, *tolerance, **options)
-        program.solution.opt_val -= 0.01
-        return status
+    def wrong(*arguments, **options):
+        point = proposal(*arguments, **options)
+        return replace(point, x=point.x + 0.1, y=factor * point.y)
 
-    monkeypatch.setattr(bounds, "run_small", understating)
-    answer = {"w": 0.9 * found.w, "b": found.b, "alpha": found.alpha, "multipliers": {"c": 0.0}}
-    assert certify(problem, **answer).dual_objective > found.objective  # nothing known beats it
-    assert certify(problem, **answer | {"w": found.w}).dual_objective == 0
+    monkeypatch.setattr(own_part, "proposal", wrong)
+    proof = certify(problem, w=0.9 * found.w, b=found.b, alpha=found.alpha, multipliers={"c": 0.0})
+    assert proof.dual_objective <= 1.125 <= proof.primal_objective  # 1/8, and 1 for the slacks
+    assert not proof.holds
 
 
 @pytest.mark.parametrize("limit", [lambda w: cp.log(w) >= 40, lambda w: cp.inv_pos(w) <= 1e-15])
