@@ -117,6 +117,8 @@ def diagnose(program: Program, answer: Answer, bounds: Bounds, tol: float) -> Di
         on_b = multipliers * constraints.on_b
         imbalance -= on_b.sum()
         alpha_sum += np.abs(on_b).sum()
+        if constraints.nonaffine_part:  # which may take all of the pull, and leave alpha as noise
+            alpha_sum += objective / program.model.unit
         wrong_sign = -multipliers[~constraints.equality].min(initial=0.0)
         if wrong_sign:
             excess = np.maximum(excess, wrong_sign / np.abs(multipliers).max(initial=largest))

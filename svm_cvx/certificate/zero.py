@@ -109,4 +109,4 @@ def _is_free(program: Program, b: float) -> bool:
         return False
     if constraints.penalty is None:
         return True
-    return bool(constraints.penalty_at(*constraints.split(z)).value == 0)
+    return bool(constraints.penalty_at(z[:-1], b).value == 0)

@@ -25,6 +25,8 @@ from svm_cvx.errors import InvalidProblemError
 
 SMALLEST_SIZE = 1e-140  # no product of two such sizes underflows, even times EPS
 _SWEEPS = 12  # of balancing rows against columns; the first few do nearly all of it
+_MOST_SWEEPS = 300  # in which a unit can fall to the square of tiny given ones
+_SETTLED = 0.95  # a further sweep in which every unit keeps this share is the last
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -100,10 +102,15 @@ class ConeProgram:
         in_columns = np.bincount(self.A.indices, minlength=len(self.q))
         units = np.ones(len(self.q))
         units[settled] = given
-        for _ in range(_SWEEPS):
+        for sweep in range(_MOST_SWEEPS if len(settled) else _SWEEPS):
+            before = units
             totals = self.row_sizes(units, in_rows) ** -2 @ self._squares
             units = np.sqrt(np.divide(in_columns, totals, out=units**2, where=totals > 0))
             units[settled] = given
+            if sweep >= _SWEEPS:  # a chain of cones could go on raising its units for ever
+                units = np.minimum(units, before)
+                if (units > _SETTLED * before).all():
+                    break
         return units
 
     def units_at(self, x: Array) -> Array:
@@ -114,11 +121,16 @@ class ConeProgram:
 
     def row_sizes(self, units: Array, counts: Array | int = 1) -> Array:
         """Return the size of each row's terms, in as far as its cone allows them to differ."""
-        sizes = np.sqrt((self._squares @ units**2 + self.c**2) / counts)
-        if not sizes.all():  # an empty row takes the size of its cone
-            of_cones = np.bincount(self.owners, sizes)[self.owners]
-            sizes = np.where(sizes > 0, sizes, np.where(of_cones > 0, of_cones, 1.0))
+        sizes = self.term_sizes(units, counts)
         return self.by_row(lambda cones: cones.scaling(sizes[cones.rows]))
+
+    def term_sizes(self, units: Array, counts: Array | int = 1) -> Array:
+        """Return the size of each row's terms. An empty row takes that of its cone."""
+        sizes = np.sqrt((self._squares @ units**2 + self.c**2) / counts)
+        if sizes.all():
+            return np.asarray(sizes)
+        of_cones = np.bincount(self.owners, sizes)[self.owners]
+        return np.where(sizes > 0, sizes, np.where(of_cones > 0, of_cones, 1.0))
 
     @cached_property
     def _squares(self) -> Matrix:
@@ -162,6 +174,10 @@ class ConeProgram:
         P = sp.block_diag([self.P, sp.csr_array((len(costs), len(costs)))], format="csr")
         A = sp.hstack([self.A, columns], format="csr")
         return replace(self, P=P, q=np.append(self.q, costs), A=A)
+
+    def in_basis(self, T: Matrix) -> "ConeProgram":
+        """Return the program in the unknowns z for which x = T z. Its entries are rounded."""
+        return replace(self, P=sp.csr_array(T.T @ self.P @ T), q=self.q @ T, A=self.A @ T)
 
     def minimising(self, q: Array) -> "ConeProgram":
         """Return the program with this linear objective in the place of its own."""

@@ -11,10 +11,11 @@ import numpy as np
 import scipy.sparse as sp
 
 from svm_cvx.core.cone_program import ConePoint, ConeProgram
+from svm_cvx.core.cones import Exponential
 from svm_cvx.core.conic import run_small
-from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Matrix
 
+_SMALL_Z = 1e-2  # of y, in an exponential cone; a solver copes with a z above that
 _MOST_BOOST = 1e8  # of the objective, for an optimum that may be zero
 
 
@@ -50,10 +51,11 @@ class Scaled:
     ) -> None:
         self._program = program
         self._units = np.ones(len(program.q)) if units is None else units
-        self._divisors = np.ones(len(program.c)) if units is None else program.row_sizes(units)
-        in_units = sp.diags_array(self._units)
-        P = sp.csr_array(in_units @ program.P @ in_units)
-        q = self._units * program.q
+        self._on_rows = sp.eye_array(len(program.c), format="csr")
+        if units is not None:
+            self._on_rows = _row_scaling(program, units)
+            program = program.in_basis(sp.diags_array(units, format="csr"))
+        P, q = program.P, program.q
         slopes = np.abs(q) + P.diagonal()
         self._unit = 1.0
         if units is not None and slopes.any():
@@ -61,8 +63,8 @@ class Scaled:
             self._unit = min(usual, max(size, usual / _MOST_BOOST))
 
         self._x = cp.Variable(len(q))
-        A = arrays.scale_rows(sp.csr_array(program.A @ in_units), 1 / self._divisors)
-        c = program.c / self._divisors
+        A = self._on_rows @ program.A
+        c = self._on_rows @ program.c
         constraints = []
         for cones in program.cones:
             rows = cones.rows.ravel()
@@ -72,10 +74,10 @@ class Scaled:
 
     def point(self) -> ConePoint:
         """Return the point that a solver left in `problem`. A missing multiplier is NaN."""
-        y = np.zeros(len(self._divisors))
+        y = np.zeros(len(self._program.c))
         for cones, solved in zip(self._program.cones, self.problem.constraints, strict=True):
             y[cones.rows] = cones.multipliers(solved)
-        return ConePoint(x=self._units * self._x.value, y=self._unit * y / self._divisors)
+        return ConePoint(x=self._units * self._x.value, y=self._unit * (y @ self._on_rows))
 
     def _half_square(self, P: Matrix, squares: bool) -> cp.Expression | float:
         curved = np.flatnonzero(P.diagonal())
@@ -86,6 +88,19 @@ class Scaled:
         P = P[curved][:, curved]
         factor = P.sqrt() if P.nnz == len(curved) else np.linalg.cholesky(P.toarray()).T
         return cp.sum_squares(factor @ self._x[curved]) / 2
+
+
+def _row_scaling(program: ConeProgram, units: Array) -> Matrix:
+    """Return a matrix that takes each cone onto itself, and makes its entries about 1."""
+    scaling = sp.diags_array(1 / program.row_sizes(units), format="csr")
+    for cones in program.cones:
+        if isinstance(cones, Exponential):  # whose z grows by a factor k if x gains y ln(k)
+            x, y, z = cones.rows.T
+            sizes = program.term_sizes(units)
+            k = np.maximum(_SMALL_Z * sizes[y] / sizes[z], 1.0)
+            changes = np.append(np.log(k), k - 1), (np.append(x, z), np.append(y, z))
+            scaling = scaling + sp.csr_array(changes, scaling.shape) @ scaling
+    return scaling
 
 
 def proposal(

@@ -16,6 +16,8 @@ from svm_cvx import SVCProblem, certify, solve
 from svm_cvx.certificate.constrained.allowances import largest_change, longest_residual
 from svm_cvx.certificate.constrained.existence import Condition, distance_to_solution
 from svm_cvx.certificate.constrained.feasible_point import onto_constraints
+from svm_cvx.certificate.constrained.own_part import planes_below_loss
+from svm_cvx.certificate.dual_point import feasible_dual_point
 from svm_cvx.certificate.evaluation import evaluate_count
 from svm_cvx.certificate.infeasibility.rays import _has_exact_ray
 from svm_cvx.core.answer import Answer
@@ -247,16 +249,17 @@ def test_a_nonlinear_bound_at_an_optimum_by_hand(generators):
         assert certify(problem, **answer).dual_objective <= radius**2 / 2 + 4 - 7 * radius
 
 
-def test_the_rounding_of_v_in_a_nonlinear_bound(generators):
-    for rng in generators[:12]:
-        X, y, alpha = 1e12 * rng.uniform(1, 2, (6, 1)), alternating(6), rng.uniform(0.5, 1, 6)
-        X[-1] -= ((alpha * y) @ X - 1) / alpha[-1]
-        problem = SVCProblem(X, y, fit_intercept=False)
-        slack = problem.replace(constraints=lambda w, b: {"c": cp.norm(w) <= 9})
-        proof = certify(slack, w=[0], alpha=alpha, multipliers={"c": 0})
-        assert (
-            proof.dual_objective <= certify(problem, w=[0], alpha=alpha, exact=True).dual_objective
-        )
+def test_the_planes_below_the_loss(generators):
+    for rng in generators:
+        X, y, alpha = rng.uniform(1, 2, (30, 1)), alternating(30), rng.uniform(0.5, 1, 30)
+        limits = lambda w, b: {"c": cp.norm(w) <= 9}  # noqa: E731
+        program = SVCProblem(X, y, fit_intercept=False, constraints=limits)._program
+        answer = Answer(w=np.zeros(1), b=0.0, alpha=alpha, multipliers={"c": 0.0})
+        planes = planes_below_loss(program, answer, feasible_dual_point(program, answer), None)
+        by_sign = rational(np.array([alpha * (y < 0), alpha * (y > 0)]))
+        slopes = -by_sign @ rational(y * X[:, 0])
+        assert abs(rational(planes.rows[:, 0]) - slopes).sum() <= planes.errors[0]
+        assert (rational(planes.rows[:, -1]) <= by_sign.sum(axis=1)).all()
 
 
 def test_scips_tolerance(generators):

@@ -5,7 +5,10 @@ point deep inside them. Then the layers that were peeled off are mended, from th
 Nothing here rests on multipliers.
 """
 
+from itertools import product
+
 import numpy as np
+import scipy.sparse as sp
 
 from svm_cvx.certificate.conic import rounding
 from svm_cvx.certificate.conic.peeling import Layer, peel
@@ -20,11 +23,12 @@ _ROUNDS = 3  # each keeps in the core the cones that their own unknowns could no
 _SPARE = 1.125  # of a step, and of the errors that it must clear, since the step is rounded too
 _ZERO_UNIT = 2.0**-30  # of its usual unit, for an unknown that is exactly 0, so that others move
 _FEW_BROKEN = 100  # linear rows, beyond which going inside them is quicker than rationals are
-_REACH = 2.0**-6  # of each unit; a deep point is sought this near, so that going there costs little
+# Of each unit. A deep point is first sought very near, so that going there costs little.
+_REACHES = (2.0**-6, 4.0)
 _SHARES = 4.0 ** np.arange(-24, 1)  # of the way to it
 _EXACT_TRIES = 4  # of those shares, each of which costs rational arithmetic
 _ROUGHLY = 1e-8  # the tolerance for that point
-_LEEWAYS = (0.0, 1e-8, 1e-4)  # of its unit, by which a given unknown may miss the feasible points
+_LEEWAYS = (0.0, 1e-8, 1e-4, 4.0)  # of its unit, by which a given unknown may be infeasible
 
 
 def upper_bound(program: ConeProgram, point: Enclosure | None) -> float:
@@ -64,15 +68,28 @@ def completed(
     if is_given.all():
         return x
     start = np.where(is_given, x, 0.0)
-    for leeway in _LEEWAYS:
+    for leeway in _LEEWAYS if program.A[:, given].nnz else _LEEWAYS[:1]:
         columns = np.flatnonzero(~is_given | bool(leeway))
         steps = program.in_steps_from(start, columns)
+        own_units = units[columns]
         if leeway:
-            steps = steps.within(given, leeway * units[given])
-        if found := proposal(steps, units[columns], size=size):
-            start[columns] += found.x * ~is_given[columns]
+            steps = _with_leeway(steps, given, leeway * units[given], size or 1.0)
+            own_units = np.append(np.where(is_given, leeway * units, units), 1.0)
+        if found := proposal(steps, own_units, size=size):
+            start[columns] += found.x[: len(columns)] * ~is_given[columns]
             return start
     return None
+
+
+def _with_leeway(steps: ConeProgram, given: Array, limits: Array, price: float) -> ConeProgram:
+    """Let these unknowns go a share of the way to their limits. That share is one more unknown."""
+    n = len(steps.q)
+    both_ways = sp.eye_array(n, format="csr")[given]
+    both_ways = sp.vstack([both_ways, -both_ways, sp.csr_array((1, n))])
+    rows = sp.hstack([both_ways, np.concatenate([-limits, -limits, [1.0]])[:, None]])
+    return steps.with_unknowns(np.array([price])).with_rows(
+        rows, np.append(np.zeros(2 * len(given)), 1.0)
+    )
 
 
 def rows_inside(program: ConeProgram, point: Enclosure) -> Array:
@@ -149,8 +166,8 @@ def _in_core(core: ConeProgram, x: Array, units: Array) -> Enclosure | None:
     is_few = np.count_nonzero(linear.c - linear.A @ x < 0) <= _FEW_BROKEN
     if is_few and rows_inside(curved, as_box(x)).all() and (point := settled(x, rooms)):
         return point
-    for deepened in (~core.is_equality, ~core.is_linear):
-        step = _step_inside(core, x, units, deepened) if deepened.any() else None
+    for reach, deepened in product(_REACHES, (~core.is_equality, ~core.is_linear)):
+        step = _step_inside(core, x, reach * units, deepened) if deepened.any() else None
         if step is None:
             continue
         cones = core.of_rows(deepened)
@@ -178,12 +195,11 @@ def _within_bounds(core: ConeProgram, x: Array) -> tuple[Array, Array]:
     return x, 2.0 ** np.floor(np.log2(np.maximum(np.minimum(x - low, high - x), 0.0)))
 
 
-def _step_inside(core: ConeProgram, x: Array, units: Array, deepened: Array) -> Array | None:
+def _step_inside(core: ConeProgram, x: Array, reach: Array, deepened: Array) -> Array | None:
     """Propose a short step that keeps every cone, and goes deep into those of the marked rows."""
-    columns = np.intersect1d(core.A.indices, np.flatnonzero(units))
+    columns = np.intersect1d(core.A.indices, np.flatnonzero(reach))
     if not len(columns):
         return None
-    reach = _REACH * units
     steps = core.in_steps_from(x, columns)
     is_changed = core.whole_cones(np.diff(core.A[:, columns].indptr) > 0)
     inward = steps.by_row(lambda cones: cones.inward) * deepened[is_changed]

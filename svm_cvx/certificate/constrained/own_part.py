@@ -94,10 +94,18 @@ class OwnPart:
         self._on_z = self._compiled.columns(w, centred_b)
         self._given = self._compiled.columns(*(variable for variable, _ in given))
         self._x = self._compiled.holding(given)
-        known = np.abs(self._x[self._given])
-        known[: len(z)] = np.maximum(known[: len(z)], self._usual_sizes(program, z[:-1]))
-        known[len(z) :] = np.maximum(known[len(z) :], known[len(z) - 1])
-        self._units = self._compiled.program.units_beside(self._given, known)
+
+        known = np.maximum(np.abs(z), self._usual_sizes(program, z[:-1]))
+
+        # Far from the origin b all but cancels x.w, so a solver gets the centred b in its place.
+        self._basis = sp.eye_array(len(self._x), format="csr")
+        if b is not centred_b:
+            places = np.repeat(self._compiled.columns(b), len(centre)), self._on_z[:-1]
+            self._basis -= sp.csr_array((centre, places), self._basis.shape)
+            known = np.append(known, known[-1])
+        centred = self._compiled.program.in_basis(self._basis)
+        self._centred_units = centred.units_beside(self._given, known)
+        self._units = abs(self._basis) @ self._centred_units
 
     def as_it_is(self) -> tuple[float, float]:
         """Estimate the penalties at the answer itself, and by what share it breaks a constraint."""
@@ -135,20 +143,23 @@ class OwnPart:
 
         best, w = -math.inf, None
         gap = tol * self._size
-        units = np.append(self._units, [self._size] * 2)
+        basis = sp.block_diag([self._basis, sp.eye_array(2)], format="csr")
+        centred = program.in_basis(basis)
+        units = np.append(self._centred_units, [self._size] * 2)
         for _ in range(_TRIES):
-            point = proposal(program, units, size=self._size)
-            if point is None:
-                units = program.balanced_units
+            found = proposal(centred, units, size=self._size)
+            if found is None:
+                units = centred.balanced_units
                 continue
+            point = replace(found, x=basis @ found.x)
             bound = lower_bound(
-                program, curvature, point, units=units, gap=gap, slope_errors=errors
+                program, curvature, point, units=abs(basis) @ units, gap=gap, slope_errors=errors
             )
             if bound >= best:
                 best, w = bound, point.x[self._on_z[:-1]]
             if abs(program.value(point.x) - best) <= _CLOSE * gap:
                 break
-            units = program.units_at(point.x)
+            units = centred.units_at(found.x)
         return best, w
 
     def _completion(self) -> Array | None:

@@ -24,7 +24,7 @@ from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.data.arrays import Array
 
-_NOISE = (1e-13, 1e-11, 1e-9, 1e-7)  # shares of a ray's largest entry that may stand for zero
+_NOISE = (1e-13, 1e-10, 1e-7, 1e-4)  # shares of a ray's largest entry that may stand for zero
 _TOLERANCE = 1e-12  # Clarabel's usual 1e-8 leaves a ray too rough to have an exact one near
 
 
@@ -48,13 +48,12 @@ def is_infeasible(program: ConeProgram) -> bool:
     run_small(scaled.problem, _TOLERANCE, inspect=as_point)
     ray = scaled.point().y
     sizes = np.abs(ray) * program.row_sizes(units)
-    supports = (program.whole_cones(sizes > noise * sizes.max()) for noise in _NOISE)
-    return any(_has_exact_ray(program.of_rows(kept), ray[kept]) for kept in supports)
+    return any(_has_exact_ray(program, ray * (sizes > noise * sizes.max())) for noise in _NOISE)
 
 
 @np.errstate(all="ignore")
 def _has_exact_ray(program: ConeProgram, y: Array) -> bool:
-    """Look near y for one with A'y = 0 and y.c <= half of what it is, and test its cones."""
+    """Look near y for one with its zeros, A'y = 0 and y.c <= half its own, and test its cones."""
     limit = float(y @ program.c) / 2
     if not limit < 0:
         return False
@@ -62,7 +61,7 @@ def _has_exact_ray(program: ConeProgram, y: Array) -> bool:
     h = np.append(np.zeros(len(program.q)), limit)
     rows = AffineRows(G=G, h=h, equality=h == 0, owners=[])
     sizes = np.bincount(program.owners, np.abs(y))[program.owners]
-    found = onto_polyhedron(rows, y, powers_of_two(sizes))
+    found = onto_polyhedron(rows, y, np.where(y == 0, 0.0, powers_of_two(sizes)))
     return found is not None and all(
         cones.dual_contains(found.middle[cones.rows], found.radii[cones.rows]).all()
         for cones in program.cones

@@ -80,20 +80,6 @@ def typical(shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     return rng.uniform(*_UNEQUAL, shape)
 
 
-def flattened(values: Iterable[Any]) -> Array:
-    """Join the variables' values in one vector u, each column by column."""
-    return np.concatenate([np.zeros(0), *(np.ravel(value, order="F") for value in values)])
-
-
-def unflattened(u: Any, variables: Sequence[cp.Variable]) -> list[cp.Expression]:
-    """Cut u, which may be an expression, into the shapes of the variables."""
-    ends = np.cumsum([variable.size for variable in variables], dtype=int).tolist()
-    return [
-        cp.reshape(u[end - variable.size : end], variable.shape, order="F")
-        for variable, end in zip(variables, ends, strict=True)
-    ]
-
-
 @np.errstate(all="ignore")
 def natural_units(
     variables: Sequence[cp.Variable],

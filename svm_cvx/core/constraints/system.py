@@ -94,10 +94,6 @@ class Constraints:
         rows = AffineRows(G=G, h=self.h, equality=self.equality, owners=self.owners)
         return rows.joined(self.lifted) if self.u else rows
 
-    def has_auxiliary(self, constraint: cp.Constraint) -> bool:
-        """Say whether one of these constraints holds an auxiliary variable."""
-        return involves(constraint, self.u)
-
     def at(self, w: Any, b: Any, u: Auxiliary = ()) -> dict[str, cp.Constraint]:
         """Return fresh copies of the constraints, with these expressions for w, b and u."""
         return dict(zip(self.named, self.placed(list(self.named.values()), w, b, u), strict=True))
@@ -219,11 +215,6 @@ class Constraints:
         """Repeat each auxiliary variable's unit for all its entries."""
         return np.repeat(np.array(units, float), np.array([v.size for v in self.u], int))
 
-    def split(self, z: Any) -> tuple[Any, Any, Auxiliary]:
-        """Return w, b and u from a vector (w, u, b), as `at` takes them."""
-        d = self.w.size
-        return z[:d], z[-1], auxiliary.unflattened(z[d:-1], self.u) if self.u else ()
-
     def pack(self, multipliers: Multipliers) -> Array:
         """Return one multiplier for each affine row."""
         parts = [np.ravel(multipliers[name], order="F") for name in self.spans]
@@ -249,37 +240,25 @@ class Constraints:
     @np.errstate(invalid="ignore", over="ignore")
     def worst_violation(self, z: Array) -> float:
         """Return the largest relative violation of the constraints on z = (w, b) alone."""
-        parts = [part for part in self._nonlinear_parts if not self.has_auxiliary(part)]
-        measures = [self.affine_violations(z), *self._measure(parts, z, (z[:-1], z[-1], self.u))]
+        measures = [self.affine_violations(z), *self.measure_nonlinear(z)]
         ratios = [np.ravel(excess / np.maximum(size, TINY)) for excess, size in measures]
         finite_or_not = np.nan_to_num(np.concatenate(ratios), nan=np.inf, posinf=np.inf)
         return float(finite_or_not.max(initial=0.0))
 
     def measure_nonlinear(self, z: Array) -> list[tuple[Array, Array]]:
-        """Return by how much (w, u, b) breaks each nonlinear constraint, and its terms' size."""
-        return self._measure(self._nonlinear_parts, z, self.split(z))
-
-    @cached_property
-    def nonlinear_conditions(self) -> list[cp.Constraint]:
-        """The nonlinear constraints, and the nonlinear parts of the penalty's domain."""
-        domain = [] if self.penalty is None else self.penalty.domain
-        named = [self.named[name] for name in self.nonlinear]
-        return named + [part for part in domain if not is_affine(part)]
+        """Return by how much z = (w, b) breaks each nonlinear condition, and its terms' size."""
+        if self._nonlinear_parts and not np.isfinite(z).all():
+            return [(np.array(np.inf), np.array(1.0))]
+        return list(map(measure, self.placed(self._nonlinear_parts, z[:-1], z[-1], self.u)))
 
     @cached_property
     def _nonlinear_parts(self) -> list[cp.Constraint]:
-        """Those, and the parts of their domains that are not affine rows."""
-        domains = [part for c in self.nonlinear_conditions for part in domain_of(c)]
-        return self.nonlinear_conditions + [part for part in domains if not is_affine(part)]
-
-    def _measure(
-        self, parts: list[cp.Constraint], z: Array, point: tuple[Any, Any, Auxiliary]
-    ) -> list[tuple[Array, Array]]:
-        if not parts:
-            return []
-        if not np.isfinite(z).all():
-            return [(np.array(np.inf), np.array(1.0))]
-        return list(map(measure, self.placed(parts, *point)))
+        """The constraints and the domains that are not affine, and hold no auxiliary variable."""
+        parts = [self.named[name] for name in self.nonlinear]
+        if self.penalty is not None:
+            parts += [part for part in self.penalty.domain if not is_affine(part)]
+        parts += [inner for part in parts for inner in domain_of(part) if not is_affine(inner)]
+        return [part for part in parts if not involves(part, self.u)]
 
     def _swap(self, w: Any, b: Any, u: Auxiliary) -> dict[int, cp.Expression]:
         pairs = zip([self.w, self.b, *self.u], [w, b, *u], strict=True)

@@ -244,12 +244,12 @@ def test_a_constraint_on_a_score_is_solved_as_well_with_an_offset(limit, loss):
 
 
 def test_a_nonlinear_bound_is_not_fooled_by_tiny_units():
-    """The rows suggest that w is near 1e-12, but at this alpha the maximum is at w = v = 1."""
+    """The optimum is at w = 1 / (1e12 + 1), and is 2 less that, to within its square."""
     problem = SVCProblem(
         [[1e12], [1e12 + 1]], [0, 1], fit_intercept=False, constraints=lambda w, b: [w**2 <= 81]
     )
     proof = certify(problem, w=[0], alpha=[1, 1], multipliers={"constraint_0": [0]})
-    assert 1.4 < proof.dual_objective <= 1.5
+    assert 1.4 < proof.dual_objective <= 2 - 1e-12
 
 
 @pytest.mark.parametrize("factor", [0.0, 0.9, 1.1, -1.0, 1e6])

@@ -134,10 +134,12 @@ def test_the_upper_bound_is_the_objective_of_the_answer_with_its_best_auxiliary_
     assert 0 <= proof.primal_objective - (2 + 5 * 0.5 + loss) < 1e-7
 
 
-def test_an_answer_that_no_auxiliary_values_suit_has_no_upper_bound():
+def test_an_answer_that_no_auxiliary_values_suit_is_not_feasible():
     plain = solve(SVCProblem(X, Y))
-    proof = certify(SVCProblem(X, Y, **MODELS["no price"]), w=plain.w, b=plain.b)
-    assert proof.primal_objective == proof.kkt["constraint_feasibility"] == math.inf
+    problem = SVCProblem(X, Y, **MODELS["no price"])
+    proof = certify(problem, w=plain.w, b=plain.b)
+    assert proof.kkt["constraint_feasibility"] > 0.1
+    assert proof.primal_objective >= textbook_optimum(problem) > plain.objective
 
 
 @pytest.mark.parametrize(
