@@ -3,7 +3,6 @@
 import math
 from fractions import Fraction
 
-import cvxpy as cp
 import dask.array as da
 import numpy as np
 import pytest
@@ -140,7 +139,6 @@ class Renamed(Logistic):
         ({"X": LINE @ LINE.T, "kernel": "precomputed"}, "precomputed kernel"),
         ({"kernel": lambda A, B: A @ B.T}, "callable kernel"),
         ({"kernel": "poly", "degree": 0, "coef0": -1}, "coef0 < 0"),
-        ({"constraints": lambda w, b: {"ball": cp.norm(w) <= 1}}, "'ball', which is not affine"),
         ({"X": da.from_array(LINE, 2)}, "Dask data"),
     ],
 )

@@ -15,7 +15,7 @@ from svm_cvx import OneClassProblem
 from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.certificate.infeasibility import refusals
 from svm_cvx.solving import batch
-from tests.support import OVERLAP, SIGNS, blobs, calls_of
+from tests.support import OVERLAP, SIGNS, calls_of
 
 BENCHMARKS = Path(__file__).parent.parent / "benchmarks"
 
@@ -57,6 +57,25 @@ def test_a_slice_of_the_other_models_has_no_false_claim(soak, tmp_path):
     table = pd.read_csv(tmp_path / "soak.csv")
     certified = table[table["outcome"] == "certified"]
     assert set(certified["family"]) == set(soak.soak_family.FAMILIES)
+
+
+def test_a_slice_of_the_cone_programs_has_no_false_claim(soak):
+    table = pd.DataFrame([soak.run_case(seed, "cones") for seed in range(60)])
+    assert not table["fault"].any()
+    certified = table[table["outcome"] == "certified"]
+    assert set(certified["family"]) == set(soak.soak_cones.FAMILIES)
+    assert len(certified) > 0.9 * len(table)
+
+
+@pytest.mark.parametrize("bound", ["lower", "upper"])
+@pytest.mark.parametrize("seed", [0, 3, 5, 7], ids=["planted", "semidefinite", "model", "declared"])
+def test_it_catches_a_false_bound_on_a_cone_program(soak, seed, bound, monkeypatch):
+    def false(**parts):
+        moved = parts[bound] + (1e-5 if bound == "lower" else -1e-5) * abs(parts[bound])
+        return conclude(**parts | {bound: moved})
+
+    monkeypatch.setattr("svm_cvx.certificate.conic.proof.conclude", false)
+    assert f"{bound} bound" in soak.run_case(seed, "cones")["fault"]
 
 
 def test_a_slice_of_the_batches_has_no_false_claim(soak, monkeypatch):
@@ -136,7 +155,7 @@ def test_it_catches_a_constrained_certificate_that_should_not_hold(soak, excess,
     best = svm_cvx.solve(problem, tol=1e-9)
     answer = soak._parts(best) | {"w": 0.5 + np.array([1, -1]) * np.sqrt(excess / 4)}
     claim = replace(svm_cvx.certify(problem, **answer), holds=True)
-    assert soak._holds_at_its_own_point(problem, answer, claim) != is_false
+    assert soak._holds_at_its_own_point(problem, answer) != is_false
     assert any(soak._against_exact_check(problem, [answer], [claim])) == is_false
 
 
@@ -175,13 +194,3 @@ def test_the_field_trial_on_a_table_of_its_own(monkeypatch):
         row = race.run_case(f"any/table:{task}:rbf")
         assert (row["features"], row["certified"]) == (features, True)
         assert row["ratio"] == row["peer_seconds"] / row["seconds"]
-
-
-def test_the_check_trial_judges_both_claims(monkeypatch):
-    monkeypatch.syspath_prepend(BENCHMARKS)
-    trial = importlib.import_module("check_trial")
-    monkeypatch.setattr(trial, "SOLVERS", ("clarabel", "careless"))
-    monkeypatch.setattr(trial, "make_problem", lambda _: (svm_cvx.SVCProblem(*blobs()), "primal"))
-    svm_cvx.register_solver("careless", "SCS", options=lambda *_: {"eps": 0.1})
-    counts = trial.summary(pd.DataFrame([trial.run_case(0)]))
-    assert counts.values.tolist() == [[1, 0, 1, 0, 0], [1, 1, 0, 0, 0], [2, 1, 1, 0, 0]]

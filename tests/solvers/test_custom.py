@@ -208,7 +208,7 @@ def test_a_function_gets_a_penalty_only_if_it_asks():
 def test_a_cvxpy_solver_declares_its_problems():
     svm_cvx.register_solver("models", "CLARABEL", problems=[SVCProblem])
     svm_cvx.register_solver("programs", "CLARABEL", problems=[svm_cvx.Declaration])
-    with pytest.raises(UnsupportedError, match="a declaration"):
+    with pytest.raises(UnsupportedError, match="this declaration"):
         solve(svm_cvx.declare(PROBLEM, "dual"), solver="models")
     with pytest.raises(UnsupportedError, match="an SVCProblem"):
         solve(PROBLEM, solver="programs")

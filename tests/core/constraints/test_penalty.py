@@ -62,8 +62,6 @@ def test_what_needs_a_formula_refuses_it_by_name():
         solve(problem, solver="ipm")
     with pytest.raises(UnsupportedError, match="second-order cone"):
         solve(problem, solver="osqp")
-    with pytest.raises(UnsupportedError, match="penalty of your own"):
-        svm_cvx.certify(problem, w=np.zeros(4), exact=True)
 
 
 @pytest.mark.parametrize(

@@ -148,7 +148,22 @@ class WithoutPrivateClasses(pickle.Unpickler):
         return relic_class(name)
 
 
-@pytest.mark.parametrize("name", PICKLES)
+CHECKED = "0.2.0/Solution, checked"
+
+
+def test_a_solution_that_was_only_checked_keeps_all_but_that_status():
+    recorded = PICKLES[CHECKED]
+    opened = pickle.loads(recorded["pickle"])
+    for item in (opened, pickle.loads(pickle.dumps(opened))):
+        changed = [line.split(":")[0] for line in differences(facts_of(item), recorded["facts"])]
+        assert changed == [".status", ".certificate.repr"]
+        assert item.status == "uncertified"
+        assert "No proof was stored" in repr(item.certificate)
+        scores = item.decision_function(recorded["rows"])
+        np.testing.assert_allclose(scores, recorded["scores"], atol=1e-12)
+
+
+@pytest.mark.parametrize("name", [name for name in PICKLES if name != CHECKED])
 def test_a_pickle_says_what_it_said(name):
     recorded = PICKLES[name]
     opened = pickle.loads(recorded["pickle"])

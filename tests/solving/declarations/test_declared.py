@@ -1,6 +1,5 @@
 """`solve` and `compare` on a declaration."""
 
-import math
 import pickle
 
 import cvxpy as cp
@@ -25,7 +24,7 @@ def robust(radius=0.2):
 
 
 @pytest.mark.parametrize("solver", ["auto", "clarabel", "ecos", "scs"])
-def test_the_robust_svm_is_checked_at_the_optimum_of_plain_cvxpy(solver):
+def test_the_robust_svm_is_certified_at_the_optimum_of_plain_cvxpy(solver):
     w, b = cp.Variable(4), cp.Variable()
     loss = cp.sum(cp.pos(1 - (Y[:, None] * X) @ w - Y * b + 0.2 * cp.norm(w)))
     optimum = cp.Problem(cp.Minimize(cp.sum_squares(w) / 2 + loss)).solve("CLARABEL")
@@ -36,13 +35,12 @@ def test_the_robust_svm_is_checked_at_the_optimum_of_plain_cvxpy(solver):
     np.testing.assert_allclose(solution.margins, Y * (X @ solution.w + solution.b))
 
 
-def test_a_check_is_never_a_certificate():
+def test_its_certificate_is_a_proof_that_survives_a_pickle():
     solution = pickle.loads(pickle.dumps(solve(declare(PROBLEM, "dual"))))
-    proof = solution.certificate
-    assert (solution.status, proof.holds, proof.independent) == ("certified", False, False)
-    assert proof.w_distance_bound == math.inf
-    assert "not a proof" in repr(proof)
-    assert "optimum" not in repr(proof)
+    proof, known = solution.certificate, solve(PROBLEM, tol=1e-10).certificate
+    assert (solution.status, proof.holds, proof.independent) == ("certified", True, True)
+    assert proof.dual_objective <= known.primal_objective
+    assert proof.primal_objective >= known.dual_objective
 
 
 @pytest.mark.parametrize("form", ["primal", "hinge", "dual"])
@@ -59,12 +57,12 @@ def test_a_check_is_never_a_certificate():
 def test_an_unchanged_declaration_predicts_as_the_certified_answer(form, model):
     labels = np.where(Y > 0, "yes", "no")
     problem = SVCProblem(X, labels, sample_weight=np.arange(60) % 3, **model)
-    certified, checked = solve(problem, tol=1e-9), solve(declare(problem, form), tol=1e-8)
+    certified, declared = solve(problem, tol=1e-9), solve(declare(problem, form), tol=1e-8)
     scores = certified.decision_function(NEW_ROWS)
-    np.testing.assert_allclose(checked.decision_function(NEW_ROWS), scores, atol=1e-4)
-    np.testing.assert_allclose(checked.margins, certified.margins, atol=1e-4)
-    np.testing.assert_allclose(checked.alpha, certified.alpha, atol=1e-3)
-    assert list(checked.predict(NEW_ROWS)) == list(certified.predict(NEW_ROWS))
+    np.testing.assert_allclose(declared.decision_function(NEW_ROWS), scores, atol=1e-4)
+    np.testing.assert_allclose(declared.margins, certified.margins, atol=1e-4)
+    np.testing.assert_allclose(declared.alpha, certified.alpha, atol=1e-3)
+    assert list(declared.predict(NEW_ROWS)) == list(certified.predict(NEW_ROWS))
 
 
 def test_a_kernel_model_follows_a_changed_objective():
@@ -164,7 +162,7 @@ def test_a_solvers_word_alone_raises_no_infeasible_error():
 
 def test_an_unbounded_one_says_so():
     primal = declare(PROBLEM, "primal")
-    with pytest.raises(svm_cvx.SolverFailedError, match="seems to be unbounded"):
+    with pytest.raises(svm_cvx.SolverFailedError, match="unbounded, and that is proved"):
         solve(
             primal.replace(
                 cp.sum(primal.variables["slack"]), {"slack": None, "b": primal.variables["w"] >= 0}
@@ -172,10 +170,10 @@ def test_an_unbounded_one_says_so():
         )
 
 
-def test_the_verdict_of_a_comparison_claims_no_optimum():
+def test_a_comparison_agrees_only_where_a_row_is_certified():
     comparison = svm_cvx.compare(robust())
     assert comparison.agree
-    assert "not a proof" in repr(comparison)
+    assert "3 of 3 rows are certified" in repr(comparison)
     loose = {"scs": {"eps_abs": 0.1, "eps_rel": 0.1}}
     assert not svm_cvx.compare(robust(), solvers=["scs"], solver_options=loose).agree
 
