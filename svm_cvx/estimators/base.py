@@ -13,7 +13,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin, is_classifier
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_array, check_is_fitted, column_or_1d, validate_data
 
-from svm_cvx.core.solution import Solution, record_of
+from svm_cvx.core.solution import Result, Solution, record_of
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix, is_lazy
 from svm_cvx.data.inputs import require_lossless
@@ -54,7 +54,6 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     verbose: bool | int = False  # as an estimator from an old pickle has it
     support_: Array
     n_support_: Array
-    dual_coef_: Array
     shape_fit_: tuple[int, int]
     n_features_in_: int
     feature_names_in_: Array
@@ -73,6 +72,15 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         raise AttributeError(
             "A linear model's file holds no row of the data, and so no support_vectors_. They are "
             "X[model.support_], for the rows X that it was fitted on."
+        )
+
+    @cached_property
+    def dual_coef_(self) -> Array:
+        """The same holds for this one."""
+        check_is_fitted(self)
+        raise AttributeError(
+            "This model also rests on the rows at which its scores were constrained or penalised, "
+            "so coefficients on X's rows do not state it. Use decision_function or predict."
         )
 
     @property
@@ -148,7 +156,13 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         support = _support_of(fit, training, labels)
         self.support_ = support.numbers
         self.n_support_ = support.class_counts
-        self.dual_coef_ = support.coefficients
+        vars(self).pop("dual_coef_", None)
+        if not (self._has_terms_on_scores and any(map(_rests_on_further_rows, fit.results))):
+            self.dual_coef_ = support.coefficients
+
+    @property
+    def _has_terms_on_scores(self) -> bool:
+        return any(getattr(self, name, None) for name in ("score_constraints", "score_penalty"))
 
     def _coefficient_factors(self) -> Array:
         """Return what scikit-learn's layout multiplies each solution's w and b by."""
@@ -168,6 +182,10 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
     def _only_score(self, X: Any) -> Array:
         X = self._checked_rows(X)
         return np.asarray(self.solutions_[0].decision_function(X))
+
+
+def _rests_on_further_rows(result: Result) -> bool:
+    return result.has_kernel and len(result.predictor.weights) > np.count_nonzero(result.alpha)
 
 
 def _support_of(fit: Fit, training: Training, labels: Array | None) -> SupportVectors:

@@ -10,10 +10,12 @@ feasible x has f(x) < L - rho. reach.py finds rho, and docs/certificate.md has t
 """
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
 from svm_cvx.certificate.conic import rounding
+from svm_cvx.certificate.conic.idle import idle_unknowns
 from svm_cvx.certificate.conic.peeling import peel
 from svm_cvx.certificate.conic.reach import Region
 from svm_cvx.core.cone_program import ConePoint, ConeProgram
@@ -88,6 +90,7 @@ def _bound(
         errors=errors + slope_errors,
         is_exact=slope_errors == 0,
         units=units,
+        idle=cache(lambda columns: idle_unknowns(program, np.array(columns, int))),
     )
     hidden = _most_hidden(region, gap)
     lost = value_error + paid_error + slope_errors @ np.abs(x) + hidden

@@ -9,9 +9,8 @@ neither of which is negative. They start infinite, and each row narrows them in 
 will do, since r is tiny.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
@@ -19,12 +18,6 @@ import scipy.sparse as sp
 from scipy.linalg import cho_factor, cho_solve
 
 from svm_cvx.certificate.conic.rounding import raised, sum_error
-from svm_cvx.certificate.constrained.existence import (
-    MAX_OPERATIONS,
-    Condition,
-    dependence_in,
-    eliminate,
-)
 from svm_cvx.core.cone_program import ConeProgram, magnitudes_of, powers_of_two
 from svm_cvx.core.curvature import Curvature
 from svm_cvx.data import arrays
@@ -83,6 +76,7 @@ class Region:
     errors: Array
     is_exact: Array  # whether an unknown's slope is the program's own
     units: Array
+    idle: Callable[[tuple[int, ...]], Array]  # those of some unknowns that may count as fixed
 
     def bounds_on_residual(self, level: float) -> Iterator[float]:
         """Yield ever better bounds on |r.e|, where H is `level`.
@@ -135,6 +129,10 @@ class Region:
                 is_loose = ~(shares <= level / (4 * len(shares) + 1))
                 if not (is_loose.any() and widest):
                     return
+                is_free = (reach.min(axis=0) == np.inf) & self.is_exact[columns]
+                if len(idle := self.idle(tuple(columns[is_free].tolist()))):
+                    reach[:, np.isin(columns, idle)] = 0.0
+                    continue
                 known = magnitudes_of(A) @ np.where(is_loose, 0.0, reach.max(axis=0))
                 widths = raised(limits.max(axis=0) + known, np.diff(A.indptr))
                 widths[~(sigma.max(axis=0) <= widest.pop())] = np.inf
@@ -180,46 +178,9 @@ class Region:
         scales = 1 / powers_of_two(np.abs(B).max(axis=0))
         B *= scales
 
-        found = solved_reach(B)
-        if found is None:
-            # A direction that changes nothing can be followed until its own unknown has not moved.
-            is_free = ~self._are_idle(B, loose[places])
-            reach[places[~is_free]] = 0.0
-            B, places, scales = B[:, is_free], places[is_free], scales[is_free]
-            found = None if is_free.all() else solved_reach(B)
-        if found is not None:
+        if (found := solved_reach(B)) is not None:
             reach[places] = found * scales
         return reach
-
-    def _are_idle(self, B: Array, columns: Array) -> Array:
-        """Mark the columns that the others make up for exactly, in every row and in the objective.
-
-        B holds some of their rows, and only proposes them.
-        """
-        is_idle = np.zeros(len(columns), bool)
-        may_be = np.flatnonzero((self.is_exact & (self.curvature.floor == 0))[columns])
-        if not len(may_be):
-            return is_idle
-        involved, dependent = (may_be[part] for part in dependence_in(B[:, may_be].T)[1:])
-        chosen = columns[np.append(involved, dependent)]
-        M = sp.vstack([self.program.A[:, chosen], self.program.q[None, chosen]], format="csr")
-        M = M[np.flatnonzero(np.diff(M.indptr))]
-        if not 0 < np.prod(M.shape) <= _MOST_ENTRIES:
-            return is_idle
-        M = np.unique(M.toarray(), axis=0)
-        if np.count_nonzero(M) * (len(involved) + 1) > MAX_OPERATIONS:
-            return is_idle
-        lines = [
-            Condition(
-                coefficients={i: Fraction(entry) for i, entry in enumerate(column) if entry},
-                excess=Fraction(0),
-                equality=True,
-            )
-            for column in M.T.tolist()
-        ]
-        if remainders := eliminate(lines[: len(involved)], lines[len(involved) :]):
-            is_idle[dependent] = [not remainder.coefficients for remainder in remainders]
-        return is_idle
 
     @cached_property
     def _curved_lengths(self) -> tuple[Array, float, float]:

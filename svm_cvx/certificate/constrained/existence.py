@@ -20,7 +20,7 @@ MAX_ENTRIES = 4_000_000  # of the dense matrix of the conditions
 _DEPENDENT = 1e-10  # a row this close to the span of others is eliminated, not inverted
 _INVOLVED = 1e-9  # smaller coefficients in a dependence are rounding, or wait for the next round
 _ROUNDS = 5  # of elimination, and of finding the tight rows; each rarely needs more than two
-MAX_OPERATIONS = 300_000  # on rationals in one elimination, which is some seconds
+_MAX_OPERATIONS = 300_000  # on rationals in one elimination, which is some seconds
 _TIGHT = 1e-6  # a row with less room than this share of the step counts as binding
 _RELAXED = 1e-9  # the share of the worst excess that is forgiven while choosing the step
 _NNLS_STEPS = 30  # for each unknown; SciPy's 3 is too few on degenerate systems
@@ -95,10 +95,10 @@ def distance_to_solution(conditions: list[Condition]) -> float | None:
         if len(rows) * len(columns) > MAX_ENTRIES:
             return None
         A = _matrix(rows, columns)
-        independent, involved, dependent = dependence_in(A)
+        independent, involved, dependent = _dependence(A)
         if not len(dependent):
             return _residual_over_singular_value(A, rows)
-        remainders = eliminate([rows[i] for i in involved], [rows[i] for i in dependent])
+        remainders = _eliminate([rows[i] for i in involved], [rows[i] for i in dependent])
         if remainders is None:
             return None
         # The remainders stand for their rows only where the independent ones are binding.
@@ -107,7 +107,7 @@ def distance_to_solution(conditions: list[Condition]) -> float | None:
     return None
 
 
-def dependence_in(A: Array) -> tuple[Array, Array, Array]:
+def _dependence(A: Array) -> tuple[Array, Array, Array]:
     """Guess A's independent rows, those of them that make up the others, and those others."""
     R, order = qr(A.T, mode="r", pivoting=True)
     rank = int(np.count_nonzero(np.abs(R.diagonal()) > _DEPENDENT * abs(R[0, 0])))
@@ -137,7 +137,7 @@ def nonnegative_solution(A: Array, goal: Array) -> Array | None:
         return None
 
 
-def eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition] | None:
+def _eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition] | None:
     """Return what exact Gaussian elimination by the basis leaves of each other row."""
     pivots: list[tuple[int, Condition]] = []
     remainders = []
@@ -151,7 +151,7 @@ def eliminate(basis: list[Condition], others: list[Condition]) -> list[Condition
                     coefficients[j] = coefficients.get(j, 0) - multiple * value
                 excess -= multiple * pivot.excess
                 operations += len(pivot.coefficients)
-        if operations > MAX_OPERATIONS:
+        if operations > _MAX_OPERATIONS:
             return None
         left = {j: value for j, value in coefficients.items() if value}
         reduced = replace(row, coefficients=left, excess=excess)

@@ -144,7 +144,7 @@ def test_any_other_goes_to_a_solver_and_has_no_forms():
     ):
         with pytest.raises(UnsupportedError, match="maxima of affine pieces"):
             refused()
-    with pytest.raises(UnsupportedError, match="osqp cannot solve .* second-order"):
+    with pytest.raises(UnsupportedError, match=r"osqp cannot solve .* second-order"):
         solve(program, solver="osqp")
 
 
@@ -204,12 +204,18 @@ def test_what_cannot_be_proved_keeps_its_answer_and_says_why():
 def refused_programs():
     x = cp.Variable(2, name="x")
     yield cp.Problem(cp.Maximize(cp.norm(x))), "objective is not convex"
-    yield cp.Problem(cp.Minimize(0), [x >= 0, cp.norm(x) >= 1]), "constraint_1.* not convex"
-    yield cp.Problem(cp.Minimize(cp.Variable(name="k", integer=True))), "'k'.* whole numbers"
-    yield cp.Problem(cp.Minimize(cp.Variable(name="k", boolean=True))), "'k'.* whole numbers"
+    yield cp.Problem(cp.Minimize(0), [x >= 0, cp.norm(x) >= 1]), "Constraint 1, .* is not convex"
+    yield (
+        cp.Problem(cp.Minimize(cp.Variable(name="k", integer=True))),
+        "'k' has the attribute integer",
+    )
+    yield (
+        cp.Problem(cp.Minimize(cp.Variable(name="k", boolean=True))),
+        "'k' has the attribute boolean",
+    )
     yield cp.Problem(cp.Minimize(cp.norm(x - cp.Parameter(name="mu")))), "'mu' has no value"
     yield cp.Problem(cp.Minimize(cp.sum(cp.loggamma(x)))), "loggamma"
-    yield cp.Problem(cp.Minimize(cp.pnorm(x - 1, 1.23456789))), "approximate"
+    yield cp.Problem(cp.Minimize(cp.pnorm(x - 1, 1.23456789))), "exponent that CVXPY rounds"
     yield cp.Problem(cp.Minimize(cp.quad_form(x, cp.psd_wrap(1 - np.eye(2))))), "not convex"
     yield cp.Problem(cp.Minimize(cp.norm(x - [np.nan, 1]))), "NaN"
 
@@ -236,8 +242,10 @@ def test_no_optimum_says_whether_that_is_proved():
         solve(svm(constraints=lambda w: [w >= 1, cp.sum(w) <= 1]))
     with pytest.raises(svm_cvx.SolverFailedError, match="unbounded, and that is proved"):
         solve(cp.Problem(cp.Minimize(x[0] + cp.square(x[1])), [x[0] <= 1]))
-    with pytest.raises(svm_cvx.SolverFailedError, match="seems to be unbounded.* not proved"):
-        solve(cp.Problem(cp.Maximize(cp.log(x[0]) + cp.sqrt(x[1]))), solver="scs")
+    with pytest.raises(svm_cvx.SolverFailedError, match=r"seems to be unbounded.* not proved"):
+        solve(
+            cp.Problem(cp.Minimize(x[0]), [x[0] <= 0, cp.norm(x[1:] - 0.1) <= 0, 3 * x[1] == 0.3])
+        )
 
 
 def test_dropped_groups_are_exactly_zero():

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import scipy.sparse as sp
 from sklearn.metrics.pairwise import rbf_kernel
-from sklearn.model_selection import cross_val_score
+from sklearn.model_selection import KFold, cross_val_score
 from sklearn.svm import SVC
 
 import svm_cvx
@@ -155,9 +155,7 @@ def test_terms_on_the_scores_give_the_model_of_plain_cvxpy(kernel, on_scores):
     assert ("rising" in solution.multipliers) == ("score_constraints" in on_scores)
     for item in (model, solution, cloudpickle.loads(cloudpickle.dumps(model))):
         assert item.decision_function(NEW_ROWS) == pytest.approx(scores, abs=3e-3)
-    if kernel == "rbf":
-        attributes = rbf_kernel(NEW_ROWS, model.support_vectors_, gamma=0.5) @ model.dual_coef_[0]
-        assert attributes + model.intercept_ == pytest.approx(scores, abs=3e-3)
+    assert hasattr(model, "dual_coef_") == (kernel == "linear")
 
 
 @pytest.mark.parametrize("kernel", ["linear", "rbf"])
@@ -210,8 +208,8 @@ def test_each_fold_gets_its_own_rows_and_so_noise_stays_noise(kernel):
 
 def test_a_search_scores_a_written_loss_as_scikit_learn_does():
     model = CertifiedSVC(kernel="rbf", loss=BUILT_IN["hinge"])
-    search = svm_cvx.CertifiedSearchCV(model, Cs=[0.5, 4], gammas=[0.5], cv=3).fit(X, Y)
-    expected = [cross_val_score(SVC(C=C, gamma=0.5), X, Y, cv=3).mean() for C in (0.5, 4)]
+    search = svm_cvx.CertifiedSearchCV(model, Cs=[0.5, 4], gammas=[0.5], cv=KFold(3)).fit(X, Y)
+    expected = [cross_val_score(SVC(C=C, gamma=0.5), X, Y, cv=KFold(3)).mean() for C in (0.5, 4)]
     assert search.cv_results_["mean_test_score"] == pytest.approx(expected)
 
 
