@@ -170,6 +170,8 @@ def _planted(
     units = 2.0 ** np.round(pick(rng, 0, 3, 10) * rng.normal(size=n))
     unknowns = cp.Variable(n)
     x = cp.multiply(1 / units, unknowns)
+    if rng.random() < 0.1:  # one unknown too many, so that the optima fill a line
+        x = x + cp.Variable() * _whole(rng, n)
 
     F = _whole(rng, int(rng.integers(1, n + 1)), n) * (rng.random() < curved)
     q = -F.T @ F @ best

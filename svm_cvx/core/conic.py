@@ -45,6 +45,13 @@ class _Clarabel(clarabel_conif.CLARABEL):  # type: ignore[misc]
     def __str__(self) -> str:
         return self.name()
 
+    def solve_via_data(
+        self, data: Any, warm_start: bool, verbose: bool, solver_opts: Any, solver_cache: Any = None
+    ) -> Any:
+        """Keep matrices whole, since multipliers that it completes from pieces are too rough."""
+        options = {"chordal_decomposition_enable": False, **solver_opts}
+        return super().solve_via_data(data, warm_start, verbose, options, solver_cache)
+
 
 CLARABEL = _Clarabel()
 

@@ -203,7 +203,7 @@ def test_each_fold_gets_its_own_rows_and_so_noise_stays_noise(kernel):
     problem = SVCProblem(noise, labels, kernel=kernel, score_penalty=fit_the_labels)
     assert set(seen) == {40, 60}
     path = svm_cvx.regularization_path(problem, [1, 10], cv=3)
-    assert path.table["cv_accuracy"].max() < 0.7
+    assert path.table["cv_error"].min() > 0.3
 
 
 def test_a_search_scores_a_written_loss_as_scikit_learn_does():
@@ -227,7 +227,8 @@ def test_bad_terms_on_the_scores_are_refused(function, cause):
 
 
 def test_contradictory_scores_are_proved_so():
+    def contradictory(f, X, y):
+        return [f(X[:8]) >= 1, cp.sum(f(X[:8])) <= 0]
+
     with pytest.raises(svm_cvx.InfeasibleError, match="proved"):
-        solve(
-            SVCProblem(X, Y, kernel="rbf", score_constraints=lambda f, X, y: [f(X) >= 1, f(X) <= 0])
-        )
+        solve(SVCProblem(X, Y, kernel="rbf", score_constraints=contradictory))
