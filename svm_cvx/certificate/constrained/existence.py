@@ -21,6 +21,7 @@ _DEPENDENT = 1e-10  # a row this close to the span of others is eliminated, not 
 _INVOLVED = 1e-9  # smaller coefficients in a dependence are rounding, or wait for the next round
 _ROUNDS = 5  # of elimination, and of finding the tight rows; each rarely needs more than two
 _MAX_OPERATIONS = 300_000  # on rationals in one elimination, which is some seconds
+_CHEAP_BITS = 1_000  # of a rational whose arithmetic takes no longer than Python's own overhead
 _TIGHT = 1e-6  # a row with less room than this share of the step counts as binding
 _RELAXED = 1e-9  # the share of the worst excess that is forgiven while choosing the step
 _NNLS_STEPS = 30  # for each unknown; SciPy's 3 is too few on degenerate systems
@@ -150,7 +151,7 @@ def _eliminate(basis: list[Condition], others: list[Condition]) -> list[Conditio
                 for j, value in pivot.coefficients.items():
                     coefficients[j] = coefficients.get(j, 0) - multiple * value
                 excess -= multiple * pivot.excess
-                operations += len(pivot.coefficients)
+                operations += len(pivot.coefficients) * _cost_with(multiple)
         if operations > _MAX_OPERATIONS:
             return None
         left = {j: value for j, value in coefficients.items() if value}
@@ -160,6 +161,11 @@ def _eliminate(basis: list[Condition], others: list[Condition]) -> list[Conditio
         elif left:
             pivots.append((max(left, key=lambda j: abs(left[j])), reduced))
     return remainders
+
+
+def _cost_with(number: Fraction) -> int:
+    """Count an operation on a long rational as several, since cancelling takes quadratic time."""
+    return 1 + (number.denominator.bit_length() // _CHEAP_BITS) ** 2
 
 
 def _shortest_step(A: Array, rows: list[Condition]) -> Array:

@@ -24,7 +24,8 @@ from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.data.arrays import Array
 
-_NOISE = (1e-13, 1e-10, 1e-7, 1e-4)  # shares of a ray's largest entry that may stand for zero
+# Shares of a ray's largest entry that may stand for zero. The fewest entries are the quickest.
+_NOISE = (1e-4, 1e-7, 1e-10, 1e-13)
 _TOLERANCE = 1e-12  # Clarabel's usual 1e-8 leaves a ray too rough to have an exact one near
 
 

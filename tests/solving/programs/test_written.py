@@ -228,7 +228,7 @@ def test_bad_terms_on_the_scores_are_refused(function, cause):
 
 def test_contradictory_scores_are_proved_so():
     def contradictory(f, X, y):
-        return [f(X[:8]) >= 1, cp.sum(f(X[:8])) <= 0]
+        return [f(X[:8]) >= 1, f(X[:8]) <= 0]
 
     with pytest.raises(svm_cvx.InfeasibleError, match="proved"):
         solve(SVCProblem(X, Y, kernel="rbf", score_constraints=contradictory))
