@@ -125,12 +125,13 @@ class ConeProgram:
         return self.by_row(lambda cones: cones.scaling(sizes[cones.rows]))
 
     def term_sizes(self, units: Array, counts: Array | int = 1) -> Array:
-        """Return the size of each row's terms. An empty row takes that of its cone."""
+        """Return the size of each row's terms. An empty row takes the least in its cone."""
         sizes = np.sqrt((self._squares @ units**2 + self.c**2) / counts)
         if sizes.all():
             return np.asarray(sizes)
-        of_cones = np.bincount(self.owners, sizes)[self.owners]
-        return np.where(sizes > 0, sizes, np.where(of_cones > 0, of_cones, 1.0))
+        least = np.full(len(sizes), np.inf)
+        np.minimum.at(least, self.owners[sizes > 0], sizes[sizes > 0])
+        return np.where(sizes > 0, sizes, np.nan_to_num(least, posinf=1.0)[self.owners])
 
     @cached_property
     def _squares(self) -> Matrix:

@@ -108,7 +108,7 @@ def proposal(
 ) -> ConePoint | None:
     """Return what Clarabel finds for a helper program, if it finds any point."""
     scaled = Scaled(program, units, size=size)
-    if run_small(scaled.problem, tol) not in cp.settings.SOLUTION_PRESENT:
+    if run_small(scaled.problem, tol) not in (cp.OPTIMAL, cp.OPTIMAL_INACCURATE):
         return None
     point = scaled.point()
     return point if np.isfinite(np.append(point.x, point.y)).all() else None

@@ -12,6 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 from cvxpy.lin_ops import lin_utils
 from cvxpy.reductions.solvers.conic_solvers import clarabel_conif
 
@@ -50,7 +51,14 @@ class _Clarabel(clarabel_conif.CLARABEL):  # type: ignore[misc]
     ) -> Any:
         """Keep matrices whole, since multipliers that it completes from pieces are too rough."""
         options = {"chordal_decomposition_enable": False, **solver_opts}
-        return super().solve_via_data(data, warm_start, verbose, options, solver_cache)
+        try:
+            return super().solve_via_data(data, warm_start, verbose, options, solver_cache)
+        except BaseException as error:
+            if type(error).__name__ != "PanicException":  # Rust's, which cannot be imported
+                raise
+        failed = as_solved(np.zeros(len(data["c"])), np.zeros(len(data["b"])))
+        failed.status = "NumericalError"
+        return failed
 
 
 CLARABEL = _Clarabel()

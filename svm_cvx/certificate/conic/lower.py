@@ -50,11 +50,16 @@ def lower_bound(
     y = feasible_multipliers(program, point.y, has_cost)
     point = replace(point, y=y)
     bound = _bound(program, curvature, point, units, gap, slope_errors)
-    if program.value(x) - bound <= gap or (binds := binding_rows(program, point, units)).all():
+    if program.value(x) - bound <= gap:
         return bound
-    # The optima may run off along a line that only loose cones feel. Without those, none does.
-    binding = replace(point, y=y[binds])
-    return max(bound, _bound(program.of_rows(binds), curvature, binding, units, gap, slope_errors))
+    # The optima may run off along a line that only loose cones feel. Without those, it is idle.
+    may_be_idle = (curvature.floor == 0) & (slope_errors == 0)
+    kept = binding_rows(program, point, units)
+    kept |= ~program.whole_cones(program.magnitudes @ may_be_idle > 0)
+    if kept.all():
+        return bound
+    point = replace(point, y=y[kept])
+    return max(bound, _bound(program.of_rows(kept), curvature, point, units, gap, slope_errors))
 
 
 def binding_rows(program: ConeProgram, point: ConePoint, units: Array) -> Array:

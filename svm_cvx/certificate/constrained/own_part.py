@@ -20,16 +20,18 @@ from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bou
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.cone_program import Compiled, powers_of_two
-from svm_cvx.core.cone_scaling import proposal
+from svm_cvx.core.cone_program import Compiled, ConePoint, powers_of_two
+from svm_cvx.core.cone_scaling import proposal, with_room
 from svm_cvx.core.constraints.auxiliary import fresh_copies
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import EPS, Array
 
-_TRIES = 3  # each in the units of the last one's answer
+# Each try is in the units of the last one's answer, and spends this share of the gap on moving the
+# multipliers inside their cones.
+_ROOMS = (0.0, 0.0, 0.2)
 _CLOSE = 0.1  # of the gap that is asked for; a bound this near to the solver's value is final
 _LEAST_SHARE = 1e-3  # of the natural size of w, to stand in where the answer's w is all but zero
 
@@ -139,19 +141,24 @@ class OwnPart:
             return -math.inf, None
         curvature = self._compiled.curvature
         curvature = replace(curvature, P=program.P, floor=np.append(curvature.floor, [0, 0]))
-        errors = np.bincount(self._on_z, planes.errors, n + 2)
+        # With any error at all, the two that pay are never taken for idle.
+        errors = np.append(np.bincount(self._on_z, planes.errors, n), [EPS, EPS])
 
         best, w = -math.inf, None
         gap = tol * self._size
         basis = sp.block_diag([self._basis, sp.eye_array(2)], format="csr")
         centred = program.in_basis(basis)
         units = np.append(self._centred_units, [self._size] * 2)
-        for _ in range(_TRIES):
-            found = proposal(centred, units, size=self._size)
+        found = None
+        for room in _ROOMS:
+            roomy, in_y = centred, np.zeros(len(centred.c))
+            if found:
+                roomy, in_y = with_room(centred, found, units, primal=0.0, dual=room * gap)
+            found = proposal(roomy, units, size=self._size)
             if found is None:
                 units = centred.balanced_units
                 continue
-            point = replace(found, x=basis @ found.x)
+            point = ConePoint(x=basis @ found.x, y=found.y + in_y)
             bound = lower_bound(
                 program, curvature, point, units=abs(basis) @ units, gap=gap, slope_errors=errors
             )
