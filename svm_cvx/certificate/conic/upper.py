@@ -28,7 +28,7 @@ _REACHES = (2.0**-6, 4.0)
 _SHARES = 4.0 ** np.arange(-24, 1)  # of the way to it
 _EXACT_TRIES = 4  # of those shares, each of which costs rational arithmetic
 _ROUGHLY = 1e-8  # the tolerance for that point
-_LEEWAYS = (0.0, 1e-8, 1e-4, 4.0)  # of its unit, by which a given unknown may be infeasible
+_LEEWAYS = (0.0, 1e-2, 4.0)  # of its unit, by which a given unknown may be infeasible
 
 
 def upper_bound(program: ConeProgram, point: Enclosure | None) -> float:
