@@ -5,6 +5,7 @@ point deep inside them. Then the layers that were peeled off are mended, from th
 Nothing here rests on multipliers.
 """
 
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -203,7 +204,8 @@ def _step_inside(core: ConeProgram, x: Array, reach: Array, deepened: Array) -> 
     steps = core.in_steps_from(x, columns)
     is_changed = core.whole_cones(np.diff(core.A[:, columns].indptr) > 0)
     inward = steps.by_row(lambda cones: cones.inward) * deepened[is_changed]
-    depths = inward * steps.row_sizes(reach[columns])
+    # Each cone goes in by the same share of what the step can change in it.
+    depths = inward * replace(steps, c=np.zeros(len(inward))).row_sizes(reach[columns])
     # The depth is one more unknown, after the others.
     steps = steps.minimising(np.zeros(len(columns))).with_unknowns(-np.ones(1), depths[:, None])
     limits = np.append(reach[columns], 1.0)
