@@ -26,6 +26,7 @@ EXAMPLE = re.compile(
 COMMAND = re.compile(r"^\$ svm-cvx (.*)\n((?:(?!\$ ).*\n)*)", re.MULTILINE)
 ALLOWANCES = [
     "certificate.rounding",
+    "certificate.conic.rounding",
     "certificate.constrained.allowances",
     "kernels.rounding",
 ]
@@ -59,7 +60,7 @@ def test_page_examples(page, capsys):
             assert_prints(shown, result.stderr + result.stdout)  # notes come before results
 
 
-def test_the_four_models_of_the_page_match_plain_cvxpy():
+def test_the_models_of_the_page_match_plain_cvxpy():
     names = {}
     for _, code, _ in EXAMPLE.findall((ROOT / "docs/own-model.md").read_text()):
         exec(code, names)
@@ -67,11 +68,13 @@ def test_the_four_models_of_the_page_match_plain_cvxpy():
     w, b = cp.Variable(30), cp.Variable()
     margins = cp.multiply(signs, X @ w + b)
     hinge = cp.sum(cp.pos(1 - margins))
-    first, second = np.nonzero(np.triu(names["links"], 1))
+    distances = np.linalg.norm(X[:, None] - X, axis=2) + np.diag(np.full(len(X), np.inf))
+    covariance = np.cov(X.T, X[:, 1] > 0, bias=True)[-1, :-1]
     by_hand = {
         "lasso": hinge + 30 * sum(cp.norm(w[[j, j + 10, j + 20]]) for j in range(10)),
-        "smooth": cp.sum(cp.logistic(-margins)) + 5 * cp.sum_squares(w[first] - w[second]),
-        "fair": hinge + 100 * cp.abs(names["covariance"] @ w),
+        "capped": hinge + 20 * cp.norm_inf(w),
+        "smooth": hinge + 0.1 * cp.sum_squares((X - X[distances.argmin(axis=1)]) @ w),
+        "fair": hinge + 1e4 * cp.pos(cp.abs(covariance @ w) - 0.1),
         "robust": cp.sum(cp.pos(1 - margins + 0.2 * cp.norm(w))),
     }
     for name, rest in by_hand.items():
