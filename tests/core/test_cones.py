@@ -105,6 +105,31 @@ def test_a_box_that_leaves_the_cone_is_not_inside(cone, point, method):
     assert not getattr(cone, method)(s * np.nan, 0 * s)
 
 
+def test_a_box_that_all_but_reaches_the_edge_of_a_dual_power_cone(rng):
+    u = rng.uniform(1, 2, COUNT)
+    radii = np.column_stack([u * (1 - 1e-13), 0 * u, 0 * u])
+    z = ((u - radii[:, 0]) / 0.3) ** 0.3 * (1 + 2 ** rng.uniform(-20, -1, COUNT)) ** rng.choice(
+        [-1, 1], COUNT
+    )
+    said = cones.Power(ROWS, 0.3).dual_contains(np.column_stack([u, 0.7 + 0 * u, z]), radii)
+    corners = np.column_stack([u - radii[:, 0], z])
+    assert_never_wrong(said, corners, lambda u, z: (u / 0.3) ** 0.3 >= z)
+
+
+def test_a_wide_box_beside_the_edge_of_the_dual_exponential_cone(rng):
+    u = -rng.uniform(1, 2, COUNT)
+    v = np.full(COUNT, 1e9)
+    radius = v - u + rng.choice([-1, 1], COUNT) * 2 ** rng.uniform(-26, -10, COUNT)
+    radii = np.column_stack([0 * u, radius, 0 * u])
+    said = cones.Exponential(ROWS).dual_contains(np.column_stack([u, v, -u]), radii)
+    assert_never_wrong(said, np.column_stack([u, v, radius]), lambda u, v, r: v - r >= u)
+
+
+def test_a_box_whose_lowest_corner_alone_is_semidefinite():
+    s, radii = np.array([[1.0, 1.0, 1.0]]), np.array([[0.0, 1.0, 0.0]])
+    assert not cones.Semidefinite(ROWS[:1]).contains(s, radii)
+
+
 def test_a_matrix_that_only_factors_in_floating_point(rng):
     said = []
     for a, c in rng.uniform(1, 2, (2_000, 2)):

@@ -21,7 +21,7 @@ from svm_cvx.certificate.conic.reach import Region
 from svm_cvx.core.cone_program import ConePoint, ConeProgram
 from svm_cvx.core.cones import Cones, shortest_steps
 from svm_cvx.core.curvature import Curvature
-from svm_cvx.data.arrays import EPS, TINY, Array
+from svm_cvx.data.arrays import TINY, Array
 
 _LEVELS = (1.0, 1e3, 1e6, 1e9)  # of the gap that is asked for; a rough point needs a higher H
 _NOISE = 1e-7  # of the largest multiplier, with each in the units of its row
@@ -138,8 +138,8 @@ def _depths(cones: Cones, y: Array) -> Array:
         return np.zeros(len(y))
 
     def leaves(steps: Array) -> Array:
-        moved = y - steps[:, None] * cones.inward
-        return ~cones.dual_contains(moved, EPS * np.abs(moved))
+        """Each cone's test has room for this one rounding."""
+        return ~cones.dual_contains(y - steps[:, None] * cones.inward, np.zeros_like(y))
 
     return shortest_steps(leaves, np.abs(y).max(axis=1) + TINY)[0]
 

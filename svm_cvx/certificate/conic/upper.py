@@ -18,7 +18,7 @@ from svm_cvx.core.cone_program import ConeProgram
 from svm_cvx.core.cone_scaling import proposal
 from svm_cvx.core.cones import Cones, shortest_steps
 from svm_cvx.core.constraints.translation import AffineRows
-from svm_cvx.data.arrays import EPS, TINY, Array
+from svm_cvx.data.arrays import TINY, Array
 
 _ROUNDS = 3  # each keeps in the core the cones that their own unknowns could not mend
 _SPARE = 1.125  # of a step, and of the errors that it must clear, since the step is rounded too
@@ -108,9 +108,9 @@ def _mended(program: ConeProgram, layer: Layer, point: Enclosure) -> Enclosure:
 
     defines = program.is_equality[layer.rows]
     rows, columns, entries = (part[defines] for part in (layer.rows, layer.columns, layer.entries))
-    steps = s[rows] / entries
-    radii[columns] = definition_errors(x[columns], steps, errors[rows] / np.abs(entries))
-    x[columns] += steps
+    x[columns] += s[rows] / entries
+    # The errors have room for those two roundings, though not for an underflow.
+    radii[columns] = errors[rows] / np.abs(entries) + TINY * (errors[rows] > 0)
 
     easing = np.zeros(len(s))
     easing[layer.rows] = program.by_row(lambda cones: cones.easing)[layer.rows]
@@ -120,11 +120,6 @@ def _mended(program: ConeProgram, layer: Layer, point: Enclosure) -> Enclosure:
     np.maximum.at(longest, layer.columns, np.abs(moves))
     signs = np.sign(np.bincount(layer.columns, moves, len(x)))
     return Enclosure(middle=x + signs * longest, radii=radii)
-
-
-def definition_errors(start: Array, steps: Array, step_errors: Array) -> Array:
-    """Bound how far start + step is from the value that meets its equality exactly."""
-    return np.asarray((1 + 4 * EPS) * step_errors + 2 * EPS * (np.abs(start) + np.abs(steps)))
 
 
 def _change_to_enter(cones: Cones, s: Array, errors: Array, easing: Array) -> Array:

@@ -1,21 +1,29 @@
 """Each allowance in the proof for cone programs, against rational arithmetic."""
 
 import math
+from dataclasses import replace
 from fractions import Fraction
 
 import cvxpy as cp
 import numpy as np
 import pytest
 import scipy.sparse as sp
+from scipy.linalg import cho_solve
 
-from svm_cvx.certificate.conic import rounding
+from svm_cvx import SVRProblem
+from svm_cvx.certificate.bounds import shifts_of
+from svm_cvx.certificate.conic import reach as reach_module, rounding
 from svm_cvx.certificate.conic.lower import lower_bound
 from svm_cvx.certificate.conic.reach import Rows, dual_lengths, solved_reach
-from svm_cvx.certificate.conic.upper import feasible_point, upper_bound
+from svm_cvx.certificate.conic.upper import feasible_point, rows_inside, upper_bound
+from svm_cvx.certificate.constrained.own_part import planes_below_loss
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
+from svm_cvx.certificate.dual_point import feasible_dual_point
+from svm_cvx.core.answer import Answer
 from svm_cvx.core.cone_program import Compiled, ConePoint, ConeProgram
-from svm_cvx.core.cones import NonNegative
+from svm_cvx.core.cones import NonNegative, Zero
 from svm_cvx.core.curvature import curvature_of
+from svm_cvx.core.problem import program_of
 
 rational = np.vectorize(Fraction, otypes=[object])
 
@@ -39,11 +47,11 @@ def bound_at(program, x, y, **options):
     return lower_bound(program, curvature_of(program.P), point, **options)
 
 
-@pytest.mark.parametrize("unit", [1.0, 1e-170], ids=["of order 1", "whose products underflow"])
+@pytest.mark.parametrize(("in_A", "unit"), [(1.0, 1.0), (1e-250, 1e-100), (1e-100, 1e-250)])
 @pytest.mark.parametrize("radius", [0.0, 1e-3])
-def test_the_slack(generators, unit, radius):
+def test_the_slack(generators, in_A, unit, radius):
     for rng in generators:
-        A, x = unit * rng.uniform(1, 2, (3, 20)), unit * rng.normal(size=20)
+        A, x = in_A * rng.uniform(1, 2, (3, 20)), unit * rng.normal(size=20)
         radii = np.full(20, radius * unit)
         s, errors = rounding.slack(linear(0 * x, A, np.zeros(3)), x, radii)
         lowest = -rational(A) @ (rational(x) + rational(radii))
@@ -80,19 +88,19 @@ def test_the_product_of_the_multipliers_and_the_slack(generators, error):
         assert abs(rational(y) @ (rational(s) + Fraction(error)) - Fraction(found)) <= allowed
 
 
-def test_a_reach_through_one_row(generators):
+@pytest.mark.parametrize("own", [np.inf, 1e12])
+def test_a_reach_through_one_row(generators, own):
     for rng in generators:
         M, others, limit = rng.uniform(1, 2, (1, 9)), rng.uniform(1, 2, 8), rng.uniform(1, 2, 1)
-        reach = np.tile(np.append(np.inf, others), (2, 1))
+        reach = np.tile(np.append(own, others), (2, 1))
         Rows(M).narrow(reach, limit)
         room = Fraction(limit[0]) + rational(M[0, 1:]) @ rational(others)
-        assert room / Fraction(M[0, 0]) <= reach[0, 0] < math.inf
+        assert room / Fraction(M[0, 0]) <= reach[0, 0] < 100
 
 
 @pytest.mark.parametrize("tilt", [1.0, 1e-9, 1e-12])
-def test_a_reach_through_an_inverse(generators, tilt):
-    for rng in generators:
-        B = 1 + tilt * rng.uniform(0, 1, (2, 2))
+def test_a_reach_through_an_inverse(tilt):
+    for B in 1 + tilt * np.random.default_rng(0).uniform(0, 1, (1_000, 2, 2)):
         if (found := solved_reach(B)) is not None:
             (a, b), (c, d) = rational(B)
             assert (rational(found) >= np.array([d + b, c + a]) / abs(a * d - b * c)).all()
@@ -101,9 +109,10 @@ def test_a_reach_through_an_inverse(generators, tilt):
 
 
 @pytest.mark.parametrize("gap", [1.0, 1e-10], ids=["diagonal", "nearly singular"])
-def test_a_reach_through_an_ellipsoid(generators, gap):
-    for rng in generators:
-        a, c, u, v = rng.uniform(1, 2, 4)
+@pytest.mark.parametrize("share", [1.0, 0.5], ids=["solved", "solved badly"])
+def test_a_reach_through_an_ellipsoid(monkeypatch, gap, share):
+    monkeypatch.setattr(reach_module, "cho_solve", lambda *system: share * cho_solve(*system))
+    for a, c, u, v in np.random.default_rng(0).uniform(1, 2, (150, 4)):
         b = math.sqrt(a * c) * (1 - gap)
         [found] = dual_lengths(
             curvature_of(sp.csr_array([[a, b], [b, c]])), sp.csr_array([[u, -v]])
@@ -120,6 +129,36 @@ def test_an_unknown_that_an_equality_defines(generators):
         point = feasible_point(program, start, np.eye(9)[0])
         needed = (1 - rational(a[1:]) @ rational(start[1:])) / Fraction(a[0])
         assert abs(needed - Fraction(point.middle[0])) <= point.radii[0]
+
+
+def test_a_defined_unknown_that_underflows():
+    program = replace(linear([0], [[1e200]], [1e-200]), cones=[Zero(np.zeros((1, 1), int))])
+    point = feasible_point(program, np.zeros(1), np.ones(1))
+    assert abs(Fraction(1e-200) / Fraction(1e200) - Fraction(point.middle[0])) <= point.radii[0]
+
+
+def test_a_row_that_only_rounding_satisfies():
+    program = linear([0, 0], [[1, 1e-17]], [1])
+    assert not rows_inside(program, Enclosure(middle=np.ones(2), radii=np.zeros(2)))
+
+
+def test_the_lower_bound_where_only_the_objective_is_rounded(generators):
+    for rng in generators:
+        q = rng.uniform(1, 2, 20)
+        program = linear(q, [0 * q], [1], np.eye(20))
+        assert -math.inf < bound_at(program, -q, [0], gap=1e-20) <= -rational(q) @ rational(q) / 2
+
+
+@pytest.mark.parametrize("share", [0.0, 1.0], ids=["without multipliers", "with the best"])
+def test_the_lower_bound_where_only_the_slack_is_rounded(generators, share):
+    """Equalities fix z, and the objective t is what rounding left of a.z - a.z."""
+    for rng in generators:
+        a, z = rng.uniform(1, 2, (2, 20))
+        A = np.block([[-1, a], [np.zeros((20, 1)), -np.eye(20)]])
+        program = linear(np.eye(21)[0], A, np.append(a @ z, -z))
+        program = replace(program, cones=[Zero(np.arange(21)[:, None])])
+        bound = bound_at(program, np.append(0, z), share * np.append(1, a))
+        assert -1e-9 < bound <= rational(a) @ rational(z) - Fraction(a @ z)
 
 
 def test_the_lower_bound_at_an_exact_optimum(generators):
@@ -139,6 +178,17 @@ def test_a_residual_that_rounds_to_zero():
     assert -math.inf < bound_at(program, np.zeros(4), [1, 1, 1, 0, 0], gap=1.0) <= -1e-5
 
 
+def test_the_same_residual_along_a_slight_curve():
+    A = [[1, -1, 0, 0], [1e-17, 0, -1, 0], [-1, 0, 0, -1]]
+    program = linear([0, 1, 1, 1], A, np.zeros(3), np.diag([1e-24, 0, 0, 0]))
+    assert -math.inf < bound_at(program, np.zeros(4), np.ones(3), gap=1e-4) <= -5e-11
+
+
+def test_a_residual_that_outgrows_the_excess():
+    """The multiplier bounds the step at every level, and yet the program falls for ever."""
+    assert bound_at(linear([-1], [[-1]], [0]), [0], [1e-3]) == -math.inf
+
+
 def test_slopes_that_are_known_only_roughly():
     program = linear([1], [[-1], [1]], [-5, 6])
     for x in (5, 0):
@@ -154,9 +204,33 @@ def test_a_program_that_falls_for_ever_however_slowly_has_no_bound(slope):
 def test_a_direction_that_is_idle_only_to_rounding_is_followed():
     """The first program does not feel x - y at all, and the second falls for ever along it."""
 
-    def bound(tilt):
+    def bound(tilt, **options):
         A = [[1, 1, -1], [-1, -1 - tilt, -1]]
-        return bound_at(linear([0, 0, 1], A, [-1, -1]), [0, 0, 1], [0.5, 0.5])
+        return bound_at(linear([0, 0, 1], A, [-1, -1]), [0, 0, 1], [0.5, 0.5], **options)
 
     assert bound(0.0) == pytest.approx(1)
     assert bound(2.0**-52) == -math.inf
+    assert bound(0.0, slope_errors=np.array([1e-20, 1e-20, 0])) == -math.inf
+
+
+@pytest.mark.parametrize("epsilon", [0.0, 1e6], ids=["no tube", "targets that cancel"])
+def test_the_planes_below_a_loss(generators, epsilon):
+    for rng in generators:
+        X, alpha = rng.normal(size=(30, 1)), rng.uniform(-1, 1, 30)
+        y = np.sign(alpha) * (epsilon + rng.uniform(0, 1, 30))
+        program = program_of(
+            SVRProblem(X, y, epsilon=epsilon, penalty=lambda w, b: cp.norm(w) + cp.abs(b))
+        )
+        answer = program.model.internal(Answer(w=np.zeros(1), b=0.0, alpha=alpha))
+        dual = feasible_dual_point(program, answer)
+        planes = planes_below_loss(program, answer, dual, shifts_of(program, answer))
+
+        used = rational(np.concatenate(program.terms.scan(dual.alpha, answer.alpha)))
+        signs = rational(program.signs)
+        targets = signs * (rational(np.resize(y, 60)) - Fraction(program.model.offset))
+        slopes = -signs * used * rational(np.resize(X, 60))
+        errors = 0
+        for plane, side in zip(planes.rows, (signs < 0, signs > 0), strict=True):
+            assert plane[-1] <= used[side] @ (targets[side] - Fraction(epsilon))
+            errors += abs(Fraction(plane[0]) - slopes[side].sum())
+        assert errors <= planes.errors[0]
