@@ -43,7 +43,9 @@ def _combinations() -> str:
     lines += [
         "Weights combine with everything, and fitting without an intercept with all but the nu",
         "models. L1, a penalty and constraints combine with each other and with the hard margin,",
-        "but not with a kernel. Anything absent is refused before any work.",
+        "but not with a kernel. Terms on the scores count as a penalty or constraints. With a",
+        "kernel they make the problem [a program](solvers.md#programs), and so does a loss that is",
+        "a function. Anything absent is refused before any work.",
     ]
     X = [[0, 0], [1, 1]]
     y = [0, 1]

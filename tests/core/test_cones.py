@@ -119,10 +119,14 @@ def test_a_box_that_all_but_reaches_the_edge_of_a_dual_power_cone(rng):
 def test_a_wide_box_beside_the_edge_of_the_dual_exponential_cone(rng):
     u = -rng.uniform(1, 2, COUNT)
     v = np.full(COUNT, 1e9)
-    radius = v - u + rng.choice([-1, 1], COUNT) * 2 ** rng.uniform(-26, -10, COUNT)
+    radius = (
+        v - u * (1 + np.log(2)) + rng.choice([-1, 1], COUNT) * 2 ** rng.uniform(-26, -10, COUNT)
+    )
     radii = np.column_stack([0 * u, radius, 0 * u])
-    said = cones.Exponential(ROWS).dual_contains(np.column_stack([u, v, -u]), radii)
-    assert_never_wrong(said, np.column_stack([u, v, radius]), lambda u, v, r: v - r >= u)
+    said = cones.Exponential(ROWS).dual_contains(np.column_stack([u, v, -2 * u]), radii)
+    assert_never_wrong(
+        said, np.column_stack([u, v, radius]), lambda u, v, r: (v - r) / u <= 1 + arb(2).log()
+    )
 
 
 def test_a_box_whose_lowest_corner_alone_is_semidefinite():

@@ -10,7 +10,7 @@ import pytest
 import scipy.sparse as sp
 from scipy.linalg import cho_solve
 
-from svm_cvx import SVRProblem
+from svm_cvx import SVCProblem, SVRProblem
 from svm_cvx.certificate.bounds import shifts_of
 from svm_cvx.certificate.conic import reach as reach_module, rounding
 from svm_cvx.certificate.conic.lower import lower_bound
@@ -178,10 +178,9 @@ def test_a_residual_that_rounds_to_zero():
     assert -math.inf < bound_at(program, np.zeros(4), [1, 1, 1, 0, 0], gap=1.0) <= -1e-5
 
 
-def test_the_same_residual_along_a_slight_curve():
-    A = [[1, -1, 0, 0], [1e-17, 0, -1, 0], [-1, 0, 0, -1]]
-    program = linear([0, 1, 1, 1], A, np.zeros(3), np.diag([1e-24, 0, 0, 0]))
-    assert -math.inf < bound_at(program, np.zeros(4), np.ones(3), gap=1e-4) <= -5e-11
+def test_a_rough_slope_along_a_curve():
+    program = linear([0], [[0]], [1], np.eye(1))
+    assert -1 < bound_at(program, [0], [0], gap=1.0, slope_errors=np.array([0.1])) <= -0.005
 
 
 def test_a_residual_that_outgrows_the_excess():
@@ -213,24 +212,30 @@ def test_a_direction_that_is_idle_only_to_rounding_is_followed():
     assert bound(0.0, slope_errors=np.array([1e-20, 1e-20, 0])) == -math.inf
 
 
-@pytest.mark.parametrize("epsilon", [0.0, 1e6], ids=["no tube", "targets that cancel"])
-def test_the_planes_below_a_loss(generators, epsilon):
+@pytest.mark.parametrize("is_regression", [False, True])
+def test_the_planes_below_a_loss(generators, is_regression):
+    """A regression's rows lie just outside a wide tube, so its targets cancel."""
     for rng in generators:
-        X, alpha = rng.normal(size=(30, 1)), rng.uniform(-1, 1, 30)
-        y = np.sign(alpha) * (epsilon + rng.uniform(0, 1, 30))
-        program = program_of(
-            SVRProblem(X, y, epsilon=epsilon, penalty=lambda w, b: cp.norm(w) + cp.abs(b))
-        )
+        X, alpha = rng.normal(size=(31, 1)), rng.uniform(0, 1, 31)
+        y = np.append(0.1, np.resize([-1, 1], 30) * (1e6 + rng.uniform(0, 1, 30)))
+        problem = SVCProblem(X, y > 0, penalty=lambda w, b: cp.norm(w))
+        if is_regression:
+            problem = SVRProblem(X, y, epsilon=1e6, penalty=problem.penalty)
+            alpha *= np.append(0, np.sign(y[1:]))
+        program = program_of(problem)
         answer = program.model.internal(Answer(w=np.zeros(1), b=0.0, alpha=alpha))
         dual = feasible_dual_point(program, answer)
         planes = planes_below_loss(program, answer, dual, shifts_of(program, answer))
 
-        used = rational(np.concatenate(program.terms.scan(dual.alpha, answer.alpha)))
         signs = rational(program.signs)
-        targets = signs * (rational(np.resize(y, 60)) - Fraction(program.model.offset))
-        slopes = -signs * used * rational(np.resize(X, 60))
+        used = rational(np.concatenate(program.terms.scan(dual.alpha, answer.alpha)))
+        heights = used
+        if is_regression:
+            centred = rational(np.tile(y, 2)) - Fraction(program.model.offset)
+            heights = used * (signs * centred - 10**6)
+        slopes = -signs * used * rational(np.resize(X, len(signs)))
         errors = 0
         for plane, side in zip(planes.rows, (signs < 0, signs > 0), strict=True):
-            assert plane[-1] <= used[side] @ (targets[side] - Fraction(epsilon))
+            assert plane[-1] <= heights[side].sum()
             errors += abs(Fraction(plane[0]) - slopes[side].sum())
         assert errors <= planes.errors[0]
