@@ -100,7 +100,7 @@ class ConeProgram:
         """Return such units, where the unknowns with these numbers have the given ones."""
         in_rows = np.maximum(np.diff(self.A.indptr) + (self.c != 0), 1)
         in_columns = np.bincount(self.A.indices, minlength=len(self.q))
-        units = np.ones(len(self.q))
+        units = np.full(len(self.q), np.median(given) if len(given) else 1.0)
         units[settled] = given
         for sweep in range(_MOST_SWEEPS if len(settled) else _SWEEPS):
             before = units

@@ -26,6 +26,14 @@ _LARGEST_DENOMINATOR = 100_000  # of an entry that floats can still tell from it
 
 def idle_unknowns(program: ConeProgram, columns: Array) -> Array:
     """Return those of these unknowns that may count as fixed. None of them may have a square."""
+    # Those whose entries are all 1 or -1 are the usual ones, and are far quicker to search alone.
+    sizes = program.magnitudes[:, columns]
+    is_plain = ~np.isin(np.arange(len(columns)), sizes.indices[sizes.data != 1])
+    found = _idle_among(program, columns[is_plain])
+    return found if len(found) or is_plain.all() else _idle_among(program, columns)
+
+
+def _idle_among(program: ConeProgram, columns: Array) -> Array:
     M = sp.vstack([program.A[:, columns], program.q[None, columns]], format="csr")
     M.eliminate_zeros()
     M = M[np.flatnonzero(np.diff(M.indptr))]

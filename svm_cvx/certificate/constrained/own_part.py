@@ -31,7 +31,7 @@ from svm_cvx.data.arrays import EPS, Array
 
 # Each try is in the units of the last one's answer, and spends this share of the gap on moving the
 # multipliers inside their cones.
-_ROOMS = (0.0, 0.0, 0.2)
+_ROOMS = (0.0, 0.0, 0.2, 0.2)
 _CLOSE = 0.1  # of the gap that is asked for; a bound this near to the solver's value is final
 _LEAST_SHARE = 1e-3  # of the natural size of w, to stand in where the answer's w is all but zero
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 import cvxpy as cp
+import numpy as np
 
 from svm_cvx.certificate.conic.proof import Proof, prove_given
 from svm_cvx.certificate.infeasibility.rays import is_infeasible, is_unbounded
@@ -22,6 +23,7 @@ from svm_cvx.solving.request import Request
 _NO_POINT = "Bring its numbers nearer to 1, or allow more time."
 
 
+@np.errstate(all="ignore")
 def solve_stated(stated: Stated, request: Request) -> Solution:
     """Try the solvers until a point is certified, and give the variables the best values."""
     began = clock.now()
@@ -35,6 +37,7 @@ def solve_stated(stated: Stated, request: Request) -> Solution:
     return solution
 
 
+@np.errstate(all="ignore")
 def judge(bench: ConicWorkbench, values: Iterable[tuple[cp.Variable, Any]], tol: float) -> Proof:
     """Certify these values of some variables. The multipliers come from a solve of our own."""
     optimum = None

@@ -201,6 +201,19 @@ def test_what_cannot_be_proved_keeps_its_answer_and_says_why():
     assert x.value == pytest.approx([0.1, 0.2])
 
 
+def test_optima_along_a_ray_are_no_obstacle():
+    """CVXPY writes the sorted L1 norm with unknowns that can all move at no cost."""
+    rows, y = blobs(100, 25)
+    program = svm(rows=rows, y=y, penalty=lambda w: cp.dotsort(cp.abs(w), np.linspace(0.1, 2, 25)))
+    assert solve(program).objective == pytest.approx(program.solve("CLARABEL"), rel=1e-6)
+
+
+def test_numbers_that_overflow_give_one_warning():
+    with pytest.warns(svm_cvx.UncertifiedWarning) as caught:
+        solve(svm(rows=1e200 * X), time_limit=1)
+    assert len(caught) == 1
+
+
 def refused_programs():
     x = cp.Variable(2, name="x")
     yield cp.Problem(cp.Maximize(cp.norm(x))), "objective is not convex"
