@@ -100,7 +100,10 @@ class ConeProgram:
         """Return such units, where the unknowns with these numbers have the given ones."""
         in_rows = np.maximum(np.diff(self.A.indptr) + (self.c != 0), 1)
         in_columns = np.bincount(self.A.indices, minlength=len(self.q))
-        units = np.full(len(self.q), np.median(given) if len(given) else 1.0)
+        # The others start from their usual size, unless they may be logarithms.
+        is_exponential = self.by_row(lambda cones: isinstance(cones, kinds.Exponential))
+        usual = np.median(given) if len(given) else 1.0
+        units = np.where(is_exponential @ self.magnitudes > 0, 1.0, usual)
         units[settled] = given
         for sweep in range(_MOST_SWEEPS if len(settled) else _SWEEPS):
             before = units
@@ -111,7 +114,7 @@ class ConeProgram:
                 units = np.minimum(units, before)
                 if (units > _SETTLED * before).all():
                     break
-        return units
+        return np.asarray(units)
 
     def units_at(self, x: Array) -> Array:
         """Return a power of two near each unknown, or near its likes if it happens to be small."""

@@ -156,7 +156,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         support = _support_of(fit, training, labels)
         self.support_ = support.numbers
         self.n_support_ = support.class_counts
-        vars(self).pop("dual_coef_", None)
+        self.__dict__.pop("dual_coef_", None)
         if not (self._has_terms_on_scores and any(map(_rests_on_further_rows, fit.results))):
             self.dual_coef_ = support.coefficients
 
@@ -185,7 +185,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
 
 
 def _rests_on_further_rows(result: Result) -> bool:
-    return result.has_kernel and len(result.predictor.weights) > np.count_nonzero(result.alpha)
+    return result.has_kernel and len(result.predictor.weights) > int(np.count_nonzero(result.alpha))
 
 
 def _support_of(fit: Fit, training: Training, labels: Array | None) -> SupportVectors:

@@ -51,7 +51,8 @@ def _idle_among(program: ConeProgram, columns: Array) -> Array:
     pivots = qr(basis, mode="r", pivoting=True)[1][: len(basis)]
     directions = np.linalg.solve(basis[:, pivots], basis)
     directions[:, pivots] = np.eye(len(pivots))
-    return columns[pivots[[_changes_nothing(M, d, scales / lengths) for d in directions]]]
+    is_idle = [_changes_nothing(M, direction, scales / lengths) for direction in directions]
+    return np.asarray(columns[pivots[is_idle]])
 
 
 def _null_space(M: Matrix, most: int) -> Array:
