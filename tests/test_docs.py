@@ -64,7 +64,7 @@ def test_the_models_of_the_page_match_plain_cvxpy():
     names = {}
     for _, code, _ in EXAMPLE.findall((ROOT / "docs/own-model.md").read_text()):
         exec(code, names)
-    X, signs = names["X"], 2.0 * names["y"] - 1
+    X, signs = names["X"], names["y"]
     w, b = cp.Variable(30), cp.Variable()
     margins = cp.multiply(signs, X @ w + b)
     hinge = cp.sum(cp.pos(1 - margins))

@@ -114,7 +114,7 @@ class ConeProgram:
                 units = np.minimum(units, before)
                 if (units > _SETTLED * before).all():
                     break
-        return np.asarray(units)
+        return units
 
     def units_at(self, x: Array) -> Array:
         """Return a power of two near each unknown, or near its likes if it happens to be small."""
@@ -134,7 +134,8 @@ class ConeProgram:
             return np.asarray(sizes)
         least = np.full(len(sizes), np.inf)
         np.minimum.at(least, self.owners[sizes > 0], sizes[sizes > 0])
-        return np.where(sizes > 0, sizes, np.nan_to_num(least, posinf=1.0)[self.owners])
+        least[least == np.inf] = 1.0
+        return np.asarray(np.where(sizes > 0, sizes, least[self.owners]))
 
     @cached_property
     def _squares(self) -> Matrix:
