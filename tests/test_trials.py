@@ -68,7 +68,9 @@ def test_a_slice_of_the_cone_programs_has_no_false_claim(soak):
 
 
 @pytest.mark.parametrize("bound", ["lower", "upper"])
-@pytest.mark.parametrize("seed", [0, 3, 5, 17], ids=["planted", "semidefinite", "model", "declared"])
+@pytest.mark.parametrize(
+    "seed", [0, 3, 5, 17], ids=["planted", "semidefinite", "model", "declared"]
+)
 def test_it_catches_a_false_bound_on_a_cone_program(soak, seed, bound, monkeypatch):
     def false(**parts):
         moved = parts[bound] + (1e-5 if bound == "lower" else -1e-5) * abs(parts[bound])

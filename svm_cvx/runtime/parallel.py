@@ -50,7 +50,12 @@ def one_blas_thread() -> Iterator[None]:
         return
     limit = ExitStack()
     with _lock:
-        counts = [library.num_threads for library in _blas().lib_controllers]
+        # SCS brings a BLAS that was built without threads, and says nothing of what is allowed.
+        counts = [
+            library.num_threads
+            for library in _blas().lib_controllers
+            if getattr(library, "threading_layer", None) != "disabled"
+        ]
         if not _working:
             _allowed = min(counts, default=1)
         if max(counts, default=1) > 1:

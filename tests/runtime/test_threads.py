@@ -1,6 +1,7 @@
 """Our own threads: when they join in, that they change no answer, and that Ctrl-C stops them."""
 
 import _thread
+import importlib
 import os
 import threading
 import time
@@ -58,6 +59,14 @@ def test_the_allowed_threads_are_used_and_change_no_digit(fit, holder, loop, mon
     with threadpool_limits(2):
         np.testing.assert_array_equal(fit(), expected)
     assert False in threads
+
+
+def test_the_blas_that_comes_with_scs_takes_no_thread_away():
+    importlib.import_module("scs")
+    parallel._blas.cache_clear()
+    together = threading.Barrier(2, timeout=10)
+    with threadpool_limits(2):
+        assert set(in_threads(lambda _: together.wait(), range(2))) == {0, 1}
 
 
 def test_jobs_on_threads_share_one_allowance():
