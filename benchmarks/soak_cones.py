@@ -89,12 +89,14 @@ def _spoilt(point: ConePoint, rng: Generator) -> ConePoint:
 def _against_the_problem(problem: svm_cvx.SVCProblem, solution: svm_cvx.Solution) -> Iterator[str]:
     """The model that is read from a certified declaration must be the problem's optimum.
 
-    At a large C, a margin that is short in its last digits is dear, so it may be stretched.
+    A dual's w and b come from multipliers, which meet no constraint on the margins exactly. At a
+    large C, a margin that is short in its last digits is dear, so that model may be stretched.
     """
     best = svm_cvx.solve(problem)
     if solution.certificate.holds and best.certificate.holds:
         judged = partial(svm_cvx.certify, problem, alpha=best.alpha, exact=True)
-        models = [{"w": k * solution.w, "b": k * solution.b} for k in (1, 1 + _WRONG / 4)]
+        stretches = (1, 1 + _WRONG / 4) if solution.form == "dual" else (1,)
+        models = [{"w": k * solution.w, "b": k * solution.b} for k in stretches]
         least = min(judged(**model).primal_objective for model in models)
         if least > best.objective * (1 + _WRONG):
             yield f"its model has the objective {least!r}, not {best.objective!r}"

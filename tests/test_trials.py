@@ -67,6 +67,15 @@ def test_a_slice_of_the_cone_programs_has_no_false_claim(soak):
     assert len(certified) > 0.9 * len(table)
 
 
+def test_a_certified_declarations_model_is_optimal_where_a_rounded_margin_is_dear(soak):
+    """Three primal and three hinge forms, at a C that is over 1e5 times the optimum."""
+    seeds = [7, 197, 1857, 1638, 4418, 7638]
+    table = pd.DataFrame([soak.run_case(seed, "cones") for seed in seeds])
+    assert not table["fault"].any()
+    certified = table[table["outcome"] == "certified"]
+    assert set(certified["family"]) == {"declared primal", "declared hinge form"}
+
+
 @pytest.mark.parametrize("bound", ["lower", "upper"])
 @pytest.mark.parametrize(
     "seed", [0, 3, 5, 17], ids=["planted", "semidefinite", "model", "declared"]

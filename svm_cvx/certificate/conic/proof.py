@@ -10,7 +10,7 @@ import numpy as np
 
 from svm_cvx.certificate.conic.lower import lower_bound
 from svm_cvx.certificate.conic.residuals import residuals, worst_ratio
-from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bound
+from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bound, with_same_zeros
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
 from svm_cvx.certificate.evaluation import conclude, relative_gap
 from svm_cvx.core.cone_program import Compiled, ConePoint, ConeProgram
@@ -89,23 +89,31 @@ def _lower(compiled: Compiled, point: ConePoint, units: Array, tol: float) -> fl
 def _best_feasible(
     program: ConeProgram, x: Array, units: Array, may_vanish: Array, lower: float, tol: float
 ) -> Enclosure | None:
-    """Return the first feasible point that closes the gap, or else the best.
-
-    At a large cost, a slack that is raised over a rounding error can itself be too dear. So the
-    last try leaves every zero as it is, and moves the other unknowns instead.
-    """
-    sparse = list(without_small_entries(x, units * may_vanish))
-    tries = [(start, units) for start in (*sparse, x)]
-    tries += [(start, units * (start != 0)) for start in sparse[-1:] or [x] if not start.all()]
+    """Return the first feasible point that closes the gap, or else the best."""
     best, least = None, math.inf
-    for start, own_units in tries:
-        point = feasible_point(program, start, own_units)
+    for point in _feasible_points(program, x, units, may_vanish):
         upper = upper_bound(program, point)
         if relative_gap(lower, upper) <= tol:
             return point
         if upper < least:
             best, least = point, upper
     return best
+
+
+def _feasible_points(
+    program: ConeProgram, x: Array, units: Array, may_vanish: Array
+) -> Iterator[Enclosure | None]:
+    """Try x without its tiny entries, and then as it is.
+
+    At a large cost, a slack that is raised over a rounding error can itself be too dear. So the
+    last try leaves every zero as it is, and moves the other unknowns instead.
+    """
+    sparse = list(without_small_entries(x, units * may_vanish))
+    for start in (*sparse, x):
+        yield feasible_point(program, start, units)
+    start = sparse[-1] if sparse else x
+    if not start.all():
+        yield with_same_zeros(program, start, units)
 
 
 def without_small_entries(x: Array, units: Array) -> Iterator[Array]:

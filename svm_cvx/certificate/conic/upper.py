@@ -22,6 +22,7 @@ from svm_cvx.data.arrays import TINY, Array
 
 _ROUNDS = 3  # each keeps in the core the cones that their own unknowns could not mend
 _SPARE = 1.125  # of a step, and of the errors that it must clear, since the step is rounded too
+_CLEARANCE = 4.0  # of a row's rounding error, which the radii of the box then add to
 _ZERO_UNIT = 2.0**-30  # of its usual unit, for an unknown that is exactly 0, so that others move
 _FEW_BROKEN = 100  # linear rows, beyond which going inside them is quicker than rationals are
 # Of each unit. A deep point is first sought very near, so that going there costs little.
@@ -59,6 +60,24 @@ def feasible_point(program: ConeProgram, x: Array, units: Array) -> Enclosure | 
             return point
         kept |= broken
     return None
+
+
+def with_same_zeros(program: ConeProgram, x: Array, units: Array) -> Enclosure | None:
+    """Return a feasible point with x's zeros, whose whole box meets the inequalities.
+
+    The answer is the box's middle. If rounding left that outside a row, it would owe a slack that
+    the upper bound does not pay for.
+    """
+    units = units * (x != 0)
+    # An unknown that an equality defines, such as a margin, brings that row's rounding with it.
+    defined = feasible_point(program.of_rows(program.is_equality), x, units)
+    if defined is None:
+        return None
+    _, errors = rounding.slack(program, x, defined.radii)
+    is_inequality = program.is_linear & ~program.is_equality
+    room = _CLEARANCE * errors * (is_inequality & (program.magnitudes @ units > 0))
+    point = feasible_point(replace(program, c=program.c - room), x, units)
+    return point if point and rows_inside(program, point)[is_inequality].all() else None
 
 
 def completed(
