@@ -20,7 +20,7 @@ from svm_cvx.core.cones import Cones
 from svm_cvx.core.conic import CLARABEL, as_solved
 from svm_cvx.core.curvature import Curvature, curvature_of
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, Matrix, powers_of_two
 from svm_cvx.errors import InvalidProblemError
 
 SMALLEST_SIZE = 1e-140  # no product of two such sizes underflows, even times EPS
@@ -192,11 +192,6 @@ class ConeProgram:
 def magnitudes_of(matrix: Matrix) -> Matrix:
     """Return the entries' sizes, raised so far that an error bound in them covers underflow."""
     return arrays.with_entries(matrix, np.maximum(np.abs(matrix.data), SMALLEST_SIZE))
-
-
-def powers_of_two(sizes: Array) -> Array:
-    """Return the nearest power of two to each size, by which a product is exact."""
-    return np.asarray(2.0 ** np.round(np.log2(sizes)))
 
 
 def best_by_row(rows: Array, scores: Array) -> Array:

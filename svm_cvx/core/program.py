@@ -341,7 +341,7 @@ class Program:
         largest = float(np.abs(w).max()) or 1.0
         through_penalty = 1 / max(largest, _SMALLEST_WEIGHT)
         sensitivity = np.hypot(self.terms.column_scale / self.model.unit, through_penalty)
-        w_units = 2.0 ** -np.round(np.log2(sensitivity))
+        w_units = 1 / arrays.powers_of_two(sensitivity)
         return np.append(w_units, self.fit_intercept * self.model.unit)
 
     def as_stored(self, answer: Answer) -> Answer:

@@ -233,6 +233,11 @@ def with_entries(X: Matrix, entries: Array) -> Matrix:
     return sp.csr_array((entries, X.indices, X.indptr), shape=X.shape)
 
 
+def powers_of_two(sizes: Array) -> Array:
+    """Return the nearest power of two to each size, by which a product is exact."""
+    return np.asarray(2.0 ** np.round(np.log2(sizes)))
+
+
 def power_of_two_near(size: float) -> float:
     """Return a unit by which floats divide without rounding. It is 1 if `size` is no guide."""
     if not 0 < size < math.inf:

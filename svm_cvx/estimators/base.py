@@ -76,7 +76,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
 
     @cached_property
     def dual_coef_(self) -> Array:
-        """The same holds for this one."""
+        """Fitting sets this attribute, unless the model rests on further rows than X's."""
         check_is_fitted(self)
         raise AttributeError(
             "This model also rests on the rows at which its scores were constrained or penalised, "
@@ -157,6 +157,7 @@ class CertifiedEstimator(Pickled, BaseEstimator):  # type: ignore[misc]
         self.support_ = support.numbers
         self.n_support_ = support.class_counts
         self.__dict__.pop("dual_coef_", None)
+        # The first test spares every other fit the building of each result's predictor.
         if not (self._has_terms_on_scores and any(map(_rests_on_further_rows, fit.results))):
             self.dual_coef_ = support.coefficients
 

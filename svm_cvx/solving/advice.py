@@ -97,7 +97,7 @@ def advice_on(
 
 
 def advice_on_cones(program: "ConeProgram", proof: "Proof", settings: "Settings") -> str:
-    """Do the same for a cone program."""
+    """Name what kept the proof of a cone program from holding, with its remedy."""
     if settings.expired:
         return _LATE
     certificate = proof.certificate

@@ -13,9 +13,9 @@ import scipy.sparse as sp
 from scipy.linalg import qr
 from scipy.sparse.linalg import lsqr
 
-from svm_cvx.core.cone_program import ConeProgram, powers_of_two
+from svm_cvx.core.cone_program import ConeProgram
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, Matrix, powers_of_two
 
 _MOST_DIRECTIONS = 100
 _MOST_RATIONALS = 2_000_000  # products in the tests of all directions, which take some seconds

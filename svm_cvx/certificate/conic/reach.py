@@ -18,10 +18,10 @@ import scipy.sparse as sp
 from scipy.linalg import cho_factor, cho_solve
 
 from svm_cvx.certificate.conic.rounding import raised, sum_error
-from svm_cvx.core.cone_program import ConeProgram, magnitudes_of, powers_of_two
+from svm_cvx.core.cone_program import ConeProgram, magnitudes_of
 from svm_cvx.core.curvature import Curvature
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import Array, Matrix
+from svm_cvx.data.arrays import Array, Matrix, powers_of_two
 
 _MOST_SWEEPS = 30  # each carries a bound through one more of CVXPY's nested functions
 _PROGRESS = 0.5  # a sweep that halves no reach has stalled

@@ -20,14 +20,14 @@ from svm_cvx.certificate.conic.upper import completed, feasible_point, upper_bou
 from svm_cvx.certificate.constrained.polyhedron import Enclosure
 from svm_cvx.certificate.dual_point import DualPoint
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.cone_program import Compiled, ConePoint, powers_of_two
+from svm_cvx.core.cone_program import Compiled, ConePoint
 from svm_cvx.core.cone_scaling import proposal, with_room
 from svm_cvx.core.constraints.auxiliary import fresh_copies
 from svm_cvx.core.constraints.translation import AffineRows
 from svm_cvx.core.program import Program
 from svm_cvx.core.terms import Block
 from svm_cvx.data import arrays
-from svm_cvx.data.arrays import EPS, Array
+from svm_cvx.data.arrays import EPS, Array, powers_of_two
 
 # Each try is in the units of the last one's answer, and spends this share of the gap on moving the
 # multipliers inside their cones.

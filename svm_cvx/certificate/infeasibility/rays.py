@@ -16,13 +16,13 @@ import scipy.sparse as sp
 
 from svm_cvx.certificate.conic.upper import feasible_point
 from svm_cvx.certificate.constrained.polyhedron import onto_polyhedron
-from svm_cvx.core.cone_program import Compiled, ConeProgram, powers_of_two
+from svm_cvx.core.cone_program import Compiled, ConeProgram
 from svm_cvx.core.cone_scaling import Scaled, proposal
 from svm_cvx.core.cones import Zero
 from svm_cvx.core.conic import as_solved, run_small
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.constraints.translation import AffineRows
-from svm_cvx.data.arrays import Array
+from svm_cvx.data.arrays import Array, powers_of_two
 
 # Shares of a ray's largest entry that may stand for zero. The fewest entries are the quickest.
 _NOISE = (1e-4, 1e-7, 1e-10, 1e-13)

@@ -194,7 +194,7 @@ class Constraints:
     def _rescaled_rows(self, w: Any, b: Any) -> tuple[Matrix, Array, Array]:
         """Return G and h with each row divided by a power of two near its size, and those."""
         sizes = abs(self.G) @ np.abs(np.append(w.value, b.value)) + np.abs(self.h)
-        sizes = 2.0 ** np.round(np.log2(np.where(sizes > 0, sizes, 1.0)))
+        sizes = arrays.powers_of_two(np.where(sizes > 0, sizes, 1.0))
         return arrays.scale_rows(self.G, 1 / sizes), self.h / sizes, sizes
 
     def auxiliary_units(self, w: Array, b: float, size: float) -> list[float]:

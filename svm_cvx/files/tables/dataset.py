@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.data.arrays import Array, Matrix, RowVector
+from svm_cvx.data.arrays import Array, Matrix, RowVector, with_entries
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.pickling import Pickled
 
@@ -163,7 +163,7 @@ def filled(dataset: Dataset) -> Dataset:
     if not sp.issparse(X):
         return replace(dataset, X=np.where(np.isnan(X), means, X))
     entries = np.where(np.isnan(X.data), means[X.indices], X.data)
-    return replace(dataset, X=sp.csr_array((entries, X.indices, X.indptr), X.shape))
+    return replace(dataset, X=with_entries(X, entries))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -237,13 +237,11 @@ class ConicWorkbench:
             units = program.units_at(point.x)
             size = abs(program.value(point.x))
             # Room is made only on the side whose bound fell short, since the other may have none.
-            primal, dual = (
-                share
-                * settings.tol
-                * size
-                * np.array(shortfalls(self.compiled.program, best.proof))
+            cost = share * settings.tol * size
+            is_primal_short, is_dual_short = shortfalls(self.compiled.program, best.proof)
+            roomy, in_y = with_room(
+                program, point, units, primal=cost * is_primal_short, dual=cost * is_dual_short
             )
-            roomy, in_y = with_room(program, point, units, primal=primal, dual=dual)
             with suppress(NoPointError):
                 point, again = attempt(roomy, units, size, own, in_y)
                 best = _better(best, again)
