@@ -42,6 +42,7 @@ def test_the_interval_of_optimal_intercepts(model, limit, expected):
     solution = solve(SVCProblem(LINE, SIGNS, **model, constraints=lambda w, b: [w >= 4, *limit(b)]))
     assert solution.b_interval == pytest.approx(expected, abs=1e-4)
     assert solution.b == pytest.approx(np.mean(expected), abs=1e-4)
+    assert solution.solver_status != "iteration_limit"
 
 
 @pytest.mark.parametrize("C", [1e-5, 1e-7])

@@ -26,6 +26,7 @@ _FLAT = 0.1  # a slope below this share of the first is near enough to zero
 _INSIDE = (0.1, 0.9)  # the next trial stays this far inside the bracket, so that it shrinks
 
 _LEAST_CURVATURE = 1e-100  # in b, which keeps the Hessian invertible at a flat optimum
+_USUAL_CURVATURE = 1.0  # that of the ridge
 _LONGEST_STEP = 1e3  # in Newton steps; one under constraints or L1 ends where its model did
 _GOLDEN_HASH = 2_654_435_761  # Knuth's multiplier: 2^32 over the golden ratio
 
@@ -279,7 +280,10 @@ class Descent:
         hessian.flat[:: len(gradient) + 1] += self._curvature
         # Where no term has any curvature, this caps the step in b at one margin.
         capping = abs(gradient[-1]) / self.program.convex_loss.longest_b_step
-        hessian[-1, -1] = max(hessian[-1, -1], capping, _LEAST_CURVATURE)
+        # With no slope either, any curvature leaves b where it is. Constraints measure b's step by
+        # its curvature, so they need one of a usual size.
+        flat = _USUAL_CURVATURE if self.program.constraints else 0.0
+        hessian[-1, -1] = max(max(hessian[-1, -1], capping) or flat, _LEAST_CURVATURE)
         return hessian
 
     def _penalty_gradient(self, z: Array) -> Array:
