@@ -14,6 +14,7 @@ from .errors import (
 from .estimators.classifiers import CertifiedNuSVC as CertifiedNuSVC, CertifiedSVC as CertifiedSVC
 from .estimators.one_class import CertifiedOneClassSVM as CertifiedOneClassSVM
 from .estimators.regressors import CertifiedNuSVR as CertifiedNuSVR, CertifiedSVR as CertifiedSVR
+from .estimators.search.leave_one_out import leave_one_out as leave_one_out
 from .estimators.search.search_cv import CertifiedSearchCV as CertifiedSearchCV
 from .files.exchange.export import export_model as export_model
 from .files.models.model_file import load_model as load_model, save_model as save_model

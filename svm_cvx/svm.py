@@ -12,7 +12,7 @@ Examples
 
 import math
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
 from typing import Any, ClassVar, Self
@@ -47,9 +47,11 @@ class _Namesake(CertifiedEstimator):
 
     tol: float
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, solve: Callable[..., Fit] | None = None
+    ) -> Self:
         X, y, sample_weight = (v.compute() if is_lazy(v) else v for v in (X, y, sample_weight))
-        return super()._fit(X, y, sample_weight)
+        return super()._fit(X, y, sample_weight, solve)
 
     @property
     def _gap(self) -> float:
@@ -375,8 +377,8 @@ class _Linear(_Namesake):
     def fit_status_(self) -> int:
         return int(super().fit_status_ or bool(self._changed()))
 
-    def _with_constant(self, X: Matrix) -> Matrix:
-        if not (constant := self._constant()):
+    def _with_constant(self, X: Matrix, constant: float) -> Matrix:
+        if not constant:
             return X
         if arrays.is_sparse(X):
             return arrays.with_columns(sp.csr_array(X), np.full(X.shape[0], constant))
@@ -420,9 +422,15 @@ class _Linear(_Namesake):
 
     def _scores(self, X: Any, then: Callable[[Array], Array] = np.asarray) -> Array:
         check_is_fitted(self)
-        rows = inputs.as_matrix(checked_rows(self, X.compute() if is_lazy(X) else X))
         coef = self.coef_ if arrays.is_sparse(self.coef_) else np.atleast_2d(self.coef_)
-        return then(finite_scores(arrays.dense(rows @ coef.T) + self.intercept_))
+        return then(finite_scores(arrays.dense(self._rows(X) @ coef.T) + self.intercept_))
+
+    def _enclosed(self, X: Any) -> Iterator[Array]:
+        self.solutions_  # noqa: B018 (which explains itself if the coefficients were changed)
+        return self._solved.enclosed(self._with_constant(self._rows(X), self._training.constant))
+
+    def _rows(self, X: Any) -> Matrix:
+        return inputs.as_matrix(checked_rows(self, X.compute() if is_lazy(X) else X))
 
 
 @dataclass(eq=False, repr=False)
@@ -509,7 +517,7 @@ class LinearSVC(_Linear, CertifiedClassifier):
                 estimator.class_weight = OwnClassWeights(by_class)
             else:
                 weights = _with_class_weights(weights, y, by_class)
-        return Stated(estimator, self._with_constant(X), y, weights)
+        return Stated(estimator, self._with_constant(X, self._constant()), y, weights)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -545,4 +553,9 @@ class LinearSVR(_Linear, CertifiedRegressor):
         estimator = CertifiedSVR(
             self.C, epsilon=epsilon, loss=self.loss, fit_intercept=False, tol=self._gap
         )
-        return Stated(estimator, self._with_constant(X), y, _weights_of(sample_weight, X.shape[0]))
+        return Stated(
+            estimator,
+            self._with_constant(X, self._constant()),
+            y,
+            _weights_of(sample_weight, X.shape[0]),
+        )

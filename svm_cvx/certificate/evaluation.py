@@ -11,7 +11,8 @@ import numpy as np
 from svm_cvx.certificate import rounding
 from svm_cvx.certificate.bounds import Bounds, kernel_bounds, linear_bounds
 from svm_cvx.certificate.constrained.bounds import constrained_bounds
-from svm_cvx.certificate.dual_point import feasible_dual_point
+from svm_cvx.certificate.constrained.projection import projected
+from svm_cvx.certificate.dual_point import DualPoint, feasible_dual_point
 from svm_cvx.certificate.joint import joint_bounds
 from svm_cvx.certificate.residuals import Diagnosis, diagnose, observe_block
 from svm_cvx.certificate.zero import attains_zero
@@ -47,6 +48,7 @@ class Evaluation:
     certificate: Certificate
     margins: RowVector
     penalty: float
+    dual: DualPoint | None = None  # what made alpha feasible
     margin_error: float = 0.0
     feasible_scale: float = 1.0
     has_proof: bool = True  # or else only the residuals tell a good answer from a bad one
@@ -69,6 +71,7 @@ class Proofs:
     """The bounds and the residuals of a program, or of each program in a stack."""
 
     answer: Answer  # as it was judged
+    dual: DualPoint | None  # the joint model has a repair of its own
     bounds: Bounds
     diagnosis: Diagnosis
     tol: float
@@ -83,18 +86,21 @@ class Proofs:
         gaps = relative_gap(self.bounds.lower, self.bounds.upper)
         return certificate_error(gaps, self.diagnosis.kkt)
 
+    @cached_property
+    def distances(self) -> Numbers:
+        """A bound on the distance from each w to the optimal one."""
+        distances = w_distance_bound(self.bounds.lower, self.bounds.upper, self.modulus)
+        return np.fmin(distances + self.bounds.moved, math.inf)
+
     def certificate(self, number: Any, worst_rows: tuple[int, ...]) -> Certificate:
         """Return the certificate of one program of a stack or, given (), of the only one."""
         lower = float(self.bounds.lower[number])
         upper = float(self.bounds.upper[number])
-        distance = w_distance_bound(lower, upper, self.modulus)
-        if distance < math.inf:
-            distance += float(np.asarray(self.bounds.moved)[number])
         return conclude(
             lower=lower,
             upper=upper,
             independent=True,
-            w_distance_bound=distance,
+            w_distance_bound=float(self.distances[number]),
             kkt={name: float(values[number]) for name, values in self.diagnosis.kkt.items()},
             worst_rows=worst_rows,
             tol=self.tol,
@@ -125,6 +131,18 @@ def evaluate_given(program: Program, answer: Answer, tol: float) -> Evaluation:
     return best_of(quick, evaluate(program, answer, tol, precise=True))
 
 
+def project_and_evaluate(program: Program, answer: Answer, tol: float) -> Evaluation:
+    """Certify a solver's answer, after moving it onto any constraint that it breaks."""
+    if program.constraints:
+        answer = projected(program, program.constraints, answer)
+    evaluation = evaluate(program, answer, tol)
+    if not 1 < evaluation.feasible_scale < math.inf:
+        return evaluation
+    rescaled = evaluate(program, answer.rescaled(evaluation.feasible_scale), tol)
+    spoils_it = evaluation.certificate.holds and not rescaled.certificate.holds
+    return evaluation if spoils_it else rescaled
+
+
 def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = False) -> Evaluation:
     """Certify an answer, using nothing of the solver's but its point.
 
@@ -139,6 +157,7 @@ def evaluate(program: Program, answer: Answer, tol: float, *, precise: bool = Fa
         certificate=proofs.certificate((), worst_rows),
         margins=proofs.bounds.margins,
         penalty=float(proofs.bounds.penalty),
+        dual=proofs.dual,
         margin_error=float(proofs.diagnosis.margin_error),
         feasible_scale=proofs.bounds.feasible_scale,
         has_proof=program.is_standard,
@@ -150,7 +169,8 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
     """Bound the optimum of a convex program, or of each in a stack, and measure the residuals."""
     program = program.as_answered(answer)
     answer = program.as_stored(answer)
-    bounds = _bounds(program, answer, tol, precise)
+    dual = None if program.is_joint else feasible_dual_point(program, answer)
+    bounds = _bounds(program, answer, dual, tol, precise)
     diagnosis = diagnose(program, answer, bounds, tol)
 
     # An overflow leaves NaN, which proves nothing. Nor does a dual point that was not repaired.
@@ -161,6 +181,7 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
     lower = np.where(is_bound, bounds.lower, least_objective)
     return Proofs(
         answer=answer,
+        dual=dual,
         bounds=replace(bounds, lower=lower, upper=upper, observations=[]),
         diagnosis=diagnosis,
         tol=tol,
@@ -171,10 +192,11 @@ def prove(program: Program, answer: Answer, tol: float, *, precise: bool = False
     )
 
 
-def _bounds(program: Program, answer: Answer, tol: float, precise: bool) -> Bounds:
-    if program.is_joint:
+def _bounds(
+    program: Program, answer: Answer, dual: DualPoint | None, tol: float, precise: bool
+) -> Bounds:
+    if dual is None:
         return joint_bounds(program, answer, precise=precise)
-    dual = feasible_dual_point(program, answer)
     bounds_of = linear_bounds
     if program.features.kernel:
         bounds_of = partial(kernel_bounds, precise=precise)
@@ -261,8 +283,7 @@ def is_exact(kkt: Mapping[str, Numbers]) -> Any:
     return np.maximum.reduce(list(kkt.values())) < _EXACT
 
 
-def w_distance_bound(lower: float, upper: float, modulus: float) -> float:
+def w_distance_bound(lower: Numbers, upper: Numbers, modulus: float) -> Numbers:
     """Bound |w - w*| at the point that gave `upper`, since P is strongly convex in w."""
-    if not modulus or upper == math.inf:
-        return math.inf
-    return math.sqrt(2 * max(upper - lower, 0.0) / modulus)
+    gaps = np.maximum(upper - lower, 0.0)
+    return np.sqrt(2 * gaps / modulus) if modulus else gaps + math.inf

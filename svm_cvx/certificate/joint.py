@@ -43,7 +43,7 @@ def joint_bounds(program: Program, answer: Answer, *, precise: bool) -> Bounds:
     """Bound the optimum."""
     classes = answer.alpha.shape[1]
     alpha = feasible_alpha(program, answer.alpha)
-    error = rounding.sum_error(program.terms.n + classes, 0)
+    error, mass = balanced_within(program, alpha)
     if program.features.kernel:
         found = _with_kernel(program, answer, alpha, error, precise)
     else:
@@ -58,7 +58,6 @@ def joint_bounds(program: Program, answer: Answer, *, precise: bool) -> Bounds:
     loss = program.convex_loss
     values, sums = evaluate_terms(loss, None, block, margins, errors, alpha.sum(axis=1))
 
-    mass = _mass_to_move(program, alpha) if program.fit_intercept else 0.0
     v_squared = rounding.squared_after_moving(found.v_squared, mass, found.longest_row)
     behind = np.where(is_own, 0.0, best_rival[:, None] - found.scores)
     return Bounds(
@@ -108,11 +107,15 @@ def _balancing_factors(flows: Array) -> Array:
     return best
 
 
-def _mass_to_move(program: Program, alpha: Array) -> float:
-    """Bound how much alpha must still go for an exact balance, from sums in extended precision."""
+def balanced_within(program: Program, alpha: Array) -> tuple[float, float]:
+    """Bound a sum's relative error, and how much alpha must still go for an exact balance."""
+    error = rounding.sum_error(sum(alpha.shape), 0)
+    if not program.fit_intercept:
+        return error, 0.0
     excess = -alpha.sum(axis=0, dtype=np.longdouble)
     np.add.at(excess, program.model.labels, alpha.sum(axis=1, dtype=np.longdouble))
-    return rounding.flow_to_cancel(float(np.abs(excess).sum()), float(alpha.sum()), *alpha.shape)
+    imbalance = float(np.abs(excess).sum())
+    return error, rounding.flow_to_cancel(imbalance, float(alpha.sum()), *alpha.shape)
 
 
 def _with_weights(program: Program, answer: Answer, alpha: Array, classes: int) -> _Products:

@@ -168,3 +168,25 @@ def count_factor(n: int, d: int) -> float:
 def trusted_bound(bound: float, tolerance: float) -> float:
     """Lower SCIP's bound, on a problem whose objective is of order 1, by its tolerances."""
     return max(bound * (1 - _SCIP_EPSILON) - tolerance, 0.0)
+
+
+def least_slopes(alpha: Array, costs: Array, error: Numbers, mass: float) -> Array:
+    """Bound cost - alpha and alpha from below, at the exactly feasible alpha that gave D."""
+    doubt = error * alpha + mass
+    return np.asarray(np.maximum([costs - alpha - doubt, alpha - doubt], 0.0))
+
+
+def least_rises(in_loss: Array, in_alpha: Array, error: Numbers) -> Array:
+    """Bound the sum of a change in cost * loss and one in alpha * margin from below."""
+    return np.asarray(in_loss + in_alpha - 2 * error * (np.abs(in_loss) + np.abs(in_alpha)))
+
+
+def missed_slopes(v: Array, slopes: Array) -> Array:
+    """Bound the distance from each entry of v to the penalty's slope, which was rounded."""
+    return np.asarray(np.abs(v - slopes) + _SINGLE_OPERATIONS * EPS * np.abs(slopes))
+
+
+def left_by_inverse(G: Array, M: Array, sizes: Array) -> Array:
+    """Bound |I - G M| times these sizes, where the entries of M were rounded once."""
+    computed = np.abs(np.eye(len(G)) - G @ M) @ sizes
+    return np.asarray(computed + (len(M) + 3) * EPS * (np.abs(G) @ (np.abs(M) @ sizes)))

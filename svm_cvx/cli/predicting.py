@@ -1,6 +1,7 @@
 """The command that uses a model file: predict."""
 
 import warnings
+from contextlib import nullcontext, suppress
 from itertools import combinations
 from pathlib import Path
 from typing import Annotated, Any
@@ -23,6 +24,9 @@ def predict(
     scores: Annotated[bool, Option("--scores", help="Add the decision values.")] = False,
     probabilities: Annotated[
         bool, Option("--probabilities", help="Add each class's probability.")
+    ] = False,
+    proved: Annotated[
+        bool, Option("--proved", help="Mark the labels that every exact optimum gives.")
     ] = False,
     json: shared.Json = False,
     layout: FileOptions,
@@ -58,6 +62,9 @@ def predict(
             labels = estimator.classes_[chances.argmax(axis=1)]
         elif probabilities:
             chances = estimator.predict_proba(X)
+        is_proved = None
+        with nullcontext() if proved else suppress(UnsupportedError):
+            is_proved = _is_proved(steps, X)
 
     measures = measures_of(estimator, labels, data.y, values)
     content = measures.values | {
@@ -72,6 +79,14 @@ def predict(
         names = [f"probability {label}" for label in estimator.classes_]
         results.append(pd.DataFrame(chances, columns=names))
         content |= {"classes": estimator.classes_.tolist(), "probabilities": chances.tolist()}
+    lines = list(measures.lines)
+    if is_proved is not None:
+        count = int(is_proved.sum())
+        content["n_proved"] = count
+        lines.append(f"{count:,} of {len(labels):,} labels are proved to be the exact optimum's.")
+        if proved:
+            results.append(pd.DataFrame({"proved": is_proved}))
+            content["proved"] = is_proved.tolist()
     table = pd.concat([pd.DataFrame({"row": data.rows}), *results], axis=1)
     if data.ids is not None:
         content["ids"] = data.ids.to_dict("list")
@@ -83,8 +98,19 @@ def predict(
         print_json(content)
     elif not output:
         say(spreadsheet_text(table).removesuffix("\n"))
-    for line in measures.lines:
+    for line in lines:
         say(line, aside=True)
+
+
+def _is_proved(steps: Any, X: Any) -> Any:
+    if not hasattr(steps.estimator, "is_proved"):
+        raise UnsupportedError("--proved does not apply to regression, which has no labels.")
+    if steps.calibrator:
+        raise UnsupportedError(
+            "--proved does not apply to a CalibratedClassifierCV, whose labels come from sigmoids "
+            "that have no proof."
+        )
+    return steps.estimator.is_proved(X)
 
 
 def _labels_and_scores(estimator: Any, X: Any, wants_scores: bool) -> tuple[Any, Any]:

@@ -15,6 +15,7 @@ from cvxpy.atoms.atom import Atom
 
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.losses import LOSSES, ConvexLoss, TermLoss, WrittenLoss
+from svm_cvx.core.terms import Targets
 from svm_cvx.data.arrays import EPS, Array, dense
 from svm_cvx.errors import InvalidProblemError
 
@@ -92,6 +93,10 @@ class _Expressed(CustomLoss):
         """Return the loss from above, as P needs it."""
         values, errors = _expressed(self._loss, margins)
         return np.asarray(values + errors)
+
+    def value_bounds(self, margins: Array, targets: Targets) -> tuple[Array, Array]:
+        values, errors = _expressed(self._loss, margins)
+        return values - errors, values + errors
 
     def dual(self, u: Array) -> Array:
         return dual_bound(partial(_expressed, self._loss), self.derivative, u)

@@ -14,10 +14,11 @@ from svm_cvx.core.conic import EXPONENTIAL, INTEGER, cones_of
 from svm_cvx.core.constraints.translation import as_stated
 from svm_cvx.core.loss_interface import Loss
 from svm_cvx.core.terms import CLASS_TARGET, Block, Targets
-from svm_cvx.data.arrays import TINY, Array, Numbers
+from svm_cvx.data.arrays import EPS, TINY, Array, Numbers
 from svm_cvx.errors import InvalidProblemError
 
 _BELOW_ONE = float(np.nextafter(1.0, 0.0))  # keeps ln(1 - u) finite at u = 1
+_VALUE_ERROR = 16 * EPS  # of a built-in loss's value, in whose few operations nothing cancels
 _TRIAL_ROWS = 3  # on which a loss that is a function is first checked
 _USAGE = "Write loss=lambda m: cp.pos(1 - m), or any other convex function of each entry."
 
@@ -57,6 +58,7 @@ class ConvexLoss(TermLoss, Loss):
     """
 
     longest_b_step = 1.0  # in margins, for Newton's method, where the loss may have no curvature
+    most_curvature = math.inf  # its largest second derivative, if that is known
 
     @cached_property
     def cones(self) -> frozenset[str]:
@@ -76,6 +78,11 @@ class ConvexLoss(TermLoss, Loss):
     def values(self, margins: Array, targets: Targets) -> Array:
         """Return each term's loss, before its cost."""
         return self.value(margins)
+
+    def value_bounds(self, margins: Array, targets: Targets) -> tuple[Array, Array]:
+        """Bound `values` from below and from above."""
+        values = self.values(margins, targets)
+        return (1 - _VALUE_ERROR) * values, (1 + _VALUE_ERROR) * values + TINY
 
     def slopes(self, margins: Array, targets: Targets) -> Array:
         """Return the first derivative of `values` in the margin."""
@@ -223,6 +230,7 @@ class SquaredHinge(SlackLoss):
     """max(0, r) squared, for which q = 1/2."""
 
     name = "squared_hinge"
+    most_curvature = 2.0
     dual_limit = np.inf
 
     def values(self, margins: Array, targets: Targets) -> Array:
@@ -265,6 +273,7 @@ class Logistic(ConvexLoss):
     """ln(1 + exp(-m))."""
 
     name = "logistic"
+    most_curvature = 0.25
     cones = frozenset({EXPONENTIAL})
 
     def value(self, margins: Array) -> Array:

@@ -213,6 +213,12 @@ class Program:
     # Whether each term has its own slack, and E is absent or only sets totals. The certificate
     # proves such a program, and every built-in model is one.
     is_standard: bool = field(init=False)
+    # Whether no formula gives its bounds, so it is solved and proved as a cone program.
+    is_written: bool = field(init=False)
+    # Whether it holds all classes. Then w has a row, and alpha a column, for each of them.
+    is_joint: bool = field(init=False)
+    # The name of a part of the user's own that is not an affine row on (w, b), if there is one.
+    nonaffine_part: str | None = field(init=False)
     least_objective: float = field(init=False)  # the lower bound that needs no proof
     may_vanish: bool = field(init=False)  # whether every target is 0, so that w may be too
 
@@ -228,6 +234,9 @@ class Program:
             rows=terms.rows.source,
             totals=totals,
             is_standard=terms.slacks is None and (terms.E is None or totals is not None),
+            is_written=isinstance(self.loss, WrittenLoss) or self.features.scored is not None,
+            is_joint=self.model.labels is not None,
+            nonaffine_part=self.constraints.nonaffine_part if self.constraints else None,
             least_objective=-np.inf if can_fall else 0.0,
             may_vanish=can_fall and totals is not None and not np.any(terms.targets),
         )
@@ -250,16 +259,6 @@ class Program:
         """Whether w meets only half its squared length: no other penalty, and no constraint."""
         return not self.penalty.l1 and self.constraints is None
 
-    @property
-    def is_written(self) -> bool:
-        """Whether no formula gives its bounds, so it is solved and proved as a cone program."""
-        return isinstance(self.loss, WrittenLoss) or self.features.scored is not None
-
-    @property
-    def is_joint(self) -> bool:
-        """Whether it holds all classes. Then w has a row, and alpha a column, for each of them."""
-        return self.model.labels is not None
-
     @cached_property
     def is_own(self) -> Array:
         """For the joint model, whether each class is each row's own."""
@@ -269,11 +268,6 @@ class Program:
     @property
     def own_penalty(self) -> cp.Expression | None:
         return self.constraints.penalty if self.constraints else None
-
-    @property
-    def nonaffine_part(self) -> str | None:
-        """Name a part of the user's own that is not an affine row on (w, b), if there is one."""
-        return self.constraints.nonaffine_part if self.constraints else None
 
     @property
     def row_costs(self) -> Array:

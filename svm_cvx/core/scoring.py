@@ -1,15 +1,14 @@
 """Scoring new rows: the part of a fitted model that does it, and the one scorer of any number."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svm_cvx.data import arrays, inputs
-from svm_cvx.data.arrays import Array, Matrix, Numbers, RowVector, is_lazy
+from svm_cvx.data.arrays import EPS, Array, Matrix, Numbers, RowVector, is_lazy
 from svm_cvx.data.centring import shift_intercept
 from svm_cvx.data.inputs import in_pandas
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
@@ -22,6 +21,7 @@ from svm_cvx.kernels.functions import (
     gaussian_for,
 )
 from svm_cvx.kernels.monomials import Monomials
+from svm_cvx.kernels.rounding import linear_score_errors, row_lengths, score_error, widened
 
 # New rows are prepared for a kernel this many at a time. That bounds the memory, and so few narrow
 # rows are made dense, which needs no compiled loop.
@@ -31,6 +31,15 @@ _WORTH_COMPILED = 2e7  # kernel values, from which the compiled loops repay thei
 
 INLIER_LABELS: Array = arrays.read_only(np.array([-1, 1]))  # of an outlier and an inlier
 Sides = list[tuple[int | None, int]]  # each model's negative class, or None, and its positive one
+
+
+class Reach(NamedTuple):
+    """How far every exact optimum is, at most, from the model that gives one score."""
+
+    distance: float  # of w
+    radii: Array | None  # of each weight
+    least: float  # and the greatest change in b, for the centred rows
+    most: float
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,25 +62,37 @@ class Predictor:
 
     def decision_function(self, X: Any) -> RowVector:
         """Return the score of each row; for Dask data, lazily."""
-        X = self._by_name(in_pandas(X))
+        X = self.checked(X)
         if is_lazy(X):
-            from svm_cvx.data.dask_graphs import as_row_chunks
-
             if self.kernel or self.monomials:
                 raise UnsupportedError("A kernel model scores rows in memory. ⟦Use X.compute().⟧")
             if np.ndim(self.b):
                 raise UnsupportedError("A joint solution scores rows in memory. Use X.compute().")
-            return as_row_chunks(X).map_blocks(self.decision_function, drop_axis=1, dtype=float)
+            return X.map_blocks(self.decision_function, drop_axis=1, dtype=float)
+        scores = self.scorer().scores(X)
+        return scores if np.ndim(self.b) else scores[:, 0]
+
+    def checked(self, X: Any) -> Matrix:
+        """Return new rows as a matrix or a Dask array, with their columns in the right order."""
+        X = self._by_name(in_pandas(X))
+        if is_lazy(X):
+            from svm_cvx.data.dask_graphs import as_row_chunks
+
+            return as_row_chunks(X)
         X = inputs.as_matrix(X)
         if X.shape[1] != self.columns:
             raise InvalidProblemError(
                 f"X has {X.shape[1]} columns, but the model was trained on {self.columns}."
             )
+        return X
+
+    def scorer(self) -> "Scorer":
+        """Return what gives its scores, in a column each."""
         if not np.ndim(self.b):
-            return Scorer([self]).scores(X)[:, 0]
+            return Scorer([self])
         is_precomputed = isinstance(self.kernel, Precomputed)
         used: Any = self.references if is_precomputed else np.arange(len(self.weights))
-        return Scorer(self.by_score(), [used] * len(self.b)).scores(X)
+        return Scorer(self.by_score(), [used] * len(self.b))
 
     def by_score(self) -> list["Predictor"]:
         """Return a predictor for each score that this one gives."""
@@ -124,9 +145,7 @@ class Scorer:
         self._expanded = [k for k, predictor in enumerate(predictors) if predictor.kernel]
         self._chunk_rows = _CHUNK_SCORES // len(predictors) + 1
         if self._linear:
-            scores_of = _Hyperplanes([predictors[k] for k in self._linear]).scores
-            monomials = predictors[self._linear[0]].monomials
-            self._hyperplanes = partial(monomials.apply, scores_of) if monomials else scores_of
+            self._hyperplanes = _Hyperplanes([predictors[k] for k in self._linear])
         if self._expanded:
             self._expansions = _Expansions(
                 [predictors[k] for k in self._expanded],
@@ -143,16 +162,48 @@ class Scorer:
         n = X.shape[0]
         if n <= self._chunk_rows:
             return then(self._of_chunk(X, 0, n))
-        starts = range(0, n, self._chunk_rows)
-        chunks = (arrays.row_range(X, start, start + self._chunk_rows) for start in starts)
-        return np.concatenate(list(map(then, map(self._of_chunk, chunks, starts, repeat(n)))))
+        return np.concatenate([then(self._of_chunk(*chunk, n)) for chunk in self._chunks(X)])
+
+    def enclosed(self, X: Matrix, reaches: list[Reach]) -> Iterator[Array]:
+        """Yield, for each chunk of rows, their scores and the two bounds on any optimum's."""
+        if is_lazy(X):
+            for block in X.blocks:
+                yield from self.enclosed(self._predictors[0].checked(block.compute()), reaches)
+            return
+        for rows, first_row in self._chunks(X):
+            scores = self._of_chunk(rows, first_row, X.shape[0])
+            yield np.array([scores, *bounds_around(scores, self._doubts(rows, reaches), reaches)])
+
+    @np.errstate(all="ignore")
+    def _doubts(self, X: Matrix, reaches: list[Reach]) -> Array:
+        """Bound what rounding and the change in w can do to each score."""
+        parts = []
+        if linear := [reaches[k] for k in self._linear]:
+            parts.append((self._linear, self._hyperplanes.doubts(X, linear)))
+        if expanded := [reaches[k] for k in self._expanded]:
+            parts.append((self._expanded, self._expansions.doubts(X, expanded)))
+        return _side_by_side(parts)
+
+    def _chunks(self, X: Matrix) -> Iterator[tuple[Matrix, int]]:
+        for start in range(0, max(X.shape[0], 1), self._chunk_rows):
+            yield arrays.row_range(X, start, start + self._chunk_rows), start
 
     @np.errstate(over="ignore", invalid="ignore")
     def _of_chunk(self, X: Matrix, first_row: int, all_rows: int) -> Array:
-        parts = [(self._linear, self._hyperplanes(X))] if self._linear else []
+        parts = [(self._linear, self._hyperplanes.scores(X))] if self._linear else []
         if self._expanded:
             parts.append((self._expanded, self._expansions.scores(X, all_rows)))
         return finite_scores(_side_by_side(parts), first_row)
+
+
+@np.errstate(all="ignore")
+def bounds_around(scores: Array, doubts: Array, reaches: list[Reach]) -> tuple[Array, Array]:
+    """Bound any optimum's scores, given ours and what rounding and the change in w can do."""
+    least, most = np.array([(reach.least, reach.most) for reach in reaches]).T
+    radii = doubts + EPS * np.abs(scores)
+    lower = -widened(-(scores + least), radii)
+    upper = widened(scores + most, radii)
+    return np.fmax(lower, -np.inf), np.fmin(upper, np.inf)  # NaN proves nothing
 
 
 def finite_scores(scores: Array, first_row: int = 0) -> Array:
@@ -170,6 +221,7 @@ class _Hyperplanes:
     """Linear models. Those whose rows were centred at the same point share one matrix product."""
 
     def __init__(self, predictors: list[Predictor]) -> None:
+        self._monomials = predictors[0].monomials
         by_centre: dict[bytes, list[int]] = {}
         for number, predictor in enumerate(predictors):
             by_centre.setdefault(predictor.centre.tobytes(), []).append(number)
@@ -181,9 +233,31 @@ class _Hyperplanes:
             self._groups.append((numbers, members[0].centre, weights, b))
 
     def scores(self, X: Matrix) -> Array:
+        return self._monomials.apply(self._scores, X) if self._monomials else self._scores(X)
+
+    def doubts(self, X: Matrix, reaches: list[Reach]) -> Array:
+        doubts = partial(self._doubts, reaches)
+        return self._monomials.apply(doubts, X) if self._monomials else doubts(X)
+
+    def _scores(self, X: Matrix) -> Array:
         return _side_by_side(
             [(models, arrays.centred(X, centre) @ w + b) for models, centre, w, b in self._groups]
         )
+
+    def _doubts(self, reaches: list[Reach], X: Matrix) -> Array:
+        entry_error = self._monomials.error if self._monomials else 0.0
+        parts = []
+        for models, centre, w, b in self._groups:
+            rows = arrays.centred(X, centre)
+            lengths = row_lengths(arrays.squared_norms(rows), centre, entry_error)
+            moves = np.outer(lengths, [reaches[model].distance for model in models])
+            errors_of = partial(linear_score_errors, arrays.magnitudes(rows), centre, entry_error)
+            for column, model in enumerate(models):
+                if (radii := reaches[model].radii) is not None:
+                    by_weight = arrays.magnitudes(rows) @ radii + errors_of(radii, 0.0)
+                    moves[:, column] = np.minimum(moves[:, column], by_weight)
+            parts.append((models, moves + errors_of(w, b)))
+        return _side_by_side(parts)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -191,7 +265,8 @@ class _Group:
     """Support vectors that take part in the same problems: one class's, or all of them."""
 
     problems: Array
-    columns: list[Matrix]  # the vectors, prepared for the kernel
+    references: Matrix
+    columns: list[Matrix]  # the same, prepared for the kernel
     weights: Array  # a row for each vector, and a column for each of those problems
 
 
@@ -237,9 +312,17 @@ class _Expansions:
             totals[group.problems] += sums.T
         return totals.T
 
+    def doubts(self, X: Matrix, reaches: list[Reach]) -> Array:
+        doubts = np.outer(self._kernel.lengths(X), [reach.distance for reach in reaches])
+        doubts += score_error(self._vectors) * np.abs(self._b)
+        for group in self._groups:
+            sizes = np.abs(group.weights)
+            doubts[:, group.problems] += self._kernel.product_errors(X, group.references, sizes)
+        return doubts
+
     def _group(self, references: Matrix, problems: Any, weights: Array) -> _Group:
         tiles = self._kernel.column_tiles(self._kernel.right(references))
-        return _Group(problems=problems, columns=tiles, weights=weights)
+        return _Group(problems=problems, references=references, columns=tiles, weights=weights)
 
 
 def distinct_references(predictors: list[Predictor], used: list[Array]) -> tuple[Matrix, Array]:

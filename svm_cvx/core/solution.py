@@ -5,18 +5,19 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NoReturn
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn
 
 import numpy as np
 
 from svm_cvx.core.answer import Answer, Multipliers
-from svm_cvx.core.scoring import Predictor
+from svm_cvx.core.scoring import Predictor, Reach
 from svm_cvx.core.terms import CLASS_TARGET
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array, Numbers, RowVector, is_lazy
 from svm_cvx.data.rows import marked_rows, over_rows
 from svm_cvx.errors import InvalidProblemError, NotKnownError
 from svm_cvx.kernels.functions import Precomputed
+from svm_cvx.kernels.rounding import widened
 from svm_cvx.pickling import Pickled
 
 if TYPE_CHECKING:
@@ -31,6 +32,7 @@ _FINEST_TUBE = 1e-2  # of the targets' spread; roles are not told apart on a fin
 _NEGLIGIBLE = 1e-6  # an alpha below this share of its range is a solver's trace
 _SURELY_SUPPORT = 0.5  # one above this share counts, however far outside the margin its row is
 _COLUMNS = {"slack": "slack", "alpha": "alpha", "mu": "mu", "role": "roles"}  # and their attributes
+_UNBOUNDED = arrays.read_only(np.array([-np.inf, np.inf]))
 
 # How much of the plain model's account of the rows still holds after a declaration was changed.
 Known = Literal["all", "scores", "nothing"]
@@ -284,6 +286,16 @@ class Attempt(Pickled):
     extras: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
 
 
+class Vicinity(NamedTuple):
+    """What is proved of every exact optimum, besides the distance of its w from the answer's."""
+
+    # The least and the greatest change, from the answer. This b goes with the centred rows.
+    b: Array = _UNBOUNDED
+    rho: Array = _UNBOUNDED
+    w: Array | None = None  # how far each weight can be, where that says more than the distance
+    zero_weights: Array | None = None  # marks, under L1
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Record:
     """What a `Solution` keeps for the package's own use."""
@@ -296,6 +308,7 @@ class Record:
     reported: float  # the objective that the solver claimed
     advice: str = ""  # on what to try next, if the answer is not certified
     view: RowView
+    vicinity: Vicinity = Vicinity()  # noqa: RUF009 (which cannot be changed)
     known: Known = "all"
     slack: Array | None = None  # a changed declaration's own, where the margins do not give it
 
@@ -357,6 +370,9 @@ class Solution(Pickled):
         "on_tube", "above_tube" and "below_tube".
     b_interval : (float, float)
         The range of intercepts that are optimal with this w. A certified b is its middle.
+    w_bounds : (array, array), or None with a kernel
+        A lower and an upper bound on each weight of every exact optimum. Under L1, both are 0 for a
+        weight that is proved to be zero at every optimum.
     multipliers : dict
         Of the user's constraints, by name.
 
@@ -430,6 +446,18 @@ class Solution(Pickled):
         view = self._record.view
         return view.epsilon if isinstance(view, TubeView) else None
 
+    @property
+    def w_bounds(self) -> tuple[Array, Array] | None:
+        self._require_scores("w_bounds")
+        if self.w is None:
+            return None
+        vicinity = self._record.vicinity
+        radii = self.certificate.w_distance_bound if vicinity.w is None else vicinity.w
+        bounds = np.array([-widened(-self.w, radii), widened(self.w, radii)])
+        if (is_zero := vicinity.zero_weights) is not None:
+            bounds[:, is_zero] = 0.0
+        return bounds[0], bounds[1]
+
     @cached_property
     def margin_width(self) -> float:
         self._require_plain_rows("margin_width")
@@ -483,6 +511,21 @@ class Solution(Pickled):
         """Return each row's score, which is positive for the second class or for an inlier."""
         self._require_scores("decision_function")
         return self._record.predictor.decision_function(X)
+
+    def score_bounds(self, X: Any) -> tuple[Array, Array]:
+        """Return a lower and an upper bound on the score that every exact optimum gives each row.
+
+        They allow for rounding, and hold whether or not the answer is certified. They are infinite
+        where the gap proves nothing: under pure L1, with the 0/1 loss, for an intercept beside a
+        part that you wrote in CVXPY, and with a kernel that theory does not make semidefinite.
+        The joint model's intercepts can all move alike, so its optima are taken with the sum that
+        `b` has.
+        """
+        self._require_scores("score_bounds")
+        predictor = self._record.predictor
+        chunks = predictor.scorer().enclosed(predictor.checked(X), reaches_of(self))
+        _, lower, upper = np.concatenate(list(chunks), axis=1)
+        return (lower, upper) if np.ndim(self.b) else (lower[:, 0], upper[:, 0])
 
     def predict(self, X: Any) -> RowVector:
         """Return each row's label: for one class 1 or -1, and for regression its score."""
@@ -555,6 +598,10 @@ class Result:
     def predictor(self) -> Predictor:
         return record_of(self.solution).predictor
 
+    @property
+    def reaches(self) -> list[Reach]:
+        return reaches_of(self.solution)
+
     def used(self, index: Array | None) -> Array:
         """Return the training rows that its kernel refers to, if its own are the rows `index`."""
         return used_rows(self.alpha, index)
@@ -563,6 +610,14 @@ class Result:
 def record_of(solution: Solution) -> Record:
     """Return what a solution keeps besides its public fields."""
     return solution._record  # noqa: SLF001 (this module's own class)
+
+
+def reaches_of(solution: Solution) -> list[Reach]:
+    """Return how far any optimum is from the model that gives each of a solution's scores."""
+    vicinity = record_of(solution).vicinity
+    distance = solution.certificate.w_distance_bound
+    changes = np.broadcast_to(vicinity.b.T, (np.size(solution.b), 2)).tolist()
+    return [Reach(distance, vicinity.w, *change) for change in changes]
 
 
 def answer_of(solution: Solution) -> Answer:

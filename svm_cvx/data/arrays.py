@@ -100,7 +100,8 @@ def squared_norms(X: Matrix) -> Array:
     """Return the squared length of each row."""
     if isinstance(X, np.ndarray):
         return np.asarray(np.einsum("ij,ij->i", X, X))
-    return np.asarray(with_entries(X, X.data * X.data) @ np.ones(X.shape[1]))
+    squares = X.then(np.square) if isinstance(X, Widened) else with_entries(X, X.data * X.data)
+    return np.asarray(squares @ np.ones(X.shape[1]))
 
 
 def scale_rows(X: Matrix, factors: Array) -> Matrix:
@@ -120,6 +121,11 @@ def take(X: Matrix, index: Array) -> Matrix:
     return X.take(index, axis=0) if isinstance(X, np.ndarray) and X.flags.c_contiguous else X[index]
 
 
+def without(values: Array, place: int) -> Array:
+    """Return all entries but one. `np.delete` takes several times as long."""
+    return np.concatenate([values[:place], values[place + 1 :]])
+
+
 def take_columns(X: Matrix, index: Array) -> Matrix:
     """Return the columns with these numbers."""
     return X[:, index] if is_sparse(X) else X.take(index, axis=1)
@@ -127,7 +133,7 @@ def take_columns(X: Matrix, index: Array) -> Matrix:
 
 def row_range(X: Matrix, start: int, stop: int) -> Matrix:
     """Return consecutive rows, without SciPy's slow general slicing."""
-    if isinstance(X, np.ndarray):
+    if isinstance(X, np.ndarray | Widened):
         return X[start:stop]
     pointers = X.indptr[start : stop + 1]
     entries = slice(pointers[0], pointers[-1])

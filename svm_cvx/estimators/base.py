@@ -175,7 +175,9 @@ class CertifiedEstimator(Pickled, KnownToSkl2onnx, BaseEstimator):  # type: igno
         tags.input_tags.sparse = True
         return tags
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any) -> Self:
+    def _fit(
+        self, X: Any, y: Any, sample_weight: Any, solve: Callable[..., Fit] | None = None
+    ) -> Self:
         """Solve each problem, and warn of any that is not certified."""
         from svm_cvx.estimators.fitting import solve_all
 
@@ -188,7 +190,7 @@ class CertifiedEstimator(Pickled, KnownToSkl2onnx, BaseEstimator):  # type: igno
         else:
             X, y = _checked_for_fit(self, X, y)
         with showing_progress(self.verbose) if self.verbose else nullcontext():
-            fit = solve_all(*stated._as_stated(X, y, sample_weight))  # noqa: SLF001 (a copy of self)
+            fit = (solve or solve_all)(*stated._as_stated(X, y, sample_weight))  # noqa: SLF001 (a copy of self)
         for result in fit.results:
             if not result.certified:
                 warn_if_uncertified(result.solution, stacklevel=4, category=UncertifiedFitWarning)
@@ -277,7 +279,7 @@ class CertifiedEstimator(Pickled, KnownToSkl2onnx, BaseEstimator):  # type: igno
         return _support_of(fit, fit.entry["labels"])
 
     def _rests_on_further_rows(self) -> bool:
-        if not any(getattr(self, name, None) for name in ("score_constraints", "score_penalty")):
+        if not (getattr(self, "score_constraints", None) or getattr(self, "score_penalty", None)):
             return False  # which spares every other fit the building of each result's predictor
         return any(
             result.has_kernel and len(result.predictor.weights) > np.count_nonzero(result.alpha)
@@ -294,6 +296,14 @@ class CertifiedEstimator(Pickled, KnownToSkl2onnx, BaseEstimator):  # type: igno
         if self._solved.results[0].predictor.feature_names is None:
             check_lazy_features(self, X, reset=False)
         return X
+
+    def _enclosed(self, X: Any) -> Iterator[Array]:
+        """Yield, for each chunk of rows, its scores and the bounds on any exact optimum's."""
+        X = self._checked_rows(X)
+        fit = self._solved
+        return fit.enclosed(
+            fit.results[0].predictor.checked(X) if is_lazy(X) else inputs.as_matrix(X)
+        )
 
     def _only_score(self, X: Any) -> Array:
         X = self._checked_rows(X)
@@ -321,6 +331,18 @@ def extent_of(rows: Matrix) -> Array:
 def adopt(estimator: CertifiedEstimator, fit: Fit, X: Matrix, y: Any, sample_weight: Any) -> None:
     """Give an estimator its fitted attributes, for as long as a scorer needs them."""
     estimator._adopt(fit, X, y, sample_weight, pool=False)  # noqa: SLF001 (this module's own class)
+
+
+def fit_by(
+    estimator: CertifiedEstimator, solve: Callable[..., Fit], X: Any, y: Any, weights: Any
+) -> None:
+    """Fit an estimator, whose problems this function solves in the place of `solve_all`."""
+    estimator._fit(X, y, weights, solve)  # noqa: SLF001 (this module's own class)
+
+
+def enclosed_by(estimator: CertifiedEstimator, X: Any) -> Iterator[Array]:
+    """Yield, for each chunk of rows, its scores and the bounds on any exact optimum's."""
+    return estimator._enclosed(X)  # noqa: SLF001 (this module's own class)
 
 
 def restore(estimator: CertifiedEstimator, entry: Entry, training: Training) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,6 +18,7 @@ from svm_cvx.estimators.base import CertifiedEstimator, Training, training_of
 from svm_cvx.estimators.multiclass import (
     JOINT,
     MULTILABEL,
+    Ballot,
     Fit,
     calibrated,
     probabilities,
@@ -66,7 +68,20 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         check_decision_rule(self)
         if self._solved.scheme == MULTILABEL:
             return (self._scores(X) > 0).astype(int)
-        return np.asarray(self.classes_[self._scores(X, self._winners)])
+        return np.asarray(
+            self.classes_[self._scores(X, partial(_winners, self, self._solved.ballot))]
+        )
+
+    def is_proved(self, X: Any) -> Array:
+        """Say, for each row, whether every exact optimum gives it the label that `predict` does.
+
+        With several labels for a row, there is a column for each. It rests on
+        `Solution.score_bounds`, and so is False wherever those are infinite.
+        """
+        chunks = self._enclosed(X)
+        if self._solved.scheme == MULTILABEL:
+            return np.concatenate([np.where(s > 0, low > 0, high < 0) for s, low, high in chunks])
+        return np.concatenate([vote(self, self._solved.ballot, *chunk)[1] for chunk in chunks])
 
     @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Array:
@@ -102,11 +117,6 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
         """Whether `predict` gives a pair whose score is exactly zero to its later class."""
         return False
 
-    def _winners(self, scores: Array) -> Array:
-        if self.later_wins_at_zero:
-            scores = 1.0 * (scores >= 0)
-        return self._solved.ballot.winners(scores, break_ties=self.break_ties)
-
     def _scores(self, X: Any, then: Callable[[Array], Array] = np.asarray) -> Array:
         """Return what `then` makes of a column of scores for each binary problem."""
         X = self._checked_rows(X)
@@ -116,6 +126,20 @@ class CertifiedClassifier(ClassifierMixin, CertifiedEstimator):  # type: ignore[
             return fit.scorer.scores(rows, then)
         factors = fit.factors
         return fit.scorer.scores(rows, lambda scores: then(scores * factors))
+
+
+def vote(
+    classifier: CertifiedClassifier, ballot: Ballot, scores: Array, lower: Array, upper: Array
+) -> tuple[Array, Array]:
+    """Return each row's class by position, and whether all scores within the bounds give it."""
+    winners = _winners(classifier, ballot, scores)
+    return winners, ballot.is_sure(winners, lower, upper, break_ties=classifier.break_ties)
+
+
+def _winners(classifier: CertifiedClassifier, ballot: Ballot, scores: Array) -> Array:
+    if classifier.later_wins_at_zero:
+        scores = 1.0 * (scores >= 0)
+    return ballot.winners(scores, break_ties=classifier.break_ties)
 
 
 def check_decision_rule(classifier: CertifiedClassifier) -> None:

@@ -15,6 +15,7 @@ from svm_cvx.core.solution import (
     RowView,
     Solution,
     TubeView,
+    Vicinity,
     answer_of,
     joint_coefficients,
     record_of,
@@ -28,6 +29,8 @@ from svm_cvx.kernels.monomials import monomials_of
 Entry = dict[str, Any]
 
 UNKNOWN = -2  # in the place of a row's label, if a release that kept none first stored the model
+
+_NO_INTERCEPT = {"b": [0.0, 0.0]}  # one object, which the pickle of many classes holds once
 
 # These keys are public attributes, and so have the same names in the objects.
 _CERTIFICATE = (
@@ -54,7 +57,7 @@ def describe_certificate(certificate: Certificate) -> Entry:
     return {name: attributes[name] for name in _CERTIFICATE} | {
         "kkt": dict(certificate.kkt),
         "worst_rows": list(certificate.worst_rows),
-        "diagonal_shift": certificate.diagonal_shift,
+        **({"diagonal_shift": shift} if (shift := certificate.diagonal_shift) else {}),
         "exact": attributes["_exact"],
         "has_bounds": attributes["_has_bounds"],
     }
@@ -101,6 +104,7 @@ def describe_solution(solution: Solution) -> Entry:
         "known": record.known,
         "multipliers": dict(solution.multipliers),
         "b_interval": list(solution.b_interval),
+        "vicinity": _describe_vicinity(record.vicinity),
         "certificate": describe_certificate(solution.certificate),
         "attempts": list(map(describe_attempt, solution.attempts)),
         "chosen": sources.index((solution.form, solution.solver, solution.solver_status)),
@@ -148,10 +152,39 @@ def build_solution(entry: Entry) -> Solution:
             reported=entry["reported"],
             advice=entry["advice"],
             view=_build_view(entry),
+            vicinity=_build_vicinity(entry),
             known=entry["known"],
             slack=entry["slack"],
         ),
     )
+
+
+def _describe_vicinity(vicinity: Vicinity) -> Entry:
+    """A key is left out if nothing is proved. Under L1 few weights stay open, so those stand."""
+    if not vicinity.b.any() and vicinity.w is None and vicinity.zero_weights is None:
+        return _NO_INTERCEPT
+    entry = {
+        key: ends.tolist()
+        for key in ("b", "rho")
+        if np.isfinite(ends := getattr(vicinity, key)).any()
+    }
+    if vicinity.w is not None:
+        entry["w"] = vicinity.w
+    if vicinity.zero_weights is not None:
+        entry["open_weights"] = np.flatnonzero(~vicinity.zero_weights)
+    return entry
+
+
+def _build_vicinity(solution: Entry) -> Vicinity:
+    entry = solution.get("vicinity", {})  # which earlier releases did not prove
+    vicinity = Vicinity(
+        **{key: np.array(entry[key], float) for key in ("b", "rho", "w") if key in entry}
+    )
+    if "open_weights" not in entry:
+        return vicinity
+    is_zero = np.ones(len(solution["w"]), bool)
+    is_zero[entry["open_weights"]] = False
+    return vicinity._replace(zero_weights=is_zero)
 
 
 def _in_memory(vector: Any) -> Array | None:

@@ -110,8 +110,12 @@ def batch_of(
 class SharedRows(ABC):
     """Rows in memory whose programs share one check and one Gram matrix, where they can."""
 
-    def __init__(self, estimator: Any, X: Matrix, known: Definiteness | None) -> None:
-        """`known` is what a check found of a precomputed X, which then serves for its parts."""
+    def __init__(self, estimator: Any, X: Matrix, known: Definiteness | None, as_one: bool) -> None:
+        """`known` is what a check found of a precomputed X, which then serves for its parts.
+
+        With `as_one`, any kernel is checked on all rows, and only K can score the parts' models.
+        """
+        self._is_one = as_one or parts_need_no_check(estimator)
         self._estimator = estimator
         self.X = X
         self.whole: Program | None = None  # on all the rows, if its parts need no check
@@ -157,12 +161,19 @@ class TargetRows(SharedRows):
     """The rows of a regression. Each fit has one program, with its own offset and tube."""
 
     def __init__(
-        self, regressor: Any, X: Matrix, y: Array, weights: Array, known: Definiteness | None = None
+        self,
+        regressor: Any,
+        X: Matrix,
+        y: Array,
+        weights: Array,
+        known: Definiteness | None = None,
+        *,
+        as_one: bool = False,
     ) -> None:
-        super().__init__(regressor, X, known)
+        super().__init__(regressor, X, known, as_one)
         self._y = y
         self._weights = weights
-        if parts_need_no_check(regressor):
+        if self._is_one:
             self.whole = program_of(stated_by(regressor, X, y, sample_weight=weights))
 
     def split(self, among: Array) -> Split:
@@ -191,10 +202,13 @@ class LabelledRows(SharedRows):
         y: Array,
         sample_weight: Any,
         known: Definiteness | None = None,
+        *,
+        as_one: bool = False,
     ) -> None:
         # Only programs on the very same rows can do without a float64 copy of them.
         is_by_pairs = classifier.multiclass == "ovo" and type(self) is LabelledRows
-        super().__init__(classifier, inputs.as_rows(arrays.in_full(X) if is_by_pairs else X), known)
+        rows = inputs.as_rows(arrays.in_full(X) if is_by_pairs else X)
+        super().__init__(classifier, rows, known, as_one)
         self.classes = inputs.distinct(y)
         self.labels = np.searchsorted(self.classes, y)
         self.weights = inputs.as_weights(sample_weight, len(y))
@@ -207,7 +221,7 @@ class LabelledRows(SharedRows):
             self._model["gamma"] = resolve_gamma(classifier.gamma, self.X, self.weights)
         if classifier.multiclass == JOINT:
             self._joint = {name: self._model[name] for name in _joint_arguments(classifier)}
-        elif "C" in self._model and parts_need_no_check(classifier):
+        elif "C" in self._model and self._is_one:
             first_class = self.labels == np.flatnonzero(totals)[0]
             whole = SVCProblem(self.X, first_class, sample_weight=self.weights, **self._model)
             self.whole = program_of(whole)

@@ -1,6 +1,6 @@
 """Which problems a classifier has: their votes, probabilities and layout in scikit-learn."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
@@ -11,8 +11,9 @@ import scipy.sparse as sp
 from scipy.special import expit, log_expit, softmax
 
 from svm_cvx.core.scoring import Predictor, Scorer, Sides
-from svm_cvx.core.solution import Result, Solution, joint_coefficients
-from svm_cvx.data.arrays import Array
+from svm_cvx.core.solution import Result, Solution, joint_coefficients, record_of
+from svm_cvx.data.arrays import TINY, Array, Matrix
+from svm_cvx.kernels.rounding import score_error, widened
 
 Rows = Sequence[Array | None]  # each problem's row numbers, or None for all
 
@@ -24,6 +25,7 @@ REST_AND_ONE = np.array([False, True])  # the labels of a problem of one class a
 CONFIDENCE_DIVISOR = 3  # as in SVC; a confidence below a third breaks ties and overturns no vote
 
 LEAST_OF_A_PAIR = 1e-7  # LIBSVM's floor on a pair's probability, which keeps the coupling regular
+_FARTHEST = 1e100  # stands for an infinite score, whose product with zero would be NaN
 _FEW_CLASSES = 50  # up to here a dense product counts the votes faster than a sparse one
 _ENTRIES_AT_ONCE = 2**22  # of the rows' linear systems; 32 MB
 
@@ -92,7 +94,17 @@ class Fit:
 
     @cached_property
     def scorer(self) -> Scorer:
-        return Scorer(self.predictors, self.used, self.sides)
+        return Scorer(self.predictors, self.used, None if self.classes is None else self.sides)
+
+    def enclosed(self, X: Matrix) -> Iterator[Array]:
+        """Yield, for each chunk of rows, the estimator's scores and the bounds on any optimum's."""
+        reaches = [reach for result in self.results for reach in result.reaches]
+        chunks = self.scorer.enclosed(X, reaches)
+        if self.classes is None or not self.results[0].rho:
+            return chunks
+        changes = np.transpose([record_of(result.solution).vicinity.rho for result in self.results])
+        rho = np.array([result.rho for result in self.results])
+        return (_over_rho(chunk, self.factors, rho, changes) for chunk in chunks)
 
     def is_worth_pooling(self, rows: int) -> bool:
         """Say whether a fit on so many rows is large, beside the time that pooling it takes."""
@@ -128,6 +140,17 @@ def pairs_of(classes: int) -> Array:
 def score_factor(result: Result) -> float:
     """NuSVC divides each problem's scores by its rho, which is positive near any optimum."""
     return 1 / result.rho if result.rho and result.rho > 0 else 1.0
+
+
+@np.errstate(all="ignore")
+def _over_rho(enclosed: Array, factors: Array, rho: Array, changes: Array) -> Array:
+    """Divide the scores by our rho, and their bounds by any that an optimum can have."""
+    scores, lower, upper = enclosed
+    least = np.maximum(-widened(-rho, np.maximum(-changes[0], 0.0)), TINY)
+    most = np.minimum(widened(rho, np.maximum(changes[1], 0.0)), _FARTHEST)
+    lower = lower / np.where(lower > 0, most, least)
+    upper = upper / np.where(upper < 0, most, least)
+    return np.array([scores * factors, lower, upper])
 
 
 def support_vectors(fit: Fit, labels: Array) -> SupportVectors:
@@ -231,9 +254,7 @@ class Ballot:
         """Return each class's votes plus a small confidence or, against the rest, its own score."""
         if not self._is_by_pairs:
             return scores
-        confidence = scores @ self.favours
-        small = confidence / (CONFIDENCE_DIVISOR * (np.abs(confidence) + 1))
-        return np.asarray(self._votes(scores) + small)
+        return np.asarray(self._votes(scores) + _confidence(scores @ self.favours))
 
     def winners(self, scores: Array, *, break_ties: bool) -> Array:
         """Return each row's class by position. A tie in votes otherwise goes to the first."""
@@ -241,8 +262,39 @@ class Ballot:
         totals = self._votes(scores) if by_votes else self.class_scores(scores)
         return np.asarray(totals.argmax(axis=1))
 
+    @np.errstate(invalid="ignore")
+    def is_sure(self, winners: Array, lower: Array, upper: Array, *, break_ties: bool) -> Array:
+        """Say whether each row's class wins at all scores between these bounds.
+
+        A class does worst with each score at the end that favours it least, and best at the other.
+        """
+        gains = self.favours * (self.favours > 0)
+        losses = gains - self.favours
+        if self._is_by_pairs:
+            worst = (lower > 0).astype(float) @ gains + (upper < 0).astype(float) @ losses
+            best = (upper >= 0).astype(float) @ gains + (lower <= 0).astype(float) @ losses
+        else:
+            worst, best = lower, upper.copy()
+        rows = np.arange(len(winners))
+        if self._is_by_pairs and break_ties:
+            lower, upper = np.clip([lower, upper], -_FARTHEST, _FARTHEST)
+            doubt = score_error(lower.shape[1]) * (
+                best + np.maximum(-lower, upper) @ (gains + losses)
+            )
+            worst += _confidence(lower @ gains - upper @ losses) - doubt
+            best += _confidence(upper @ gains - lower @ losses) + doubt
+        elif self._is_by_pairs:
+            best -= 0.5 * (np.arange(best.shape[1]) > winners[:, None])  # who lose a tie
+        own = worst[rows, winners]
+        best[rows, winners] = -np.inf
+        return np.asarray(own > best.max(axis=1))
+
     def _votes(self, scores: Array) -> Array:
         return np.asarray((scores > 0).astype(float) @ self.favours + self.votes_by_default)
+
+
+def _confidence(totals: Array) -> Array:
+    return np.asarray(totals / (CONFIDENCE_DIVISOR * (np.abs(totals) + 1)))
 
 
 def probabilities(scores: Array, classes: int, scheme: str) -> Array:

@@ -30,6 +30,11 @@ class OutlierDetector(OutlierMixin, CertifiedEstimator):  # type: ignore[misc]
         """Return 1 for an inlier and -1 for an outlier."""
         return np.where(self.decision_function(X) > 0, 1, -1)
 
+    def is_proved(self, X: Any) -> Array:
+        """Say, for each row, whether every exact optimum gives it the label that `predict` does."""
+        scores, lower, upper = np.concatenate(list(self._enclosed(X)), axis=1)[:, :, 0]
+        return np.asarray(np.where(scores > 0, lower > 0, upper < 0))
+
     @property
     def offset_(self) -> Array:
         return -self.intercept_

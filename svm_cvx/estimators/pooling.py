@@ -237,7 +237,8 @@ class _Unproved(_Stored):
     def solution(self) -> Solution:  # type: ignore[override]
         raise NotKnownError(
             "This model was saved with ⟦proof=False⟧, so it holds only what prediction needs. For "
-            "its solutions, its support vectors, or to verify or export it, save it with its proof."
+            "its solutions, its support vectors or proved labels, or to verify or export it, save "
+            "it with its proof."
         )
 
     @cached_property

@@ -13,7 +13,15 @@ import scipy.sparse as sp
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError
-from svm_cvx.kernels.rounding import decay_error, gaussian_product_error, polynomial_error
+from svm_cvx.kernels.rounding import (
+    decay_error,
+    expansion_errors,
+    feature_lengths,
+    gaussian_pair_error,
+    gaussian_product_error,
+    polynomial_error,
+    score_error,
+)
 from svm_cvx.kernels.values import (
     ABSOLUTE_DIFFERENCES,
     EXPONENTIAL,
@@ -80,6 +88,20 @@ class Kernel(ABC):
         None means that the computed values are what defines the problem.
         """
         return None
+
+    def lengths(self, X: Matrix) -> Array:
+        """Bound each new row's length in feature space, if theory gives it a place there."""
+        rounding = self.precise().rounding(X) if self.semidefinite else None
+        return np.full(X.shape[0], np.inf) if rounding is None else feature_lengths(*rounding, 0.0)
+
+    def product_errors(self, X: Matrix, references: Matrix, weight_sizes: Array) -> Array:
+        """Bound the rounding in K(X, references) @ weights."""
+        count = references.shape[0]
+        rounding = self.rounding(arrays.stack([references, X])) if self.semidefinite else None
+        if rounding is None:
+            return np.full((X.shape[0], 1), np.inf)
+        both = np.array(rounding)
+        return expansion_errors(both[:, count:, None], both[:, :count], weight_sizes)
 
     def precise(self) -> "Kernel":
         """Return the same kernel, evaluated with the least rounding at any cost in time."""
@@ -219,6 +241,16 @@ class Gaussian(Kernel):
         entries = arrays.longest_row(centred if np.count_nonzero(self.centre) else X)
         errors = gaussian_product_error(-squares, entries)
         return np.sqrt(errors), np.ones(X.shape[0])
+
+    def product_errors(self, X: Matrix, references: Matrix, weight_sizes: Array) -> Array:
+        if self.centre is None:
+            return super().product_errors(X, references, weight_sizes)
+        # Unlike `rounding`, this lets no far-off row loosen the bounds of the others.
+        (new, squares), (old, old_squares) = self._centred(X), self._centred(references)
+        entries = max(arrays.longest_row(new), arrays.longest_row(old))
+        errors = gaussian_pair_error(-np.minimum(squares, old_squares.min(initial=0.0)), entries)
+        errors += score_error(len(old_squares)) * (1 + errors)
+        return np.outer(errors, weight_sizes.sum(axis=0))
 
     def precise(self) -> Kernel:
         return self if self.centre is None else replace(self, centre=None)

@@ -18,6 +18,7 @@ from svm_cvx.data.arrays import EPS, EXTENDED_EPS, Array, Matrix
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.kernels.definiteness import definiteness_of, least_eigenvalue_bound, shifted, symmetric
 from svm_cvx.kernels.functions import Gaussian, Kernel, Linear, Precomputed, accurate_on
+from svm_cvx.kernels.rounding import feature_lengths
 from svm_cvx.kernels.values import TABLE, TILE_COLUMNS, RowCache, Values, table_of, values_between
 from svm_cvx.runtime import clock
 
@@ -72,7 +73,7 @@ class Gram:
     # The last weights and their product, since moving b alone is certified with the same ones.
     _last: list[Array] = field(default_factory=list)
 
-    @property
+    @cached_property
     def n_rows(self) -> int:
         """How many rows have kernel values of their own."""
         return len(self.numbers)
@@ -85,6 +86,11 @@ class Gram:
     def is_cheap(self) -> bool:
         """Whether keeping a value saves little of the time that computing it takes."""
         return self.values.longest <= _NARROW
+
+    @property
+    def lengths(self) -> Array:
+        """A bound on the length of each term's features."""
+        return feature_lengths(self.errors, self.sizes, self.eigenvalue_bound)
 
     def between(self, rows: Array, columns: Array) -> Array:
         """Return K[rows][:, columns]."""
@@ -278,7 +284,12 @@ class Gram:
             totals = products.product(values, rows, weights, columns, self.deadline)
         else:
             starts = np.array([used.searchsorted(self.starts), self.starts]).T.copy()
-            totals = products.of_blocks(values, rows, weights, columns, starts)
+            alike = products.of_alike_blocks(values, rows, weights, columns, starts)
+            totals = (
+                products.of_blocks(values, rows, weights, columns, starts)
+                if alike is None
+                else alike
+            )
         self._last[:] = vectors.copy(), totals.copy()
         return totals
 

@@ -61,6 +61,9 @@ _EXPONENTIAL_WORK = 25  # multiplications that take as long as finishing one ker
 _WHOLE_PANELS = 64  # columns; every count of lanes divides it
 _FEWEST_ROWS = 256  # in a piece of a block, each of which lays out all the columns again
 
+_FEWEST_ALIKE = 4  # blocks; with fewer, copying their values costs what sharing them saves
+_MOST_WASTE = 3  # times the blocks' own multiplications, which a matrix product still does sooner
+
 
 def block(values: Values, rows: Array, columns: Array) -> Array:
     """Return K[rows][:, columns]."""
@@ -102,6 +105,37 @@ def of_blocks(values: Values, rows: Array, weights: Array, columns: Array, start
     totals = np.zeros((len(weights), len(columns)))
     multiply(values, rows, weights, columns, starts, totals)
     return totals
+
+
+def of_alike_blocks(
+    values: Values, rows: Array, weights: Array, columns: Array, starts: Array
+) -> Array | None:
+    """Do the same by one matrix product, if the blocks have mostly the same rows, as folds do."""
+    heights, widths = np.diff(starts, axis=0).T
+    if len(heights) < _FEWEST_ALIKE:
+        return None
+    (all_rows, row_places), (all_columns, column_places) = _distinct(rows), _distinct(columns)
+    is_worth_it = len(heights) * len(all_rows) * len(all_columns) < _MOST_WASTE * (heights @ widths)
+    # The allowance for a block's sums counts the tiles that its own columns would make.
+    if not is_worth_it or len(all_rows) // TILE_COLUMNS > widths.min() // TILE_COLUMNS:
+        return None
+    blocks = np.arange(len(heights))
+    spread = np.zeros((len(weights), len(blocks), len(all_rows)))
+    spread[:, blocks.repeat(heights), row_places] = weights
+    if np.count_nonzero(spread) < np.count_nonzero(weights):  # a block has some row twice
+        return None
+    flat = spread.reshape(-1, len(all_rows))
+    totals = in_tiles(
+        flat, lambda tile: block(values, all_rows[tile], all_columns), len(all_columns)
+    )
+    places = (len(all_columns) * blocks).repeat(widths) + column_places
+    return totals.reshape(len(weights), -1).take(places, axis=1)
+
+
+def _distinct(numbers: Array) -> tuple[Array, Array]:
+    """Do as `np.unique` does with `return_inverse`, but without a sort."""
+    is_there = np.bincount(numbers) > 0
+    return is_there.nonzero()[0], (is_there.cumsum() - 1)[numbers]
 
 
 def of_whole_rows(table: Array, rows: Array, weights: Array, starts: Array | None = None) -> Array:

@@ -26,8 +26,9 @@ GRACE = 1.0  # seconds past the deadline that a certificate may take
 
 _MOST_WRITTEN = 2e8  # terms times weights of a joint model, beyond which a step takes many seconds
 
-# It gets a function that builds the present point, and whether that is the last of a run.
-Listener = Callable[[Callable[[], Answer], bool], None]
+# It gets a function that builds the present point, and whether that is the last of a run. It says
+# whether a point has reached the tolerance.
+Listener = Callable[[Callable[[], Answer], bool], bool]
 
 # Looking for modules each time would be a tenth of a small solve. Missing ones are looked for
 # again, so that a solver installed from a running notebook is found.
@@ -82,14 +83,14 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     declare: Callable[[Program], Form] | None = None  # for a form that is not one of the three
     ledger: Ledger = field(default_factory=Ledger)
-    listener: Listener | None = None  # if the solve is traced
+    listener: Listener | None = None  # if the solve is traced or raced, or the solver asks for one
     find_multipliers: Callable[[Program], Answer] | None = None
+    derive: Callable[..., Answer] | None = None  # the w and the b of an answer that has only alpha
 
-    def report(self, point: Callable[[], Answer], iterations: int = 1) -> None:
-        """Count iterations, and show any listener the point that they reached."""
+    def report(self, point: Callable[[], Answer], iterations: int = 1) -> bool:
+        """Count iterations, and show any listener their point. Says whether that is certified."""
         self.ledger.count(iterations)
-        if self.listener:
-            self.listener(point, False)
+        return bool(self.listener and self.listener(point, False))
 
     def reporting_through(self, restore: Callable[[Answer], Answer]) -> "Settings":
         """Return the settings for a changed problem, whose points `restore` brings back."""
@@ -146,6 +147,7 @@ class Solver:
     takes_stacks: bool = False  # of small programs, each with its own block of K
     takes_declarations: bool = False
     is_function: bool = False  # that the user registered
+    needs_listener: bool = False  # to tell it when it has reached the tolerance
     is_peer: bool = False  # another library, which runs only where it is named
     explicit_features: bool = True  # whether a kernel reaches it as a factor of K
     scaled: bool = False  # whether the problem is centred and scaled for it

@@ -14,6 +14,7 @@ from svm_cvx.certificate.evaluation import (
     evaluate_given,
     is_exact,
     kernel_rounding_is_at_fault,
+    project_and_evaluate,
 )
 from svm_cvx.certificate.infeasibility.refusals import require_separable
 from svm_cvx.certificate.zero import require_nonzero_w
@@ -39,11 +40,11 @@ from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.collapse import Reduction
 from svm_cvx.solving.columns import WorkingSet
+from svm_cvx.solving.derivation import from_alpha
 from svm_cvx.solving.history import History
 from svm_cvx.solving.intercept import with_boundary_inside
 from svm_cvx.solving.plan import is_affordable, make_plans, should_collapse
 from svm_cvx.solving.polish import polish, rescale
-from svm_cvx.solving.projection import project_and_evaluate
 from svm_cvx.solving.thinning import within_time
 from svm_cvx.solving.zero_one import solve_zero_one
 
@@ -142,7 +143,7 @@ class Workbench:
                     yield plan
 
         lender = partial(_optimal_multipliers, tol=settings.tol, deadline=settings.deadline)
-        settings = replace(settings, find_multipliers=lender)
+        settings = replace(settings, find_multipliers=lender, derive=from_alpha)
         return list(try_in_turn(affordable(), self.solve, settings))
 
     def for_plan(self, plan: Plan) -> "Workbench":
@@ -161,14 +162,14 @@ class Workbench:
             return self._on_monomials.solve(on_rows, replace(settings, start=start))
 
         ledger = settings.ledger
-        if self._history:
-            listener = self._history.listener(plan.solver.name, ledger, self._judge(settings.tol))
-            settings = replace(settings, listener=listener)
+        history = self._history or (History(clock.now()) if plan.solver.needs_listener else None)
         try:
-            found = self._solve(plan, settings)
-            if self.program.model.predicts_by_beta:
-                return self._with_boundary_inside(plan, settings, found)
-            return found
+            if history is None:
+                return self._solve_and_place(plan, settings)
+            listener = history.listener(plan.solver.name, ledger, self._judge(settings.tol))
+            return history.run(
+                partial(self._solve_and_place, plan, replace(settings, listener=listener))
+            )
         finally:
             self._rows_seen = ledger.rows
 
@@ -184,6 +185,12 @@ class Workbench:
 
     def _judge(self, tol: float) -> Callable[[Answer], Evaluation]:
         return lambda answer: project_and_evaluate(self.program, answer, tol)
+
+    def _solve_and_place(self, plan: Plan, settings: Settings) -> Evaluation:
+        found = self._solve(plan, settings)
+        if self.program.model.predicts_by_beta:
+            return self._with_boundary_inside(plan, settings, found)
+        return found
 
     def _solve(self, plan: Plan, settings: Settings) -> Evaluation:
         program = self.program

@@ -10,27 +10,30 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, groupby
 from operator import call, itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Proofs, is_exact, prove
+from svm_cvx.certificate.evaluation import Evaluation, Proofs, is_exact, prove
 from svm_cvx.certificate.infeasibility.refusals import require_consistent
+from svm_cvx.certificate.vicinity import intercept_changes, vicinity_at
 from svm_cvx.certificate.zero import flat_fit
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import Hinge
 from svm_cvx.core.problem import Problem, program_in, program_of
 from svm_cvx.core.program import Program
-from svm_cvx.core.scoring import Predictor
+from svm_cvx.core.scoring import Predictor, Reach
 from svm_cvx.core.solution import (
     CERTIFIED,
     Attempt,
+    Certificate,
     Record,
     Result,
     Solution,
+    Vicinity,
     marks_of_support,
     status_of,
 )
@@ -42,17 +45,25 @@ from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.models.svc import member_of, sharing_rows, stacked
 from svm_cvx.runtime import clock
 from svm_cvx.runtime.parallel import one_blas_thread, run_jobs
+from svm_cvx.solvers import smo
 from svm_cvx.solvers.entry import Ledger, NoPointError, Settings
 from svm_cvx.solvers.smo_state import FEW_FREE
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.advice import advice_on, advice_without_point, no_point_error
-from svm_cvx.solving.attempts import Outcome, Workbench, make_record, make_solution, package
+from svm_cvx.solving.attempts import (
+    Outcome,
+    Workbench,
+    make_record,
+    make_solution,
+    outcome_of,
+    package,
+)
 from svm_cvx.solving.history import History
 from svm_cvx.solving.intercept import Interval, centred, centred_stack
 from svm_cvx.solving.plan import has_few_monomials, plan_on_shared_rows
+from svm_cvx.solving.polish import without_traces
 from svm_cvx.solving.programs.solve import solve_stated
-from svm_cvx.solving.projection import without_traces
-from svm_cvx.solving.request import Request, carried_over, hint_from
+from svm_cvx.solving.request import Request, Start, carried_over
 from svm_cvx.solving.stand_in import choose, flat_outcome
 
 _THREADED_ENTRIES = 20_000_000  # from here on, passes over X outweigh the small BLAS calls
@@ -232,7 +243,7 @@ def entries_held(X: Matrix, sizes: Array) -> Array:
 def solve_batch(
     batch: Batch,
     request: Request,
-    starts: list[Result] | None = None,
+    starts: list[Start] | None = None,
     *,
     n_jobs: int | None = None,
     is_reported: bool = False,
@@ -263,7 +274,7 @@ def solve_batch(
 def _solve_member(
     stated: Problem | Program,
     request: Request,
-    starts: list[Result],
+    starts: list[Start],
     rows: Array | None,
     total: int,
 ) -> list[Result]:
@@ -271,7 +282,7 @@ def _solve_member(
     program = program_in(stated)
     if program.is_written:
         return [Result(solve_stated(program, request))]
-    start = hint_from(program, starts[0].solution) if starts else None
+    start = starts[0].hint(program) if starts else None
     try:
         return [_solve_alone(program, request, request.plans(program), start)]
     except NotSeparableError as error:
@@ -293,8 +304,9 @@ def _solve_alone(
     began = clock.now()
     settings = request.settings(program, start)
     automatic = request.is_automatic
+    history = History(began) if request.trace else None
     solution, outcomes = solve_by_plans(
-        program, plans, settings, began=began, automatic=automatic, trace=request.trace
+        program, plans, settings, began=began, automatic=automatic, history=history
     )
     if solution:
         return Result(solution)
@@ -314,10 +326,9 @@ def solve_by_plans(
     began: float,
     estimate: bool = True,
     automatic: bool = False,
-    trace: bool = False,
+    history: History | None = None,
 ) -> tuple[Solution | None, list[Outcome]]:
     """Return the best solution, if any, and what came of each attempt."""
-    history = History(began) if trace else None
     bench = Workbench(program, history)
     entries = program.terms.n * program.width
     with nullcontext() if entries > _THREADED_ENTRIES else one_blas_thread():
@@ -338,26 +349,45 @@ def solve_by_plans(
         return None, outcomes
 
     solved = bench.for_plan(chosen.plan).program
-    best, b_interval = centred(solved, without_traces(solved, chosen.evaluation))
-    advice = ""
-    if not best.certificate.holds:
-        advice = advice_on(program, best.certificate, settings, automatic=automatic)
-    solution = package(
+    advise = partial(advice_on, program, settings=settings, automatic=automatic)
+    return _finished(program, solved, chosen, outcomes, advise, began, history), outcomes
+
+
+def solution_at(program: Program, evaluation: Evaluation, source: str, began: float) -> Solution:
+    """Return the solution of an answer to the dual that no solver gave, named by its source."""
+    plan = Plan(form="dual", solver=replace(smo.ENTRY, name=source))
+    outcome = outcome_of(plan, evaluation, Ledger(rows=program.rows.n), seconds=clock.now() - began)
+    solved = program.as_answered(evaluation.answer)
+    return _finished(program, solved, outcome, [outcome], lambda certificate: "", began, None)
+
+
+def _finished(
+    program: Program,
+    solved: Program,
+    chosen: Outcome,
+    outcomes: list[Outcome],
+    advise: Callable[[Certificate], str],
+    began: float,
+    history: History | None,
+) -> Solution:
+    """Settle the chosen answer to `solved`, and prove what its gap tells of the optima."""
+    best = chosen.evaluation
+    assert best
+    best, b_interval = centred(solved, without_traces(solved, best) if solved.constraints else best)
+    advice = "" if best.certificate.holds else advise(best.certificate)
+    return package(
         program,
         best,
         chosen,
         outcomes,
-        {"advice": advice},
+        {"advice": advice, "vicinity": vicinity_at(solved, best)},
         b_interval=b_interval,
         history=history.table(best.certificate) if history else None,
         seconds=clock.now() - began,
     )
-    return solution, outcomes
 
 
-def _solve_stack(
-    stack: Program, request: Request, starts: list[Result], plan: Plan
-) -> list[Result]:
+def _solve_stack(stack: Program, request: Request, starts: list[Start], plan: Plan) -> list[Result]:
     """Make the first attempt on all of a stack's programs, and go on with those that need more."""
     began = clock.now()
     settings = request.settings(stack, _start_of(stack, starts) if starts else None)
@@ -390,7 +420,7 @@ def _solve_stack(
         member = member_of(stack, number)
         later = (own for own in request.plans(member) if replace(own, options=plan.options) != plan)
         made = replace(plan, solver=replace(plan.solver, run=answered))
-        start = hint_from(member, starts[number].solution) if starts else None
+        start = starts[number].hint(member) if starts else None
         return _solve_alone(member, request, chain([made], later), start)
 
     return [
@@ -423,10 +453,10 @@ def _polished_stack(stack: Program, proofs: Proofs, holds: Array) -> tuple[Proof
     return proofs, (is_finished | is_lengthened) & (proofs.errors <= proofs.tol)
 
 
-def _start_of(stack: Program, starts: list[Result]) -> Answer:
+def _start_of(stack: Program, starts: list[Start]) -> Answer:
     """Return the earlier results of a stack's programs as one start."""
-    alpha = np.concatenate([result.alpha for result in starts])
-    old_costs = np.concatenate([result.costs for result in starts])
+    alpha = np.concatenate([start.alpha for start in starts])
+    old_costs = np.concatenate([start.costs for start in starts])
     if stack.loss.piecewise_linear:  # for no other loss is the cost a bound
         alpha = carried_over(alpha, old_costs, stack.costs)
     return Answer(w=None, b=0.0, alpha=alpha)
@@ -444,6 +474,7 @@ class _SolvedStack:
     starts: list[int]  # of each program's rows, and the end of the last
     references: Segments  # where each one's support vectors lie among those of the predictor
     b_intervals: Array
+    b_changes: Array  # to any optimum: the least and the greatest, in a row for each program
     attempt: tuple[str, str]  # its form and its solver
     iterations: list[int]
     seconds: float  # for each program
@@ -469,6 +500,7 @@ def _solved_stack(
         starts=[*programs.starts.tolist(), len(alpha)],
         references=programs.among(np.flatnonzero(alpha)),
         b_intervals=np.transpose(b_intervals),
+        b_changes=intercept_changes(stack, proofs),
         attempt=(plan.form, plan.solver.name),
         iterations=ledger.by_program,
         seconds=(clock.now() - began) / len(programs.sizes),
@@ -490,6 +522,11 @@ class _InStack(Result):
         self.is_support = stack.is_support[span]
         self.b = stack.b[number]
         self.has_kernel = stack.has_kernel
+
+    @property
+    def reaches(self) -> list[Reach]:
+        distance = self._stack.proofs.distances[self._number]
+        return [Reach(distance, None, *self._stack.b_changes[self._number])]
 
     @cached_property
     def predictor(self) -> Predictor:
@@ -521,6 +558,7 @@ class _InStack(Result):
             signs=stack.record.signs[span],
             predictor=self.predictor,
             reported=answer.reported,
+            vicinity=Vicinity(b=stack.b_changes[number]),
         )
         form, solver = stack.attempt
         attempt = Attempt(

@@ -1,6 +1,5 @@
 """`certify`: the certificate for anyone's answer."""
 
-from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -10,22 +9,20 @@ import numpy as np
 from svm_cvx.certificate.evaluation import evaluate_given
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.given_answer import checked_parts, completed
-from svm_cvx.core.losses import ConvexLoss
 from svm_cvx.core.problem import Problem, program_of
 from svm_cvx.core.program import Program
 from svm_cvx.core.solution import Certificate, answer_of
-from svm_cvx.core.totals import best_offsets
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InfeasibleError, InvalidProblemError
 from svm_cvx.solving.attempts import tighter
 from svm_cvx.solving.declarations.declaration import Declaration
+from svm_cvx.solving.derivation import b_follows_from_w, derived, require_enough
 from svm_cvx.solving.exact_check import (
     exact_certificate,
     exact_cone_certificate,
     require_cones_provable,
     require_provable,
 )
-from svm_cvx.solving.intercept import best_intercept
 from svm_cvx.solving.programs.solve import judge
 from svm_cvx.solving.programs.statements import Written
 from svm_cvx.solving.programs.workbench import ConicWorkbench
@@ -88,30 +85,17 @@ def certify(
         return _as_cone_program(program, given, tol, exact=exact)
     if exact:
         require_provable(program)
-    _require_enough(program, given)
-    # The best b for a w follows from the margins, unless something else holds b.
-    constraints = program.constraints
-    is_held = program.is_joint or (constraints and constraints.involve_b)
-    derives_b = isinstance(program.loss, ConvexLoss) and not is_held
+    require_enough(program, given)
     if program.is_joint and not program.fit_intercept:
         b = given["b"] = np.zeros(program.is_own.shape[1])
 
     lacks_multipliers = alpha is None or (program.zero_multipliers() and multipliers is None)
     model = program.model
-    if lacks_multipliers or (b is None and not derives_b):
+    if lacks_multipliers or (b is None and not b_follows_from_w(program)):
         stated = replace(_optimum(problem, tol), **given)
     else:
         stated = replace(Answer(w=None, b=0.0, alpha=None), **given)
-    answer = model.internal(stated)
-    if w is None and not program.features.kernel:
-        # The Lagrangian is stationary at this w.
-        stationary = program.penalty.threshold(program.v_of(answer)) / program.penalty.l2
-        answer = replace(answer, w=stationary)
-    if b is None and program.totals:
-        answer = best_offsets(program, answer, program.margins_at(answer)).answer
-    elif b is None and derives_b and program.fit_intercept:
-        margins = evaluate_given(program, replace(answer, b=0.0), tol).margins
-        answer = replace(answer, b=best_intercept(program, margins), b_was_rounded=False)
+    answer = derived(program, model.internal(stated), given, tol)
     evaluation = evaluate_given(program, completed(program, answer), tol)
     if not exact:
         return evaluation.certificate
@@ -154,20 +138,6 @@ def _of_values(
         require_cones_provable(bench.compiled)
     proof = judge(bench, values, tol)
     return exact_cone_certificate(bench.compiled, proof) if exact else proof.certificate
-
-
-def _require_enough(program: Program, given: Collection[str]) -> None:
-    """Refuse the parts of an answer, by name, unless the rest can be derived from them."""
-    is_convex = isinstance(program.loss, ConvexLoss)
-    follows_from_alpha = is_convex and program.penalty.l2 and not program.nonaffine_part
-    if "w" not in given and not follows_from_alpha:
-        raise InvalidProblemError("Pass w: for this problem it does not follow from alpha.")
-    if "w" not in given and "alpha" not in given:
-        raise InvalidProblemError(
-            "Pass alpha." if program.features.kernel else "Pass w or alpha, or both."
-        )
-    if not is_convex and ("alpha" in given or "slack" in given):
-        raise InvalidProblemError("The 0/1 loss has no alpha or slack to certify. Pass w and b.")
 
 
 def _optimum(problem: Problem, tol: float) -> Answer:

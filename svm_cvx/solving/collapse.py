@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation, best_of
+from svm_cvx.certificate.evaluation import Evaluation, best_of, project_and_evaluate
 from svm_cvx.certificate.infeasibility.refusals import require_separable
 from svm_cvx.certificate.zero import require_nonzero_w
 from svm_cvx.core.answer import Answer
@@ -32,7 +32,6 @@ from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.transforms import Plan, run_solver
 from svm_cvx.solving.intercept import optimal_intercepts
 from svm_cvx.solving.polish import leave_room, polish, rescale
-from svm_cvx.solving.projection import project_and_evaluate
 from svm_cvx.solving.smoothed_start import SmoothedStart, smoothed_start, terms_to_keep
 
 _GROWTH = 1.25  # of the kept terms, when the misplaced ones join them

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from svm_cvx.certificate.evaluation import Evaluation, best_of
+from svm_cvx.certificate.evaluation import Evaluation, best_of, project_and_evaluate
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.losses import HardMargin
 from svm_cvx.core.program import Program
@@ -18,7 +18,6 @@ from svm_cvx.data import arrays
 from svm_cvx.data.arrays import Array
 from svm_cvx.solvers.entry import NoPointError, Settings
 from svm_cvx.solvers.newton.descent import gradient_of
-from svm_cvx.solving.projection import project_and_evaluate
 from svm_cvx.solving.smoothed_start import SmoothedHinge, smoothed_start
 
 _FEWEST_COLUMNS = 500  # on fewer, finding a set takes about as long as solving on all

@@ -15,7 +15,7 @@ from typing import Any, cast
 import numpy as np
 
 from svm_cvx.certificate import rounding
-from svm_cvx.certificate.evaluation import Evaluation, Proofs, prove
+from svm_cvx.certificate.evaluation import Evaluation, Proofs, project_and_evaluate, prove
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.losses import (
@@ -33,7 +33,6 @@ from svm_cvx.core.terms import Block, Terms
 from svm_cvx.core.totals import best_offsets, with_best_beta
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import EPS, Array, Numbers, RowVector
-from svm_cvx.solving.projection import project_and_evaluate
 
 Interval = tuple[Numbers, Numbers]
 

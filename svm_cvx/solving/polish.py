@@ -10,8 +10,15 @@ from itertools import islice
 import numpy as np
 import scipy.sparse as sp
 
+from svm_cvx.certificate.conic.proof import without_small_entries
 from svm_cvx.certificate.dual_point import feasible_dual_point
-from svm_cvx.certificate.evaluation import Evaluation, best_of, is_exact
+from svm_cvx.certificate.evaluation import (
+    Evaluation,
+    best_of,
+    evaluate,
+    is_exact,
+    project_and_evaluate,
+)
 from svm_cvx.certificate.joint import feasible_alpha
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.program import Program
@@ -40,7 +47,6 @@ from svm_cvx.solvers.transforms import (
     on_rivals,
     run_solver,
 )
-from svm_cvx.solving.projection import project_and_evaluate
 
 _CERTIFIED_CANDIDATES = 3  # an answer that holds already is not worth a longer search
 _GOOD_ENOUGH = 100  # an error this many times below both tol and the solver's ends the search
@@ -121,6 +127,25 @@ def rescale(program: Program, evaluation: Evaluation, tol: float) -> Evaluation:
     if not share:
         return evaluation
     return best_of(evaluation, project_and_evaluate(program, answer.rescaled(1 + share), tol))
+
+
+def without_traces(program: Program, evaluation: Evaluation) -> Evaluation:
+    """Make the weights that a user's penalty drops exactly zero, if the certificate still holds."""
+    certificate = evaluation.certificate
+    if not (program.nonaffine_part and certificate.holds):
+        return evaluation
+    w = evaluation.answer.weights
+    # A weight acts through the margins, and through the penalties.
+    through_penalty = 1 / math.sqrt(abs(certificate.primal_objective) or 1.0)
+    units = 1 / np.hypot(program.terms.column_scale / program.model.unit, through_penalty)
+    for sparse in without_small_entries(w, units):
+        b = evaluation.answer.b + float((w - sparse) @ program.rows.centre)
+        zeroed = evaluate(
+            program, replace(evaluation.answer, w=sparse, b=b, slack=None), certificate.tol
+        )
+        if zeroed.certificate.holds:
+            return replace(zeroed, unpolished=evaluation.unpolished)
+    return evaluation
 
 
 def _combine(program: Program, first: Evaluation, second: Evaluation, tol: float) -> Evaluation:

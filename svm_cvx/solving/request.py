@@ -3,15 +3,15 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from svm_cvx.core.answer import Answer
-from svm_cvx.core.program import Program, internal_answer
-from svm_cvx.core.solution import Solution, answer_of, record_of
-from svm_cvx.data import inputs
-from svm_cvx.data.arrays import Array, is_lazy
+from svm_cvx.core.program import Program, stated_answer
+from svm_cvx.core.solution import Result, answer_of, record_of
+from svm_cvx.data import arrays, inputs
+from svm_cvx.data.arrays import Array, RowVector, is_lazy
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.runtime import clock
 from svm_cvx.solvers.entry import Settings, Solver
@@ -99,35 +99,54 @@ def checked_options(given: Mapping[str, Any] | None, solver: Solver | None) -> d
     return dict(given)
 
 
-def hint_from(program: Program, start: Solution) -> Answer | None:
-    """Return as much of the start as fits this problem."""
-    if record_of(start).known == "nothing":
-        return None
-    if program.is_joint or start.alpha.ndim == 2:
-        fits = program.is_joint and start.alpha.shape == program.is_own.shape
-        alpha = fits and start.alpha * ~program.is_own
-        has_w = program.features.kernel or np.asarray(start.w).shape[1:] == (program.rows.d,)
-        return replace(answer_of(start), alpha=alpha) if fits and has_w else None
-    rows = program.rows
-    hint = internal_answer(program, start)
-    hint = replace(hint, b=hint.b * program.fit_intercept)
-    if program.features.kernel:
-        monomials = program.features.monomials
-        weights = start.monomial_weights
-        fits = monomials and weights is not None and len(weights) == monomials.count
-        hint = replace(hint, w=weights if fits else None)
-    has_alpha = rows.in_memory and not is_lazy(start.alpha) and len(start.alpha) == rows.n
-    has_w = hint.w is not None and len(hint.w) == rows.d
-    if not (has_alpha if program.features.kernel else has_w):
-        return None
-    if not has_alpha:  # no solver of Dask data reads it
-        return replace(hint, alpha=np.zeros(program.terms.n if rows.in_memory else 0))
-    alpha = np.where(np.isnan(hint.alpha), 0.0, hint.alpha)  # a declaration may have no alpha
-    record = record_of(start)
-    if record.piecewise_linear:  # for no other loss is the cost a bound
-        ceilings = np.resize(record.view.ceilings(record.costs, start.alpha), len(alpha))
-        alpha = carried_over(alpha, ceilings, program.costs)
-    return replace(hint, alpha=alpha)
+class Start(NamedTuple):
+    """The result of a similar program, and the place of a row of it that the new one lacks."""
+
+    result: Result
+    dropped: int | None = None
+
+    @property
+    def alpha(self) -> RowVector:
+        return self._kept(self.result.alpha)
+
+    @property
+    def costs(self) -> RowVector:
+        return self._kept(self.result.costs)
+
+    def hint(self, program: Program) -> Answer | None:
+        """Return as much of it as fits this program."""
+        start = self.result.solution
+        record = record_of(start)
+        if record.known == "nothing":
+            return None
+        given = self.alpha
+        if program.is_joint or given.ndim == 2:
+            fits = program.is_joint and given.shape == program.is_own.shape
+            alpha = fits and given * ~program.is_own
+            has_w = program.features.kernel or np.asarray(start.w).shape[1:] == (program.rows.d,)
+            return replace(answer_of(start), alpha=alpha) if fits and has_w else None
+        rows = program.rows
+        hint = program.model.internal(replace(stated_answer(program, start), alpha=given))
+        hint = replace(hint, b=hint.b * program.fit_intercept)
+        if program.features.kernel:
+            monomials = program.features.monomials
+            weights = start.monomial_weights
+            fits = monomials and weights is not None and len(weights) == monomials.count
+            hint = replace(hint, w=weights if fits else None)
+        has_alpha = rows.in_memory and not is_lazy(given) and len(given) == rows.n
+        has_w = hint.w is not None and len(hint.w) == rows.d
+        if not (has_alpha if program.features.kernel else has_w):
+            return None
+        if not has_alpha:  # no solver of Dask data reads it
+            return replace(hint, alpha=np.zeros(program.terms.n if rows.in_memory else 0))
+        alpha = np.where(np.isnan(hint.alpha), 0.0, hint.alpha)  # a declaration may have no alpha
+        if record.piecewise_linear:  # for no other loss is the cost a bound
+            ceilings = np.resize(record.view.ceilings(self.costs, given), len(alpha))
+            alpha = carried_over(alpha, ceilings, program.costs)
+        return replace(hint, alpha=alpha)
+
+    def _kept(self, by_row: RowVector) -> RowVector:
+        return by_row if self.dropped is None else arrays.without(by_row, self.dropped)
 
 
 def carried_over(alpha: Array, old_costs: Array, costs: Array) -> Array:

@@ -15,7 +15,7 @@ from svm_cvx.solving.batch import Batch, solve_batch
 from svm_cvx.solving.declarations.declaration import Declaration
 from svm_cvx.solving.plan import Reduce
 from svm_cvx.solving.programs.solve import solve_stated
-from svm_cvx.solving.request import checked_request
+from svm_cvx.solving.request import Start, checked_request
 
 
 def solve(
@@ -110,6 +110,6 @@ def solve_quietly(
         raise InvalidProblemError(f"start must be an earlier Solution, not {type(start).__name__}.")
     if isinstance(problem, Declaration | cp.Problem):
         return solve_stated(problem, request)
-    starts = None if start is None else [Result(start)]
+    starts = None if start is None else [Start(Result(start))]
     [result] = solve_batch(Batch.of(problem), request, starts)
     return result.solution

@@ -86,6 +86,7 @@ def test_the_measures_are_printed():
         "true \\ predicted  no  yes",
         "no                 2    1",
         "yes                0    1",
+        "4 of 4 labels are proved to be the exact optimum's.",
     ]
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 import svm_cvx
+from svm_cvx.certificate import evaluation as settle
 from svm_cvx.certificate.evaluation import evaluate
-from svm_cvx.solving import projection as settle
 from tests.support import LINE, SIGNS
 
 PROBLEM = svm_cvx.SVCProblem(LINE, SIGNS)

@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ class Responses:
 def responses_of(model: Any, X: Any) -> Responses:
     """Ask a fitted estimator everything that a metric could want."""
     by_method = {name: getattr(model, name)(X) for name in _METHODS if hasattr(model, name)}
-    return Responses(by_method=by_method, class_count=len(getattr(model, "classes_", ())))
+    classes = getattr(model, "classes_", None)
+    return Responses(by_method=by_method, class_count=0 if classes is None else len(classes))
 
 
 class HeldOutModel:
@@ -122,6 +124,7 @@ class Metrics:
         given = dict(scoring) if self.are_named else {SINGLE: scoring}
         if not given or not all(isinstance(name, str) for name in given):
             raise InvalidProblemError("Several metrics must be a list of names, or a dict by name.")
+        self._are_names = all(isinstance(metric, str | None) for metric in given.values())
         self.are_built_in = scoring is None or isinstance(scoring, str)
         self.is_accuracy = has_classes and not self.are_named and scoring in (None, "accuracy")
         self.scorers = {name: _scorer(metric, classes) for name, metric in given.items()}
@@ -132,6 +135,29 @@ class Metrics:
                 "weights count in training but not in its scores.",
                 stacklevel=3,
             )
+
+    @cached_property
+    def need_only_predictions(self) -> bool:
+        """Whether all are named, and none asks a model for scores or probabilities."""
+        if not self._are_names:
+            return False
+        y = np.array([1.0, 2.0]) if self.classes is None else self.classes
+        model = self._model_of(y)
+        try:
+            for scorer in self.scorers.values():
+                scorer(model, None, y)
+        except (AttributeError, ValueError):
+            return False
+        return True
+
+    def of_predictions(
+        self, predictions: Array, y: Array, weights: Array
+    ) -> tuple[list[float], Responses | None]:
+        """Do as `of_fold` does for pooled folds, given all that the metrics need."""
+        if not self.is_accuracy:
+            return self.of_fold(self._model_of(predictions), None, y, weights, pooled=True)
+        # A scorer takes longer than a small fit.
+        return [float(weights @ (predictions == y) / weights.sum())], self._responses(predictions)
 
     def of_fold(
         self, model: Any, X: Any, y: Array, weights: Array, *, pooled: bool
@@ -161,6 +187,13 @@ class Metrics:
             with suppress(NeedsModelError):
                 scores[name] = self._score(name, model, X, y, weights)
         return list(scores.values())
+
+    def _responses(self, predictions: Array) -> Responses:
+        count = 0 if self.classes is None else len(self.classes)
+        return Responses(by_method={"predict": predictions}, class_count=count)
+
+    def _model_of(self, predictions: Array) -> HeldOutModel:
+        return HeldOutModel([self._responses(predictions)], None, self.classes)
 
     def _score(self, name: str, model: Any, X: Any, y: Array, weights: Array) -> float:
         scorer = self.scorers[name]

@@ -30,7 +30,6 @@ from svm_cvx.estimators.classifiers import CertifiedClassifier
 from svm_cvx.estimators.regressors import CertifiedNuSVR
 from svm_cvx.estimators.search.folds import (
     Fold,
-    are_pooled,
     make_folds,
     require_count_to_shuffle,
     usable_folds,
@@ -77,6 +76,10 @@ def _refits(search: "CertifiedSearchCV") -> bool:
 
 def _refits_with(method: str) -> Callable[["CertifiedSearchCV"], bool]:
     return lambda search: _refits(search) and hasattr(search.estimator, method)
+
+
+def _refits_a_classifier(search: "CertifiedSearchCV") -> bool:
+    return _refits(search) and is_classifier(search.estimator)
 
 
 @dataclass(eq=False, repr=False)
@@ -178,7 +181,7 @@ class CertifiedSearchCV(Pickled, KnownToSkl2onnx, MetaEstimatorMixin, BaseEstima
             raise UnsupportedError("grid cannot vary the kernel of samples that are not numbers.")
         if estimator.kernel == "precomputed" and data.X is not None:
             data = replace(data, known=_checked_once(data, folds))
-        runner = Trials(data, metrics, serial=is_serial(self.n_jobs), pooled=are_pooled(folds))
+        runner = Trials(data, metrics, folds, serial=is_serial(self.n_jobs))
         with showing_progress(self.verbose) if self.verbose else nullcontext():
             trials = self._run(runner, preparations_of(stated, cells), folds)
         held_out = np.concatenate([test for _, test in folds])
@@ -218,6 +221,14 @@ class CertifiedSearchCV(Pickled, KnownToSkl2onnx, MetaEstimatorMixin, BaseEstima
         """Return the best estimator's probabilities, which the logistic loss has."""
         check_is_fitted(self, "best_estimator_")
         return self.best_estimator_.predict_proba(X)  # type: ignore[no-any-return]
+
+    @available_if(_refits_a_classifier)  # type: ignore[untyped-decorator]
+    def is_proved(self, X: Any) -> Array:
+        """Say whether every exact optimum of the best estimator gives each row its label."""
+        check_is_fitted(self, "best_estimator_")
+        model = self.best_estimator_
+        rows = model[:-1].transform(X) if has_steps(model) else X
+        return last_step(model).is_proved(rows)
 
     @available_if(_refits)  # type: ignore[untyped-decorator]
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

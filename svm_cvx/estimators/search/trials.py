@@ -14,10 +14,11 @@ from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import _safe_indexing
 
+from svm_cvx.core.solution import Result
 from svm_cvx.data import arrays, inputs
 from svm_cvx.data.arrays import Array, Matrix
 from svm_cvx.errors import InfeasibleError, InvalidProblemError, SolverFailedError, marked
-from svm_cvx.estimators.base import adopt
+from svm_cvx.estimators.base import Stated, adopt
 from svm_cvx.estimators.classifiers import CertifiedClassifier
 from svm_cvx.estimators.fitting import (
     LabelledRows,
@@ -28,15 +29,22 @@ from svm_cvx.estimators.fitting import (
     parts_need_no_check,
 )
 from svm_cvx.estimators.multiclass import Ballot, Fit, sides_of
-from svm_cvx.estimators.search.folds import Fold
+from svm_cvx.estimators.search.folds import Fold, are_pooled
 from svm_cvx.estimators.search.grid import Family, Preparation, Tunable
 from svm_cvx.estimators.search.held_out import held_out_scorer
 from svm_cvx.estimators.search.metrics import Metrics, Responses
+from svm_cvx.estimators.search.shared_folds import (
+    SharedFolds,
+    differs_only_by_its_row,
+    has_a_lone_row,
+    has_own_gamma,
+)
 from svm_cvx.kernels.definiteness import Definiteness
-from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA, resolve_gamma
+from svm_cvx.kernels.functions import resolve_gamma
 from svm_cvx.kernels.gram import rows_that_fit
 from svm_cvx.runtime import clock
 from svm_cvx.solving.batch import THREADED_VALUES, entries_held, solve_batch
+from svm_cvx.solving.request import Start
 
 _NO_MODEL = (InfeasibleError, SolverFailedError)
 _TOGETHER_VALUES = 2_000_000  # in the K of a fold's programs; more make Python's time negligible
@@ -70,8 +78,15 @@ class SearchData:
 class Trials:
     """Runs the fits. If they come in `serial`, the folds of one family share its kernel values."""
 
-    def __init__(self, data: SearchData, metrics: Metrics, *, serial: bool, pooled: bool) -> None:
-        self._pooled = pooled
+    def __init__(
+        self, data: SearchData, metrics: Metrics, folds: list[Fold], *, serial: bool
+    ) -> None:
+        """`folds` are all those of the search."""
+        self._folds = folds
+        self._pooled = are_pooled(folds)
+        self._leaves_one_out = (
+            data.pipeline is None and self._pooled and _leave_one_row_out(folds, len(data.y))
+        )
         self._data = data
         self._metrics = metrics
         self._serial = serial
@@ -99,7 +114,7 @@ class Trials:
             else None,
             pipeline=pipeline,
         )
-        runner = Trials(prepared, self._metrics, serial=False, pooled=self._pooled)
+        runner = Trials(prepared, self._metrics, self._folds, serial=False)
         fold = (np.arange(len(train)), np.arange(len(train), len(both)))
         runs = (runner.run(family, [fold])[0] for family in preparation.families.values())
         return [{number: trial for run in runs for number, trial in run.items()}]
@@ -115,10 +130,11 @@ class Trials:
 
         Those must share their kernel, and have a model for sure, since a failure ends a batch.
         """
+        if self._shares_folds(family):
+            return [folds]
         estimator = family.estimator
-        has_model = all(C not in (None, math.inf) for C in family.Cs.values())
-        has_model &= family.request.is_automatic and parts_need_no_check(estimator)
-        may_stack = isinstance(estimator, CertifiedClassifier) and not _has_own_gamma(estimator)
+        has_model = _has_a_model(family) and parts_need_no_check(estimator)
+        may_stack = isinstance(estimator, CertifiedClassifier) and not has_own_gamma(estimator)
         if not (self._serial and has_model and may_stack):
             return [[fold] for fold in folds]
 
@@ -133,10 +149,12 @@ class Trials:
 
     def run(self, family: Family, folds: list[Fold]) -> list[dict[int, Trial]]:
         """Fit and score each cell on each fold. A fit starts from its answer at the C before."""
+        if self._shares_folds(family):
+            return self._run_shared(family, folds)
         data = self._data
         folds = [(train[data.weights[train] > 0], test) for train, test in folds]
         estimator = copy.copy(family.estimator)
-        if _has_own_gamma(estimator):
+        if has_own_gamma(estimator):
             [(train, _)] = folds
             estimator.gamma = resolve_gamma("scale", data.X[train], data.weights[train])
         Cs = sorted(set(family.Cs.values()), key=lambda C: C or 0.0)
@@ -146,7 +164,7 @@ class Trials:
 
         trials: dict[float | None, list[Trial]] = {}
         batch = None
-        results = None
+        results: list[Result] = []
         for C in Cs:
             began = clock.now()
             try:
@@ -157,7 +175,9 @@ class Trials:
                     voters = list(map(partial(self._voter, estimator, table), splits, folds))
                     if table.can_keep(members):
                         batch = replace(batch, kept={})
-                results = solve_batch(replace(batch, C=C), family.request, results)
+                results = solve_batch(
+                    replace(batch, C=C), family.request, list(map(Start, results))
+                )
             except no_model as error:
                 trials[C] = [self._failed(error, clock.now() - began)] * len(folds)
                 continue
@@ -179,6 +199,49 @@ class Trials:
         data = self._data
         X = _safe_indexing(data.given_X, held_out)
         return self._metrics.pooled(responses, by_fold, X, data.y[held_out], data.weights[held_out])
+
+    def _shares_folds(self, family: Family) -> bool:
+        """Say whether this is leave-one-out, and most of its fits can be spared."""
+        estimator = family.estimator
+        data = self._data
+        if not (
+            self._leaves_one_out and self._metrics.need_only_predictions and _has_a_model(family)
+        ):
+            return False
+        if isinstance(estimator, CertifiedClassifier) and has_a_lone_row(data.y, data.weights):
+            return False
+        is_checked = estimator.kernel == "precomputed" and data.known is not None
+        return differs_only_by_its_row(estimator) and (is_checked or parts_need_no_check(estimator))
+
+    def _run_shared(self, family: Family, folds: list[Fold]) -> list[dict[int, Trial]]:
+        data = self._data
+        Cs = sorted({C for C in family.Cs.values() if C})
+        estimator = _with_cost(family.estimator, Cs[0])
+        shared = SharedFolds(Stated(estimator, data.X, data.y, data.weights), estimator)
+        rows = np.concatenate([test for _, test in folds]).tolist()
+        trials = {}
+        for C in Cs:
+            began = clock.now()
+            predictions, is_certified = shared.predictions(C)
+            seconds = (clock.now() - began) / len(rows)
+            trials[C] = [self._of_row(predictions, row, is_certified[row], seconds) for row in rows]
+        return [
+            {cell: trials[C][k] for cell, C in family.Cs.items() if C} for k in range(len(rows))
+        ]
+
+    def _of_row(self, predictions: Array, row: int, certified: bool, fit_seconds: float) -> Trial:
+        began = clock.now()
+        own = slice(row, row + 1)
+        scores, responses = self._metrics.of_predictions(
+            predictions[own], self._data.y[own], self._data.weights[own]
+        )
+        return Trial(
+            scores=scores,
+            responses=responses,
+            certified=certified,
+            fit_seconds=fit_seconds,
+            score_seconds=clock.now() - began,
+        )
 
     def _table(self, family: Family, estimator: Tunable) -> SharedRows:
         key = (id(family), estimator.gamma)  # since each fold has its own gamma="scale"
@@ -204,7 +267,10 @@ class Trials:
     ) -> Trial:
         began = clock.now()
         if voter:
-            scores, responses = self._by_votes(fit, voter(fit), fold[1])
+            assert fit.classes is not None
+            _, test = fold
+            held_out = (self._data.y[test], self._data.weights[test])
+            scores, responses = self._metrics.of_predictions(fit.classes[voter(fit)], *held_out)
         else:
             scores, responses = self._by_scorers(_with_cost(estimator, C), fit, *fold)
         return Trial(
@@ -247,17 +313,6 @@ class Trials:
 
         return vote
 
-    def _by_votes(
-        self, fit: Fit, places: Array, test: Array
-    ) -> tuple[list[float], Responses | None]:
-        """Count the right predictions here, since a scorer takes longer than a small fit."""
-        data = self._data
-        assert fit.classes is not None
-        predicted = fit.classes[places]
-        weights = data.weights[test]
-        accuracy = float(weights[predicted == data.y[test]].sum() / weights.sum())
-        return [accuracy], Responses(by_method={"predict": predicted}, class_count=len(fit.classes))
-
     def _by_scorers(
         self, candidate: Tunable, fit: Fit, train: Array, test: Array
     ) -> tuple[list[float], Responses | None]:
@@ -280,6 +335,11 @@ class Trials:
         )
 
 
+def _has_a_model(family: Family) -> bool:
+    """Say whether each of its fits is sure to give one."""
+    return family.request.is_automatic and not {None, math.inf} & {*family.Cs.values()}
+
+
 def _with_cost(estimator: Tunable, C: float | None) -> Tunable:
     candidate = copy.copy(estimator)
     if C is not None:
@@ -287,6 +347,10 @@ def _with_cost(estimator: Tunable, C: float | None) -> Tunable:
     return candidate
 
 
-def _has_own_gamma(estimator: Tunable) -> bool:
-    """Say whether each fold resolves gamma from its own rows."""
-    return estimator.gamma == "scale" and estimator.kernel in KERNELS_WITH_GAMMA
+def _leave_one_row_out(folds: list[Fold], n: int) -> bool:
+    """Say whether each fold tests one row, and trains once on every other."""
+    every_row = np.arange(n)
+    return all(
+        len(test) == 1 and np.array_equal(np.sort(train), arrays.without(every_row, test[0]))
+        for train, test in folds
+    )

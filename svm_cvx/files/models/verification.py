@@ -19,6 +19,7 @@ from svm_cvx.certificate.evaluation import (
     relative_gap,
     w_distance_bound,
 )
+from svm_cvx.certificate.vicinity import vicinity_at
 from svm_cvx.core.given_answer import checked_parts
 from svm_cvx.core.problem import program_in
 from svm_cvx.core.program import Program, stated_answer
@@ -127,6 +128,7 @@ def _verify_solution(program: Program, solution: Solution, tol: float, exact: bo
             precise = evaluate(program, answer, solution.certificate.tol, precise=True)
             evaluation = best_of(evaluation, precise)
         _verify_record(solution.certificate, evaluation.certificate, program.penalty.l2)
+        _verify_vicinity(program, solution, evaluation)
         low, high = solution.b_interval
         _require(bool(np.all((low <= solution.b) & (solution.b <= high))), "range of intercepts")
         record = record_of(solution)
@@ -196,6 +198,32 @@ def _verify_record(recorded: Certificate, found: Certificate, l2: float) -> None
     _require(recorded.relative_gap <= recorded.tol or not recorded.holds, "recorded verdict")
     distance = w_distance_bound(lower, upper, l2)
     _require(recorded.w_distance_bound >= (1 - _SAME) * distance, "recorded distance of w")
+
+
+def _verify_vicinity(program: Program, solution: Solution, evaluation: Evaluation) -> None:
+    """Nor may the recorded bounds on the optimum. Half the gap leaves room for other rounding."""
+    record = record_of(solution)
+    is_by_weight = record.vicinity.w is not None or record.vicinity.zero_weights is not None
+    if is_by_weight and not program.rows.in_memory:  # as they were when those were found
+        return
+    recorded = solution.certificate
+    narrower = replace(
+        recorded,
+        primal_objective=(recorded.primal_objective + recorded.dual_objective) / 2,
+        w_distance_bound=recorded.w_distance_bound / 2,
+    )
+    lenient = replace(evaluation, certificate=narrower, margin_error=0.0)
+    answered = program.as_answered(evaluation.answer)
+    derived = vicinity_at(answered, lenient, centre=record.predictor.centre, probed=program.terms.n)
+    leeway = _SAME * record.view.unit
+    for (low, high), (least, most) in zip(record.vicinity[:2], derived[:2], strict=True):
+        _require(bool(np.all((low <= least + leeway) & (most - leeway <= high))), "bounds on b")
+    if record.vicinity.w is not None:
+        radii = narrower.w_distance_bound if derived.w is None else derived.w
+        _require(bool(np.all(radii <= record.vicinity.w)), "bounds on w")
+    if (is_zero := record.vicinity.zero_weights) is not None and is_zero.any():
+        can_be_proved = derived.zero_weights is not None and derived.zero_weights[is_zero].all()
+        _require(bool(can_be_proved), "weights that are zero at every optimum")
 
 
 def _claims_more(recorded: Certificate, found: Certificate) -> bool:

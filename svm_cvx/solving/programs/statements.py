@@ -226,9 +226,8 @@ class Written(Statement):
     def with_distance(self, certificate: Certificate) -> Certificate:
         """Add the bound on w's distance from the optimum, which the ridge gives."""
         bounds = certificate.dual_objective, certificate.primal_objective
-        return replace(
-            certificate, w_distance_bound=w_distance_bound(*bounds, self._program.penalty.l2)
-        )
+        distance = w_distance_bound(*bounds, self._program.penalty.l2)
+        return replace(certificate, w_distance_bound=float(distance))
 
 
 def _with_further_rows(program: Program, predictor: Predictor, weights: Array) -> Predictor:

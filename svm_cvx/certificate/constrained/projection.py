@@ -1,13 +1,10 @@
-"""Moving an answer onto the constraints and the hard margin, or onto zeros that it nears."""
+"""Moving a solver's answer onto the affine constraints that it breaks. No bound rests on this."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 import scipy.sparse as sp
 
-from svm_cvx.certificate.conic.proof import without_small_entries
-from svm_cvx.certificate.evaluation import Evaluation, evaluate
 from svm_cvx.core.answer import Answer
 from svm_cvx.core.constraints.system import Constraints
 from svm_cvx.core.program import Program
@@ -20,38 +17,7 @@ _ZERO_UNIT = 1e-6  # of its usual unit, for a weight that L1 made zero, so that 
 _CANCELLED = 1e-9  # a weight that shrinks to this share of its size or its step was meant to be 0
 
 
-def project_and_evaluate(program: Program, answer: Answer, tol: float) -> Evaluation:
-    """Certify a solver's answer, after moving it onto any constraint that it breaks."""
-    if program.constraints:
-        answer = _project(program, program.constraints, answer)
-    evaluation = evaluate(program, answer, tol)
-    if not 1 < evaluation.feasible_scale < math.inf:
-        return evaluation
-    rescaled = evaluate(program, answer.rescaled(evaluation.feasible_scale), tol)
-    spoils_it = evaluation.certificate.holds and not rescaled.certificate.holds
-    return evaluation if spoils_it else rescaled
-
-
-def without_traces(program: Program, evaluation: Evaluation) -> Evaluation:
-    """Make the weights that a user's penalty drops exactly zero, if the certificate still holds."""
-    certificate = evaluation.certificate
-    if not (program.nonaffine_part and certificate.holds):
-        return evaluation
-    w = evaluation.answer.weights
-    # A weight acts through the margins, and through the penalties.
-    through_penalty = 1 / math.sqrt(abs(certificate.primal_objective) or 1.0)
-    units = 1 / np.hypot(program.terms.column_scale / program.model.unit, through_penalty)
-    for sparse in without_small_entries(w, units):
-        b = evaluation.answer.b + float((w - sparse) @ program.rows.centre)
-        zeroed = evaluate(
-            program, replace(evaluation.answer, w=sparse, b=b, slack=None), certificate.tol
-        )
-        if zeroed.certificate.holds:
-            return replace(zeroed, unpolished=evaluation.unpolished)
-    return evaluation
-
-
-def _project(program: Program, constraints: Constraints, answer: Answer) -> Answer:
+def projected(program: Program, constraints: Constraints, answer: Answer) -> Answer:
     """Move (w, b) the least that satisfies the affine constraints that it breaks."""
     z = np.append(answer.weights, answer.b)
     units = program.units_near(answer.weights)
