@@ -1,5 +1,6 @@
 """A solver that the user registered: what it says that it takes, and how a function is run."""
 
+import copy
 import inspect
 import math
 import numbers
@@ -18,6 +19,9 @@ from svm_cvx.core.problem import Problem, argument_names
 from svm_cvx.core.program import Program
 from svm_cvx.data import arrays, inputs
 from svm_cvx.errors import InvalidProblemError
+from svm_cvx.kernels.definiteness import Definiteness
+from svm_cvx.kernels.functions import Precomputed
+from svm_cvx.kernels.gram import MAX_FACTORED_ROWS
 from svm_cvx.models.table import MODELS
 from svm_cvx.pickling import public_class
 from svm_cvx.solvers.entry import NO_STATUS, NoPointError, Settings
@@ -38,27 +42,40 @@ _CONVEX = [name for name, loss in LOSSES.items() if isinstance(loss, ConvexLoss)
 
 @dataclass(frozen=True)
 class FunctionRun:
-    """Hands the problem to a plain function, as a public one with the linear kernel."""
+    """Hands the problem to a plain function, as a public one with the linear kernel or with K."""
 
     function: Callable[..., Mapping[str, Any]]
 
     def __call__(self, program: Program, form: str, settings: Settings) -> Answer:
+        options = dict(settings.options)
+        if self.asks_for_K:  # on the clock, as a solver's own kernel values are
+            X = program.rows.X
+            K = program.features.K.matrix if program.features.K else arrays.dot_products(X, X)
+            options["K"] = arrays.read_only(K)
         with settings.ledger.building():
             problem = _as_problem(program)
             reader = _Reader(program, settings)
-            options = dict(settings.options)
-            if self._takes_callback(tracing=settings.listener is not None):
+            if settings.listener and "callback" in self._parameters:
                 options.setdefault("callback", reader.callback)
         seconds = max(settings.seconds_left, 0.0) if settings.deadline < math.inf else None
         return reader.result(self.function(problem, settings.tol, seconds, **options))
 
-    def _takes_callback(self, *, tracing: bool) -> bool:
+    @property
+    def asks_for_K(self) -> bool:
+        return "K" in self._parameters
+
+    @property
+    def needs_callback(self) -> bool:
         """A function with a default for it keeps that default unless someone listens."""
+        parameter = self._parameters.get("callback")
+        return parameter is not None and parameter.default is parameter.empty
+
+    @property
+    def _parameters(self) -> Mapping[str, inspect.Parameter]:
         try:
-            parameter = inspect.signature(self.function).parameters.get("callback")
+            return inspect.signature(self.function).parameters
         except ValueError:  # a compiled function may have no signature
-            return False
-        return parameter is not None and (tracing or parameter.default is parameter.empty)
+            return {}
 
 
 class _Reader:
@@ -70,17 +87,19 @@ class _Reader:
         self._counted = 0  # iterations
 
     def callback(
-        self, w: Any, b: Any = 0.0, alpha: Any = None, *, iteration: int | None = None
-    ) -> None:
-        """Report an iterate. Without `iteration`, each call counts as one."""
+        self, w: Any = None, b: Any = None, alpha: Any = None, *, iteration: int | None = None
+    ) -> bool:
+        """Report an iterate, and hear if it is certified. Without `iteration`, a call is one."""
         steps = 1 if iteration is None else self._steps_until("iteration", iteration)
         self._counted += steps
-        self._settings.report(partial(self._answer, w=w, b=b, alpha=alpha), steps)
+        return self._settings.report(partial(self._answer, w=w, b=b, alpha=alpha), steps)
 
     def result(self, returned: Any) -> Answer:
         """Check the function's dict, and book what is not a part of its point."""
-        if not isinstance(returned, Mapping) or returned.get("w") is None:
-            raise NoPointError('the function must return a dict with "w" and "b"')
+        if not isinstance(returned, Mapping) or all(
+            returned.get(k) is None for k in ("w", "alpha")
+        ):
+            raise NoPointError('the function must return a dict with "w" and "b", or with "alpha"')
         ledger = self._settings.ledger
         ledger.extras = {key: returned[key] for key in returned if key not in _POINT + _CLAIMS}
         if returned.get("iterations") is not None:
@@ -100,9 +119,8 @@ class _Reader:
         return int(inputs.as_number(name, iteration, 0, closed=True)) - self._counted
 
     def _answer(self, **given: Any) -> Answer:
-        parts: dict[str, Any] = {"b": 0.0} | checked_parts(self._program, **given)
-        parts["w"] = arrays.dense(parts["w"]).copy()  # the function may go on to change its own
         program = self._program
+        parts = copy.deepcopy(checked_parts(program, **given))  # the function may change its own
         stated = replace(Answer(w=None, b=0.0, alpha=None), **parts)
         answer = program.model.internal(stated)
         if "alpha" in parts:
@@ -111,7 +129,11 @@ class _Reader:
             optimal = self._optimal_multipliers
             lent = {"alpha": optimal.alpha, "multipliers": optimal.multipliers}
         lent = {name: part for name, part in lent.items() if name not in parts}
-        return completed(program, replace(answer, **lent, borrowed_alpha="alpha" not in parts))
+        answer = replace(answer, **lent, borrowed_alpha="alpha" not in parts)
+        if "w" not in parts:
+            assert self._settings.derive
+            answer = self._settings.derive(program, answer, parts, self._settings.tol)
+        return completed(program, answer)
 
     @cached_property
     def _optimal_multipliers(self) -> Answer:
@@ -142,8 +164,14 @@ def _as_problem(program: Program) -> Problem:
             arguments["constraints"] = partial(constraints.at, u=u)
         if constraints.penalty is not None:
             arguments["penalty"] = partial(constraints.penalty_at, u=u)
+    if K := program.features.K:  # which has been checked
+        known = Definiteness(shift=0.0, eigenvalue_bound=K.eigenvalue_bound)
+        arguments |= {"X": K.matrix, "kernel": Precomputed(known)}
     kind: type[Problem] = public_class(program.model.name)
-    return kind(**{name: arguments[name] for name in argument_names(kind) if name in arguments})
+    problem = kind(**{name: arguments[name] for name in argument_names(kind) if name in arguments})
+    if K:
+        vars(problem)["kernel"] = "precomputed"
+    return problem
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -153,6 +181,8 @@ class Scope:
     losses: tuple[str | type[Loss], ...] | None
     penalties: tuple[str, ...]
     problems: tuple[str, ...]
+    takes_intercept: bool = True
+    holds_K: bool = False
 
     def takes_loss(self, loss: TermLoss) -> bool:
         """Say whether the loss is among those declared."""
@@ -167,6 +197,12 @@ class Scope:
         """Name what else in the problem was not declared, if anything."""
         if (kind := program.model.name) not in self.problems:
             return f"{'an' if kind.startswith('S') else 'a'} {kind}"
+        if program.fit_intercept and not self.takes_intercept:
+            return "a problem with an intercept; use ⟦fit_intercept=False⟧"
+        if self.holds_K and program.rows.n > MAX_FACTORED_ROWS:
+            return (
+                f"{program.rows.n:,} rows, since the limit for a dense K is {MAX_FACTORED_ROWS:,}"
+            )
         l1_ratio = program.penalty.l1
         name = {0.0: "l2", 1.0: "l1"}.get(l1_ratio, "elastic_net")
         if name not in self.penalties:

@@ -1,12 +1,14 @@
 """The solvers by name, in the order in which they are listed."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 from cvxpy.reductions.solvers.solver import Solver as CvxpySolver
 
 from svm_cvx.core.program import FORMS
+from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError, UnsupportedError
 from svm_cvx.solvers import cd, custom, cvxpy_solvers, ipm, joint, peers, scip, smo
 from svm_cvx.solvers.custom import FunctionRun, no_options
@@ -33,6 +35,7 @@ def register_solver(
     losses: Iterable[Any] | None = None,
     penalties: Iterable[str] | None = None,
     problems: Iterable[Any] | None = None,
+    fit_intercept: bool = True,
 ) -> None:
     """Add a solver, for `solve`, `compare` and everything built on them.
 
@@ -45,10 +48,12 @@ def register_solver(
     solver : str, CVXPY solver or function, optional
         The name of an installed CVXPY solver (by default `name`), an instance of one, or
         ``function(problem, tol, time_limit, **solver_options)``. The function gets a
-        problem with the linear kernel, and returns a dict with ``"w"`` and ``"b"``. It may add
-        ``"alpha"``, ``"slack"``, ``"multipliers"``, ``"status"``, ``"objective"``,
-        ``"iterations"`` and keys of its own. If it has a parameter ``callback``, a trace passes
-        it ``callback(w, b=0.0, alpha=None, *, iteration=None)``, to call with its iterates.
+        problem with the linear kernel, and returns a dict with ``"w"`` and ``"b"``, with
+        ``"alpha"``, or with all three. It may add ``"slack"``, ``"multipliers"``, ``"status"``,
+        ``"objective"``, ``"iterations"`` and keys of its own. If it has a parameter ``K``, it gets
+        the rows' Gram matrix there. If it has a parameter ``callback``, a trace and `benchmark`
+        pass it ``callback(w=None, b=None, alpha=None, *, iteration=None)``, to call with its
+        iterates. That returns True for one that has reached `tol`.
     forms : list of str, optional
         The forms that it solves: by default all for a CVXPY solver, and the primal for a function.
     cones : list of str
@@ -65,6 +70,8 @@ def register_solver(
     problems : list of classes, optional
         Among the six problem classes and, for a CVXPY solver, `Declaration`. By default a CVXPY
         solver takes all, and a function only `SVCProblem`.
+    fit_intercept : bool
+        False declares that it solves only problems without an intercept.
 
     Examples
     --------
@@ -97,6 +104,9 @@ def register_solver(
         )
     is_function = isinstance(run, FunctionRun)
     declared = custom.checked_scope(losses, penalties, problems, is_function=is_function)
+    holds_K = isinstance(run, FunctionRun) and run.asks_for_K
+    takes_intercept = inputs.as_flag("fit_intercept", fit_intercept)
+    declared = replace(declared, takes_intercept=takes_intercept, holds_K=holds_K)
     cones = frozenset(custom.among("cones", cones, ALL_CONES))
     speaks_for_itself = is_function and not cones and (losses is not None or penalties is not None)
     usual_forms = ("primal",) if is_function else FORMS
@@ -113,6 +123,8 @@ def register_solver(
         takes_joint=True,
         own_objection=declared.objection,
         is_function=is_function,
+        needs_listener=isinstance(run, FunctionRun) and run.needs_callback,
+        explicit_features=not holds_K,
         scaled=not is_function,
         option_names=None,
     )

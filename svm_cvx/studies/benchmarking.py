@@ -167,11 +167,13 @@ def benchmark(
     repeats: int = 3,
     reduce: Reduce = False,
     n_jobs: int | None = None,
+    solver_options: Mapping[str, Any] | None = None,
 ) -> Benchmark:
     """Time each form on each solver over several problems, and certify every answer.
 
-    Each cell has one warm-up and then its timed runs, with no polish. A run that crashes or
-    outlasts the limit is still a row, and is not repeated.
+    Each cell has one warm-up and then its timed runs, with no polish. A solver that reports its
+    iterates is timed up to the first that is certified. A run that crashes or outlasts the limit is
+    still a row, and is not repeated.
 
     Parameters
     ----------
@@ -186,6 +188,9 @@ def benchmark(
         The number of timed runs. A row has their median times, and the worst of their answers.
     n_jobs : int, optional
         How many cells to run at once, through joblib. They then compete for the machine.
+    solver_options : dict, optional
+        A dict of options for each solver that it names. A list of dicts enters that solver once
+        with each, under a name such as "pegasos (batch=8)".
 
     Examples
     --------
@@ -209,23 +214,51 @@ def benchmark(
     planned = {name: _plan(name, p, forms, solvers, reduce) for name, p in named.items()}
     _require_each_runs(planned)
 
+    entries = [
+        plan.solver for plans in planned.values() for plan in plans if isinstance(plan, Plan)
+    ]
+    by_solver = cells.options_by_solver(solver_options, entries)
+    entrants = {name: list(_entrants(plans, by_solver)) for name, plans in planned.items()}
+
     tasks = [
-        (named[name], plan, tol, time_limit, repeats)
-        for name, plans in planned.items()
-        for plan in plans
+        (named[name], plan, options, tol, time_limit, repeats)
+        for name, own in entrants.items()
+        for _, plan, options in own
         if isinstance(plan, Plan)
     ]
     finished = iter(run_jobs(_time_cell, tasks, [1] * len(tasks), n_jobs))
     rows = []
-    for name, plans in planned.items():
-        timed = [next(finished) if isinstance(plan, Plan) else plan for plan in plans]
+    for name, own in entrants.items():
+        timed = [next(finished) if isinstance(plan, Plan) else plan for _, plan, _ in own]
         figures = cells.rows_of(named[name], [cell.result for cell in timed])
-        rows += [{"problem": name} | row | t.times for row, t in zip(figures, timed, strict=True)]
+        for (label, _, _), row, cell in zip(own, figures, timed, strict=True):
+            rows.append({"problem": name} | row | {"solver": label} | cell.times)
 
     options = {"solvers": solvers, "forms": forms, "tol": tol, "time_limit": time_limit}
     options |= {"repeats": int(repeats), "reduce": reduce, "n_jobs": n_jobs, "shift": SHIFT}
-    entries = [plan.solver for _, plan, *_ in tasks]
+    if by_solver:
+        options["solver_options"] = {
+            name: list(map(_as_text, own)) for name, own in by_solver.items()
+        }
     return Benchmark(table=pd.DataFrame(rows), record=make_record(named, entries, options))
+
+
+def _entrants(
+    plans: list[Plan | _Timed], by_solver: dict[str, list[dict[str, Any]]]
+) -> Iterator[tuple[str, Plan | _Timed, dict[str, Any]]]:
+    """Yield each plan with each of its solver's options, after a name that tells them apart."""
+    for plan in plans:
+        name = plan.solver.name if isinstance(plan, Plan) else plan.result.attempt.solver
+        variants = by_solver.get(name, [{}])
+        if len(set(map(_as_text, variants))) < len(variants):
+            raise InvalidProblemError(f"solver_options lists the same options twice for {name}.")
+        for options in variants:
+            is_one_of_several = options and len(variants) > 1
+            yield f"{name} ({_as_text(options)})" if is_one_of_several else name, plan, options
+
+
+def _as_text(options: dict[str, Any]) -> str:
+    return ", ".join(f"{key}={getattr(value, '__name__', value)}" for key, value in options.items())
 
 
 def _checked_problems(problems: Any) -> dict[str, Solvable]:
@@ -294,7 +327,12 @@ def _require_each_runs(planned: dict[str, list[Plan | _Timed]]) -> None:
 
 
 def _time_cell(
-    problem: Solvable, plan: Plan, tol: float, time_limit: float | None, repeats: int
+    problem: Solvable,
+    plan: Plan,
+    options: dict[str, Any],
+    tol: float,
+    time_limit: float | None,
+    repeats: int,
 ) -> _Timed:
     program = cells.program_behind(problem)
     usual_limit = program.loss.default_seconds if program else math.inf
@@ -303,7 +341,7 @@ def _time_cell(
     runs: list[CellResult] = []
     for _ in range(1 + repeats):
         try:
-            run = cells.run_cell(problem, plan, tol, time_limit)
+            run = cells.run_cell(problem, plan, tol, time_limit, options=options, is_race=True)
         except InfeasibleError as error:  # which must not cost the other problems their rows
             return _not_run(plan, "failed", str(error))
         timed_out = run.attempt.seconds - run.ledger.certificate_seconds >= limit

@@ -21,6 +21,7 @@ from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.attempts import try_in_turn
 from svm_cvx.solving.batch import solve_by_plans
 from svm_cvx.solving.declarations.declaration import Declaration, source_of
+from svm_cvx.solving.history import Race
 from svm_cvx.solving.plan import (
     Reduce,
     able_solvers,
@@ -32,7 +33,7 @@ from svm_cvx.solving.plan import (
     starts_on_monomials,
 )
 from svm_cvx.solving.programs.workbench import ConicWorkbench
-from svm_cvx.solving.request import checked_request
+from svm_cvx.solving.request import checked_options, checked_request
 
 Solvable: TypeAlias = Problem | Declaration | cp.Problem
 
@@ -95,6 +96,24 @@ def named_solvers(names: Iterable[str]) -> list[Solver]:
     return list(by_name.values())
 
 
+def options_by_solver(given: Any, solvers: Iterable[Solver]) -> dict[str, list[dict[str, Any]]]:
+    """Check each solver's options, or list of them, and return a list for each one that has any."""
+    by_name = {solver.name: solver for solver in solvers}
+    given = {} if given is None else given
+    if not isinstance(given, Mapping) or not all(str(name).lower() in by_name for name in given):
+        raise InvalidProblemError(
+            "solver_options must be a dict of each solver's own options, under its name, not "
+            f"{given!r}. The solvers compared are {', '.join(by_name)}."
+        )
+    return {
+        name.lower(): [
+            checked_options(options, by_name[name.lower()])
+            for options in (own if isinstance(own, list) and own else [own])
+        ]
+        for name, own in given.items()
+    }
+
+
 def run_cell(
     problem: Solvable,
     plan: Plan,
@@ -102,13 +121,18 @@ def run_cell(
     time_limit: float | None,
     polish: bool = False,
     options: Mapping[str, Any] | None = None,
+    *,
+    is_race: bool = False,
 ) -> CellResult:
-    """Run one plan, with these options for its solver."""
+    """Run one plan, with these options for its solver. A race ends at a certified iterate."""
     request = checked_request(tol=tol, time_limit=time_limit, polish=polish)
     settings = replace(request.settings(program_behind(problem)), options=options or {})
     began = clock.now()
     if program := with_formulas(problem):
-        solution, outcomes = solve_by_plans(program, [plan], settings, began=began, estimate=False)
+        race = Race(began) if is_race else None
+        solution, outcomes = solve_by_plans(
+            program, [plan], settings, began=began, estimate=False, history=race
+        )
         tried = outcomes[0]
     else:
         bench = ConicWorkbench(problem)

@@ -10,12 +10,12 @@ from svm_cvx.core.solution import Solution
 from svm_cvx.data import inputs
 from svm_cvx.errors import InvalidProblemError
 from svm_cvx.runtime.parallel import run_jobs
-from svm_cvx.solvers.transforms import Plan
 from svm_cvx.solving.plan import Reduce
-from svm_cvx.solving.request import checked_options, checked_request
+from svm_cvx.solving.request import checked_request
 from svm_cvx.studies.cells import (
     Solvable,
     distance_between,
+    options_by_solver,
     plan_cells,
     program_behind,
     rows_of,
@@ -104,7 +104,12 @@ def compare(
     polish = inputs.as_flag("polish", polish)
     checked_request(tol=tol, time_limit=time_limit)
     plans = plan_cells(problem, forms, solvers, reduce)
-    options = _options_by_solver(solver_options, plans)
+    listed = options_by_solver(solver_options, (plan.solver for plan in plans))
+    if any(len(variants) > 1 for variants in listed.values()):
+        raise InvalidProblemError(
+            "compare takes one dict of options for a solver. benchmark takes a list."
+        )
+    options = {name: variants[0] for name, variants in listed.items()}
     tasks = [(problem, p, tol, time_limit, polish, options.get(p.solver.name)) for p in plans]
     results = run_jobs(run_cell, tasks, [1] * len(tasks), n_jobs)
 
@@ -116,18 +121,6 @@ def compare(
     if program and with_formulas(problem):
         verdict += _collapses(table, program.rows.n)
     return Comparison(table=table, solutions=solutions, agree=fault is None, _verdict=verdict)
-
-
-def _options_by_solver(given: Any, plans: list[Plan]) -> dict[str, dict[str, Any]]:
-    if given is None:
-        return {}
-    compared = {plan.solver.name: plan.solver for plan in plans}
-    if not isinstance(given, Mapping) or not all(str(name).lower() in compared for name in given):
-        raise InvalidProblemError(
-            "solver_options must be a dict of each solver's own options, under its name, not "
-            f"{given!r}. The solvers compared are {', '.join(compared)}."
-        )
-    return {name.lower(): checked_options(given[name], compared[name.lower()]) for name in given}
 
 
 def _disagreement(
