@@ -98,7 +98,9 @@ def compare(
 def path(
     file: File = None,
     *,
-    Cs: Annotated[str, Option("--Cs", help=shared.GRID)] = "1e-3:1e2:11",
+    Cs: Annotated[
+        str, Option("--Cs", help=f"{shared.GRID} Or exact, for every breakpoint.")
+    ] = "1e-3:1e2:11",
     cv: Annotated[
         int | None, Option(help="Choose C by cross-validation in this many folds.")
     ] = None,
@@ -116,11 +118,11 @@ def path(
     """Solve over a range of C. Exits 1 if any answer is not certified."""
     from svm_cvx.cli.data import opened_for
     from svm_cvx.cli.preparing import steps_for
-    from svm_cvx.studies.path import Preprocessing, path_of
+    from svm_cvx.studies.path import EXACT, Preprocessing, path_of
 
     check_target(plot, file, picture=True)
     tasks.require_cost(model, "path")
-    values = shared.grid("--Cs", Cs)
+    values: Any = Cs if Cs == EXACT else shared.grid("--Cs", Cs)
     with opened_for(model, file, columns, layout, scheduler) as data:
         with working("Solving"):
             problem = problem_on(data, model, 1.0)
@@ -135,8 +137,8 @@ def path(
         print_table(
             result.table.rename(columns={"relative_gap": "gap", "support_vectors": "support"})
         )
-        if result.best_C is not None:
-            say(summary_of(result))
+        if summary := summary_of(result):
+            say(summary)
     raise Exit(0 if all(solution.certificate.holds for solution in result.solutions) else 1)
 
 

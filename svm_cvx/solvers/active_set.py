@@ -125,10 +125,36 @@ class InMultipliers:
             scores = self.gram.product(signed, free) + z @ sums[:, free]
             errors = (self.signs * kinks.target)[free] - scores
             lacks = self.g - sums @ signed
-            change, shifts = _refined(self.gram.block(free), errors, sums[:, free], lacks)
+            change, shifts = FreeTerms(self.gram.block(free), sums[:, free]).solve(errors, lacks)
             signed[free] += change
             z = z + shifts
         return z, self.signs * signed, self.signs * self.gram.product(signed) + kinks.A @ z
+
+
+class FreeTerms:
+    """The factors of the free terms' block of K, bordered by the sums that their alpha keep."""
+
+    def __init__(self, K: Array, sums: Array) -> None:
+        self._K = K
+        self._sums = sums
+        self._size = K.diagonal().max() or 1.0
+        # K can be singular in just the directions that the sums fix. Their squares cure that.
+        system = K + self._size * (sums.T @ sums)
+        system.flat[:: len(K) + 1] += _RIDGE * self._size
+        self._equations = RowEquations(system, sums)
+
+    def solve(self, errors: Array, lacks: Array) -> tuple[Array, Array]:
+        """Solve K change + sums' shifts = errors, together with sums change = lacks."""
+        sums = self._sums
+        change = np.zeros(len(errors))
+        shifts = np.zeros(len(sums))
+        for _ in range(_REFINEMENTS):
+            left = lacks - sums @ change
+            right = errors - self._K @ change + (self._size * left - shifts) @ sums
+            more, more_shifts = self._equations.solve(right, left)
+            change += more
+            shifts += more_shifts
+        return change, shifts
 
 
 def join_kinks(parts: list[Kinks]) -> Kinks:
@@ -194,26 +220,6 @@ def solve_active_sets(
             return
         z, multipliers, values = solved
         yield z, multipliers
-
-
-def _refined(K: Array, errors: Array, sums: Array, lacks: Array) -> tuple[Array, Array]:
-    """Solve K change + sums' shifts = errors, together with sums change = lacks."""
-    size = K.diagonal().max() or 1.0
-    # K can be singular in just the directions that the sums fix. Adding their squares cures that.
-    system = K + size * (sums.T @ sums)
-    system.flat[:: len(K) + 1] += _RIDGE * size
-    equations = RowEquations(system, sums)
-
-    change = np.zeros(len(K))
-    shifts = np.zeros(len(sums))
-    for _ in range(_REFINEMENTS):
-        left = lacks - sums @ change
-        more, more_shifts = equations.solve(
-            errors - K @ change + (size * left - shifts) @ sums, left
-        )
-        change += more
-        shifts += more_shifts
-    return change, shifts
 
 
 def _decompose(system: Array) -> tuple[Array, Array, Array]:

@@ -2,17 +2,18 @@
 
 import math
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from itertools import compress
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
-from svm_cvx.core.problem import arguments_of, program_of
+from svm_cvx.core.problem import Problem, arguments_of, program_of
 from svm_cvx.core.solution import Solution, is_support, length_of_w
 from svm_cvx.data.arrays import Array
 from svm_cvx.data.rows import over_rows
-from svm_cvx.errors import InvalidProblemError, UncertifiedWarning, UnsupportedError
+from svm_cvx.errors import InvalidProblemError, NotKnownError, UncertifiedWarning, UnsupportedError
 from svm_cvx.estimators.search.grid import checked_costs, without_noise
 from svm_cvx.kernels.functions import KERNELS_WITH_GAMMA
 from svm_cvx.models.svc import SVCProblem
@@ -21,13 +22,19 @@ from svm_cvx.models.table import listing_of
 from svm_cvx.pickling import public_class
 from svm_cvx.runtime.parallel import counted
 from svm_cvx.solving.advice import warn_if_uncertified
+from svm_cvx.solving.request import checked_request
 from svm_cvx.solving.solve import solve_quietly
+from svm_cvx.studies.exact_path import CHANGES, ExactPath
 from svm_cvx.studies.tables import Study
 
 if TYPE_CHECKING:
     import pandas as pd
 
 WithCost = SVCProblem | RegressionProblem
+
+EXACT = "exact"
+# Rounding ends most paths with a kernel somewhere. Beyond this C few look, and it needs no warning.
+_USUAL_END = 1e4
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -147,8 +154,10 @@ class RegularizationPath(Study):
         `cv_std` over the folds, and `cv_uncertified`, the number of fold fits not certified.
         With `scoring`, also the mean `cv_score`. Regression has the training `rmse` in the place of
         `errors`, and its `cv_error` is a root mean squared error too.
-    solutions : list of Solution
-        In the order of the Cs as given.
+        The exact path has a row for each breakpoint. Its `to_outside`, `to_margin` and `to_inside`
+        name the rows of X whose alpha, from there on, is 0, between its bounds, or at its cost.
+    solutions : sequence of Solution
+        One for each row of the table, which has the Cs in the order that they were given.
     best_C : float or None
         The smallest C with the lowest `cv_error`, or with `scoring` the highest `cv_score`.
 
@@ -157,19 +166,56 @@ class RegularizationPath(Study):
     >>> problem = svm_cvx.SVCProblem([[0], [1], [3], [5]], [0, 0, 1, 1])
     >>> svm_cvx.regularization_path(problem, [0.01, 1]).table["support_vectors"].tolist()
     [4, 2]
+    >>> svm_cvx.regularization_path(problem, "exact").at(0.25).w.round(6)
+    array([0.5])
     """
 
     table: "pd.DataFrame"
-    solutions: list[Solution]
+    solutions: Sequence[Solution]
     best_C: float | None
+    _problem: WithCost | None = None  # the pickle of a list of Cs holds no rows, and so lacks it
+    _options: dict[str, Any] | None = None
+
+    def at(self, C: float) -> Solution:
+        """Return the solution at any C, or warn that it is not certified.
+
+        On the exact path it lies between those of two breakpoints, and no solver runs. Otherwise a
+        solver starts from the solution at the next smaller C of the table.
+        """
+        [C] = checked_costs([C])
+        solution = self._read_off(C) or self._solved(C)
+        warn_if_uncertified(solution, stacklevel=3)
+        return solution
+
+    def _read_off(self, C: float) -> Solution | None:
+        if not isinstance(self.solutions, ExactPath):
+            return next(iter(compress(self.solutions, self.table["C"] == C)), None)
+        solution = self.solutions.at(C) if self.solutions.end > C else None
+        return solution if solution and solution.certificate.holds else None
+
+    def _solved(self, C: float) -> Solution:
+        problem: Problem | None = self._problem
+        options = self._options or {}
+        if isinstance(self.solutions, ExactPath):
+            problem, options = self.solutions.problem, {"tol": self.solutions.tol}
+        if problem is None:
+            raise NotKnownError(
+                f"This path was pickled without its data, and has no solution at C = {C:g}. Use "
+                "solve(problem.replace(C=C))."
+            )
+        below = self.table["C"].where(self.table["C"] < C)
+        start = self.solutions[below.argmax()] if below.count() else None
+        return solve_quietly(problem.replace(C=C), start=start, **options)
 
     def _summary(self) -> str:
+        if isinstance(self.solutions, ExactPath) and self.solutions.end < math.inf:
+            return f"Rounding ends this path at C = {self.solutions.end:g}."
         return "" if self.best_C is None else f"The best C by cross-validation is {self.best_C:g}."
 
 
 def regularization_path(
     problem: WithCost,
-    Cs: Iterable[float],
+    Cs: Iterable[float] | Literal["exact"],
     cv: Any = None,
     n_jobs: int | None = None,
     *,
@@ -185,7 +231,11 @@ def regularization_path(
     Parameters
     ----------
     problem : SVCProblem, SVRProblem or NuSVRProblem
-    Cs : list of float
+    Cs : list of float, or "exact"
+        "exact" finds every breakpoint of a classifier with the hinge and the ridge, on at most
+        5,000 distinct rows. Between two of them, alpha and w are straight lines in C. It takes no
+        further argument but `tol`. If rounding ends it before its last breakpoint, it says so when
+        it is printed, and warns if that is below C = 10,000.
     cv : int or scikit-learn splitter, optional
         Folds for choosing `best_C`, as in `CertifiedSearchCV`. Errors are weighted by
         `sample_weight`.
@@ -211,7 +261,7 @@ def regularization_path(
 
 def path_of(
     problem: WithCost,
-    Cs: Iterable[float],
+    Cs: Iterable[float] | Literal["exact"],
     options: dict[str, Any],
     search: dict[str, Any],
     preprocessing: Preprocessing | None = None,
@@ -227,8 +277,10 @@ def path_of(
         )
     if not isinstance(problem, WithCost):
         raise UnsupportedError(f"A path runs over C, and a {model.name} has none.")
-    values = checked_costs(Cs)
     _require_cv(**search)
+    if isinstance(Cs, str) and Cs == EXACT:
+        return _exact_path(problem, options, search["cv"])
+    values = checked_costs(Cs)
     held_out = None
     if search["cv"] is not None:  # first, so that bad folds are refused before the long work
         held_out = cross_validate(problem, values, options, preprocessing=preprocessing, **search)
@@ -238,14 +290,36 @@ def path_of(
         warn_if_uncertified(solution, stacklevel=4)
     table = pd.DataFrame(_row(problem, C, found[C]) for C in values)
     if held_out is None:
-        return RegularizationPath(table=table, solutions=solutions, best_C=None)
+        return RegularizationPath(table, solutions, None, problem, options)
 
     table = table.assign(cv_error=held_out.errors, cv_std=held_out.deviations)
     if held_out.scores is not None:
         table = table.assign(cv_score=held_out.scores)
     table = table.assign(cv_uncertified=held_out.uncertified)
     best_C = best_cost(values, held_out.errors if held_out.scores is None else -held_out.scores)
-    return RegularizationPath(table=table, solutions=solutions, best_C=best_C)
+    return RegularizationPath(table, solutions, best_C, problem, options)
+
+
+def _exact_path(problem: WithCost, options: dict[str, Any], cv: Any) -> RegularizationPath:
+    import pandas as pd
+
+    request = checked_request(**options)
+    if cv is not None or request != checked_request(tol=request.tol):
+        raise UnsupportedError(
+            "The exact path follows the optimum itself, and so takes no ⟦cv⟧, ⟦form⟧, ⟦solver⟧ or "
+            "⟦time_limit⟧. For those, list the ⟦Cs⟧."
+        )
+    path = ExactPath(problem, request.tol)
+    rows = [_row(problem, C, solution) | changes for C, solution, changes in path.follow()]
+    if path.end < _USUAL_END:
+        warnings.warn(
+            f"Rounding ends the exact path at C = {path.end:g}, beyond which its points are not "
+            "certified, and `at` runs a solver. Standardised columns may let it go on.",
+            UncertifiedWarning,
+            stacklevel=4,
+        )
+    columns = [*rows[0]] if rows else [*_row(problem, 1.0, path.at(1.0)), *CHANGES]
+    return RegularizationPath(pd.DataFrame(rows, columns=columns), path, None)
 
 
 def _require_cv(cv: Any, *, n_jobs: int | None, scoring: Any, random_state: Any) -> None:

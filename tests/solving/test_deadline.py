@@ -62,7 +62,7 @@ def test_a_witness_is_sought_only_if_there_is_time(seconds, searched, monkeypatc
 
 @pytest.mark.parametrize(("seconds", "polished"), [(0.01, False), (math.inf, True)])
 def test_an_active_set_is_solved_only_if_there_is_time(seconds, polished, monkeypatch):
-    systems = calls_of(monkeypatch, active_set, "_refined")
+    systems = calls_of(monkeypatch, active_set, "FreeTerms")
     monkeypatch.setattr(clock, "now", lambda: 0.0)
     problem = SVCProblem(*blobs(1_200, 2), 1e3, kernel="rbf", gamma=1e4)
     options = {"solver": "smo", "solver_options": {"max_steps": 3_000}, "tol": 1e-12}

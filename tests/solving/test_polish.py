@@ -50,7 +50,7 @@ def test_the_polish_of_a_kernel_copes_with_repeated_rows(intercept, monkeypatch)
     problem = SVCProblem(
         np.tile(X, (2, 1)), np.tile(y, 2), 2**15, kernel="rbf", gamma=2, fit_intercept=intercept
     )
-    systems = calls_of(monkeypatch, active_set, "_refined")
+    systems = calls_of(monkeypatch, active_set, "FreeTerms")
     found = attempt(
         problem,
         solver="piqp",

@@ -87,6 +87,8 @@ def _describe(item: Any, kind: str) -> Entry:
             from svm_cvx.files.models.estimators import describe_encoding
 
             entry["encoding"] = describe_encoding(entry["encoding"])
+        if kind == "RegularizationPath" and not isinstance(item.solutions, list):
+            entry["solutions"] = item.solutions.entry()
         return entry
     if kind in IN_FILES:
         from svm_cvx.files.models.estimators import describe_estimator
@@ -110,6 +112,10 @@ def _build(entry: Entry, kind: str) -> dict[str, Any]:
             from svm_cvx.files.models.estimators import build_encoding
 
             entry = entry | {"encoding": build_encoding(entry["encoding"])}
+        if kind == "RegularizationPath" and isinstance(entry["solutions"], dict):
+            from svm_cvx.studies.exact_path import ExactPath
+
+            entry = entry | {"solutions": ExactPath.from_entry(entry["solutions"])}
         if kind == "CertifiedSearchCV":
             entry = {"grid": None} | entry  # which came later
         return {name: entry[key] for key, name in _ATTRIBUTES[kind].items() if key in entry}

@@ -6,6 +6,8 @@ import numpy as np
 
 from svm_cvx.core.losses import LOSSES
 from svm_cvx.core.solution import CERTIFIED, record_of
+from svm_cvx.data import inputs
+from svm_cvx.errors import UnsupportedError
 from svm_cvx.studies.comparison import Comparison
 from svm_cvx.studies.path import RegularizationPath
 from svm_cvx.studies.plots.canvas import BLUE, GAPS, ORANGE, axes_or_new, finish, margin_grid
@@ -14,6 +16,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 _MARGINS = (-2, 3)  # from clearly wrong to clearly right
+_POINTS = 200  # along C, besides those of the table
 _LOSSES = (-0.1, 4)  # high enough to tell all five apart
 
 
@@ -33,10 +36,13 @@ def plot_losses(ax: "Axes | None" = None) -> "Axes":
     return finish(ax, "margin y f(x)", "loss")
 
 
-def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
-    """Draw the errors and the share of support vectors against C.
+def plot_path(
+    path: RegularizationPath, ax: "Axes | None" = None, *, show: str = "errors"
+) -> "Axes":
+    """Draw the errors and the share of support vectors against C, or else alpha or w.
 
-    For regression it draws the root mean squared errors alone, which are in the units of y.
+    For regression the errors are root mean squares, in the units of y. ``show="alpha"`` draws each
+    row's alpha over C, and ``show="w"`` each weight of a linear model.
 
     Examples
     --------
@@ -44,6 +50,11 @@ def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
     >>> svm_cvx.plot_path(svm_cvx.regularization_path(problem, [0.1, 1])).get_xscale()
     'log'
     """
+    inputs.require_among("show", show, ("errors", "alpha", "w"))
+    if path.table.empty:
+        raise UnsupportedError("This path has no breakpoint, and so nothing to draw.")
+    if show != "errors":
+        return _plot_point(path, show, ax)
     ax = axes_or_new(ax)
     table = path.table.sort_values("C")
     if "rmse" in table:
@@ -64,6 +75,22 @@ def plot_path(path: RegularizationPath, ax: "Axes | None" = None) -> "Axes":
         ax.axvline(path.best_C, c="k", ls=":", label=f"best C = {path.best_C:.3g}")
     ax.set_ylim(bottom=0)
     return finish(ax, "C", "root mean squared error" if "rmse" in table else "share of rows")
+
+
+def _plot_point(path: RegularizationPath, show: str, ax: "Axes | None") -> "Axes":
+    if show == "w" and path.solutions[0].w is None:
+        raise UnsupportedError('A kernel model has no w to draw. Use show="alpha".')
+    values = np.array([getattr(solution, show) for solution in path.solutions])
+    Cs = path.table["C"].to_numpy()
+    order = np.argsort(Cs)[: np.isfinite(Cs).sum()]
+    Cs, values = Cs[order], values[order]
+    # A straight line in C is a curve on this axis.
+    drawn = np.union1d(Cs, np.geomspace(Cs[0], Cs[-1], _POINTS))
+    curves = np.column_stack([np.interp(drawn, Cs, column) for column in values.T])
+    ax = axes_or_new(ax)
+    ax.semilogx(drawn, curves if show == "w" else curves / drawn[:, None], lw=0.8)
+    ax.set(xlabel="C", ylabel="w" if show == "w" else "alpha / C")
+    return ax
 
 
 def plot_comparison(comparison: Comparison, ax: "Axes | None" = None) -> "Axes":
