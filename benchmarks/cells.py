@@ -19,7 +19,7 @@ PARTS = (
         "hard",
         "family",
     ),
-    *("linear", "programs", "growth", "features", "dask"),
+    *("loo", "linear", "programs", "growth", "features", "dask"),
 )
 SUITE = ("a9a", "w8a", "mushrooms", "magic", "skin", "news20", "gaussian-200000x50")
 EVERYDAY = (
@@ -37,6 +37,7 @@ class Cell:
     In the part "hard" it may also be "l1-" and a loss, "quadratic" or "rbf-logistic".
     In the part "everyday" it is a kernel, "many" for RBF on many classes, "grid", or a command:
     "help" or "predict". "large" and "threads" have some of those.
+    In the part "loo" it is the gamma of an RBF kernel, where "auto" is one over the columns.
     In the part "linear" it is the `multi_class` of `LinearSVC`.
     In the part "programs" it names a model that programs.py writes in plain CVXPY.
     In the parts "family" and "limits" it is a kernel and a model, such as "rbf-nu_svr".
@@ -132,6 +133,10 @@ def _full() -> _Groups:
     searched = ["sonar", "pima", "vehicle", "svmguide1", "digits", "letter-2000"]
     yield from _everyday(EVERYDAY, searched)
     yield "everyday", "classes-100", "many", 1.0, ["svm_cvx", "libsvm"]
+    for data in ("sonar", "pima", "vehicle", "spam-2000"):
+        yield "loo", data, "auto", 1.0, ["svm_cvx", "libsvm"]
+    for data in ("sonar", "pima", "vehicle"):
+        yield "loo", data, "scale", 1.0, ["svm_cvx", "libsvm"]
     yield from _at_scale()
     for data in ("gaussian-20000x50", "a9a"):
         yield "collapse", data, "hinge", 1.0, ["collapsed-clarabel", "textbook"]
@@ -172,6 +177,7 @@ def _full() -> _Groups:
 
 def _quick() -> _Groups:
     yield from _everyday(["wine"], searched=[])
+    yield "loo", "iris", "auto", 1.0, ["svm_cvx", "libsvm"]
     yield "forms", "cancer", "hinge", 0.1, _pairs()
     yield "collapse", "gaussian-5000x20", "hinge", 1.0, ["collapsed-clarabel", "textbook"]
     yield "collapse", "gaussian-5000x20", "group-lasso", 1.0, ["collapsed-clarabel", "textbook"]

@@ -73,7 +73,8 @@ def load(name: str) -> tuple[Any, Any]:
 def load_everyday(name: str) -> tuple[Any, Any]:
     """Return standardised rows, unless they are sparse, and all their classes as numbers.
 
-    letter-2000 is the first rows, skin-100000 a seeded sample, and classes-100 has five rows each.
+    letter-2000 is the first rows, and skin-100000 and spam-2000 are seeded samples, since those two
+    files are sorted by class. classes-100 has five rows each.
     """
     if name.startswith("gaussian") or name in ("magic", "a9a", "w8a"):
         return load(name)
@@ -94,8 +95,11 @@ def load_everyday(name: str) -> tuple[Any, Any]:
         X, y = data.X.toarray(), data.y
     else:
         data = svm_cvx.read_data(Path(os.environ["SVM_CVX_DATA"], f"csv/{name}.csv.gz"))
-        first = slice(int(count) if count else None)
-        X, y = data.X[first], data.y[first]
+        rows = np.arange(len(data.y))
+        if name == "spam" and count:
+            rows = np.random.default_rng(0).permutation(rows)
+        rows = rows[: int(count) if count else None]
+        X, y = data.X[rows], data.y[rows]
     _, labels = np.unique(y, return_inverse=True)
     return np.ascontiguousarray(scale(X.astype(float))), labels
 

@@ -1,4 +1,4 @@
-"""Measuring a cell of everyday work: a classifier's fit and predictions, a grid, or a command.
+"""Measuring a cell of everyday work: a classifier's fit and predictions, a search, or a command.
 
 The peers run at their defaults, as users run them. We certify at 1e-6.
 """
@@ -7,6 +7,7 @@ import os
 import subprocess
 import sys
 import tempfile
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import pandas as pd
 import scipy.sparse as sp
 from cells import Cell
 from sklearn.base import clone
-from sklearn.model_selection import GridSearchCV, StratifiedKFold
+from sklearn.model_selection import GridSearchCV, LeaveOneOut, StratifiedKFold, cross_val_predict
 from sklearn.svm import SVC
 from threadpoolctl import threadpool_limits
 from timing import Timer
@@ -24,8 +25,8 @@ from timing import Timer
 import svm_cvx
 from svm_cvx.estimators.search.grid import DEFAULT_COSTS, DEFAULT_GAMMAS
 
-_UNCAPPED = Timer()  # for work that a peer is expected to need a minute for
 _WARM_UP_ROWS = (600, 3_000)  # between them they load the compiled loops of small and large fits
+_TIGHT = 1e-8
 _THREADS = {"one-thread": 1, "two-threads": 2}
 _BINARY = ("a9a", "w8a")  # whose columns are not standardised, and get LIBSVM's own gamma
 _IMPORTS = {"help": "import numpy, typer", "predict": "import sklearn, pandas"}
@@ -50,15 +51,17 @@ def _measure(cell: Cell, timer: Timer) -> dict[str, Any]:
     for rows in _WARM_UP_ROWS[: 1 + is_ours]:
         clone(model).set_params(C=1.0).fit(*datasets.gaussian(rows, 2))
     if cell.model == "grid":
-        return _search(model, X, y)
+        return _search(model, X, y, timer.uncapped())
+    if cell.part == "loo":
+        return _leave_one_out(model.set_params(gamma=cell.model), X, y, timer.uncapped())
 
     seconds = timer.seconds(partial(model.fit, X, y))
     row = {"seconds": seconds, "status": _status(not model.fit_status_) if is_ours else "done"}
     if cell.part != "everyday":
         return row
     return row | {
-        "one_row_seconds": _UNCAPPED.seconds(partial(model.predict, X[:1])),
-        "all_rows_seconds": _UNCAPPED.seconds(partial(model.predict, X)),
+        "one_row_seconds": timer.uncapped().seconds(partial(model.predict, X[:1])),
+        "all_rows_seconds": timer.uncapped().seconds(partial(model.predict, X)),
     }
 
 
@@ -70,16 +73,28 @@ def _classifier(contender: str) -> Any:
     return SVC() if contender == "libsvm" else svm_cvx.CertifiedSVC()
 
 
-def _search(model: Any, X: Any, y: Any) -> dict[str, Any]:
+def _search(model: Any, X: Any, y: Any, timer: Timer) -> dict[str, Any]:
     folds = StratifiedKFold(5, shuffle=True, random_state=0)
     if isinstance(model, SVC):
         search = GridSearchCV(model, {"C": DEFAULT_COSTS, "gamma": DEFAULT_GAMMAS}, cv=folds)
     else:
         search = svm_cvx.CertifiedSearchCV(model, cv=folds)
-    seconds = _UNCAPPED.seconds(partial(search.fit, X, y))
+    seconds = timer.seconds(partial(search.fit, X, y))
     uncertified = search.cv_results_.get("n_uncertified")
     status = "done" if uncertified is None else _status(not uncertified.any())
     return {"seconds": seconds, "status": status, "score": search.best_score_}
+
+
+def _leave_one_out(model: Any, X: Any, y: Any, timer: Timer) -> dict[str, Any]:
+    """Our score is the share of labels that `SVC` gives too, at a tight tolerance."""
+    row_by_row = partial(cross_val_predict, X=X, y=y, cv=LeaveOneOut())
+    if isinstance(model, SVC):
+        return {"seconds": timer.seconds(partial(row_by_row, model)), "status": "done"}
+    ours = partial(svm_cvx.leave_one_out, model, X, y)
+    with warnings.catch_warnings(action="error", category=svm_cvx.UncertifiedWarning):
+        seconds = timer.seconds(ours)
+    agreement = (ours() == row_by_row(SVC(gamma=model.gamma, tol=_TIGHT))).mean()
+    return {"seconds": seconds, "status": "certified", "score": agreement}
 
 
 def _status(certified: bool) -> str:

@@ -39,7 +39,12 @@ def sections(rows: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, list[str]]
 
 
 def sections_at_scale(results: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame, list[str]]]:
-    """Do the same for the parts "large", "threads" and "limits"."""
+    """Do the same for the parts "loo", "large", "threads" and "limits"."""
+    for gamma, rows in results[results["part"] == "loo"].groupby("model"):
+        table = _race(rows, "seconds").drop(columns=["model", "C"])
+        agreement = rows.dropna(subset="score").set_index("data")["score"]
+        table = table.join(agreement.rename("labels of a tight SVC"), on="data")
+        yield f'Leave-one-out with gamma="{gamma}", in seconds', table, [_summary(table)]
     large, threads, limits = (results[results["part"] == p] for p in ("large", "threads", "limits"))
     if len(large):
         table = _race(large, "seconds")

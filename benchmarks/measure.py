@@ -38,15 +38,15 @@ svm_cvx.CertifiedSVC(kernel="rbf").fit(*load_breast_cancer(return_X_y=True))
 """
 
 
-def measure(cell: Cell, announce: Callable[[bool], None]) -> dict[str, Any]:
+def measure(cell: Cell, announce: Callable[[bool], None], quick: bool) -> dict[str, Any]:
     """Return the cell's figures. `announce(True)` starts the clock of the time cap."""
     warnings.simplefilter("ignore")
     if cell.contender == "dask":
         return cluster.measure(*map(int, cell.data.split("-")[1].split("x")))
-    timer = Timer(announce)
+    timer = Timer(announce, quick=quick)
     if cell.part == "limits":
         return family.with_time_limit(cell, timer)
-    if cell.part in ("everyday", "large", "threads"):
+    if cell.part in ("everyday", "loo", "large", "threads"):
         return everyday.measure(cell, timer)
     if cell.part == "family":
         return family.measure(cell, timer)

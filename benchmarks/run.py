@@ -64,21 +64,21 @@ def main() -> None:
         for number, cell in enumerate(cells, start=1):
             key = tuple(map(str, asdict(cell).values()))
             if key not in done:
-                row = run_cell(cell, arguments.cap)
+                row = run_cell(cell, arguments.cap, arguments.quick)
                 writer.writerow(asdict(cell) | row | setting)
                 file.flush()
                 print(f"{number}/{len(cells)}", *key, row["status"], row.get("seconds"), flush=True)
     print(write_report(pd.read_csv(path), folder))
 
 
-def run_cell(cell: Any, cap: float) -> dict[str, Any]:
+def run_cell(cell: Any, cap: float, quick: bool) -> dict[str, Any]:
     """Measure a cell in a child process, which is killed if one fit outlasts the cap."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(
         ["svm_cvx.solving.solve", "pandas", "sklearn.svm", "sklearn.linear_model"]
     )
     receiver, sender = context.Pipe(duplex=False)
-    process = context.Process(target=_child, args=(cell, sender))
+    process = context.Process(target=_child, args=(cell, sender, quick))
     process.start()
     sender.close()
     try:
@@ -95,11 +95,11 @@ def run_cell(cell: Any, cap: float) -> dict[str, Any]:
         process.join()
 
 
-def _child(cell: Any, pipe: Connection) -> None:
+def _child(cell: Any, pipe: Connection, quick: bool) -> None:
     from measure import measure
 
     try:
-        pipe.send(measure(cell, pipe.send))
+        pipe.send(measure(cell, pipe.send, quick))
     except Exception as error:
         pipe.send({"status": f"failed: {error}"[:120]})
 

@@ -3,6 +3,7 @@
 The problems are classifiers or, with --suite family, regression, the nu models and one class.
 With --suite batches they are the pairs of a fit on several classes, which are solved together.
 With --suite joint they are Crammer and Singer's model of all classes.
+With --suite optima they are all of those, and the claims are the bounds on the optimum itself.
 With --suite cones they are programs in plain CVXPY, and badly scaled declarations.
 Each problem is solved, and each answer is also disturbed and certified again. Every bound and
 every error is then held against something independent. It exits 1 on a false claim or a crash.
@@ -23,6 +24,7 @@ import soak_batches
 import soak_cones
 import soak_family
 import soak_joint
+import soak_optima
 import soak_problems
 from resumable import parser_for, run_cases
 from soak_oracles import outside, plain_cvxpy, plain_nu_answer, witness_holds, zero_one_optimum
@@ -44,6 +46,7 @@ SUITES = {
     "batches": soak_batches,
     "cones": soak_cones,
     "joint": soak_joint,
+    "optima": soak_optima,
 }
 
 _TIME_LIMIT = 10.0
@@ -74,7 +77,9 @@ def main() -> None:
 def summary(table: pd.DataFrame, suite: str) -> pd.DataFrame:
     """Count each family's outcomes. The share leaves out those with no optimum or a zero one."""
     outcomes = ["certified", "uncertified", "no point", "no solution", "zero optimum"]
-    counts = pd.crosstab(table["family"], table["outcome"])
+    counts = pd.crosstab(table["family"], table["outcome"], margins=suite == "optima")
+    if suite == "optima":  # whose outcomes say what was claimed
+        return counts
     counts = counts.reindex(index=list(SUITES[suite].FAMILIES), columns=outcomes, fill_value=0)
     counts.loc["all"] = counts.sum()
     share = counts["certified"] / counts[outcomes[:3]].sum(axis=1)
@@ -88,7 +93,9 @@ def run_case(seed: int, suite: str = "classifier") -> dict[str, Any]:
         warnings.simplefilter("ignore")
         family, case = SUITES[suite].make_case(seed)
         try:
-            if isinstance(case, soak_batches.Classes):
+            if suite == "optima":
+                outcome, faults = soak_optima.judge(case, np.random.default_rng([seed, 1]))
+            elif isinstance(case, soak_batches.Classes):
                 outcome, faults = _judge_batch(case)
             elif isinstance(case, soak_cones.Case):
                 outcome, faults = soak_cones.judge(case, np.random.default_rng([seed, 1]))

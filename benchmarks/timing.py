@@ -9,10 +9,20 @@ Work = Callable[[], Any]
 
 
 class Timer:
-    """`announce(True)` starts the clock of the time cap, and `announce(False)` stops it."""
+    """`announce(True)` starts the clock of the time cap, and `announce(False)` stops it.
 
-    def __init__(self, announce: Callable[[bool], None] = lambda running: None) -> None:
+    A `quick` one repeats any work only once.
+    """
+
+    def __init__(
+        self, announce: Callable[[bool], None] = lambda running: None, *, quick: bool = False
+    ) -> None:
         self._announce = announce
+        self._quick = quick
+
+    def uncapped(self) -> "Timer":
+        """Return a timer for work that a peer is expected to need a minute for."""
+        return Timer(quick=self._quick)
 
     def once(self, work: Work) -> tuple[float, Any]:
         """Return the seconds of one run, and its result."""
@@ -26,6 +36,7 @@ class Timer:
     def median(self, work: Work, first: float) -> float:
         """Repeat after a first run, which is the warm-up unless it is too slow to repeat."""
         repeats = 15 if first < 0.05 else 5 if first < 1 else 3 if first < 6 else 0
+        repeats = min(repeats, 1) if self._quick else repeats
         return statistics.median([self.once(work)[0] for _ in range(repeats)] or [first])
 
     def seconds(self, work: Work) -> float:

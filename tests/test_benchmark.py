@@ -20,10 +20,11 @@ def test_the_benchmark_writes_its_report_and_resumes(tmp_path):
 
 
 def test_everyday_work_is_reported_for_every_contender(tmp_path):
-    command = [*RUN, "--part", "everyday", "--output", tmp_path]
+    command = [*RUN, "--part", "everyday", "--part", "loo", "--output", tmp_path]
     subprocess.run(command, check=True, capture_output=True)
     results = pd.read_csv(tmp_path / "results.csv")
     assert set(results["status"]) == {"certified", "done"}
+    assert results.loc[results["part"] == "loo", "score"].max() == 1
     seconds = results.pivot_table("seconds", ["model", "C"], "contender").loc["linear", 1.0]
     ratio = seconds.drop("svm_cvx").min() / seconds["svm_cvx"]
     assert f"| {float(f'{ratio:.3g}'):g} | certified |" in (tmp_path / "report.md").read_text()

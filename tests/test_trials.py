@@ -14,6 +14,7 @@ import svm_cvx
 from svm_cvx import OneClassProblem
 from svm_cvx.certificate.evaluation import conclude
 from svm_cvx.certificate.infeasibility import refusals
+from svm_cvx.core.solution import Vicinity
 from svm_cvx.solving import batch
 from tests.support import OVERLAP, SIGNS, calls_of
 
@@ -65,6 +66,29 @@ def test_a_slice_of_the_joint_models_has_no_false_claim(soak):
     certified = table[table["outcome"] == "certified"]
     assert set(certified["family"]) == set(soak.soak_joint.FAMILIES)
     assert len(certified) > 0.9 * len(table)
+
+
+def test_a_slice_of_the_bounds_on_the_optimum_has_none_false(soak):
+    table = pd.DataFrame([soak.run_case(seed, "optima") for seed in range(30)])
+    assert not table["fault"].any()
+    assert (table["outcome"] == "judged").sum() > 22 and table["family"].nunique() == 4
+
+
+@pytest.mark.parametrize(
+    ("name", "false", "seed"),
+    [
+        ("certificate.vicinity._of_offsets", lambda *_: Vicinity(b=np.zeros(2)), 9),
+        (
+            "certificate.evaluation.w_distance_bound",
+            lambda low, high, _: np.sqrt((high - low) / 2),
+            3,
+        ),
+    ],
+    ids=["b", "w"],
+)
+def test_it_catches_bounds_on_the_optimum_that_are_too_narrow(soak, name, false, seed, monkeypatch):
+    monkeypatch.setattr(f"svm_cvx.{name}", false)
+    assert "outside its bounds" in soak.run_case(seed, "optima")["fault"]
 
 
 def test_a_slice_of_the_cone_programs_has_no_false_claim(soak):
@@ -219,6 +243,9 @@ def test_the_field_trial_on_a_table_of_its_own(monkeypatch):
         monkeypatch.delitem(sys.modules, module, raising=False)
     row = importlib.import_module("field_trial").run_case("any/table:standardised:linear")
     assert (row["rows"], row["features"], row["certified"]) == (149, 4, True)
+
+    counts = importlib.import_module("field_trial").count_proved("any/table:raw:rbf")
+    assert 20 < counts["proved"] <= counts["held_out"] < 60
 
     race = importlib.import_module("field_race")
     for task, features in (("many classes", 3), ("regression", 5)):
