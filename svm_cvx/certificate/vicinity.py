@@ -26,6 +26,7 @@ from svm_cvx.core.solution import Vicinity
 from svm_cvx.core.terms import CLASS_TARGET, ONE, Block
 from svm_cvx.data import arrays
 from svm_cvx.data.arrays import TINY, Array, Numbers, RowVector
+from svm_cvx.data.centring import shift_intercept
 from svm_cvx.kernels.rounding import row_lengths, widened
 
 _PROBED = 128  # terms of a block; under a smooth loss any few give about the same range
@@ -72,8 +73,10 @@ def vicinity_at(
         centre=program.rows.centre if centre is None else centre,
     )
     vicinity = _of_offsets(program, known, probed)
-    if program.features.kernel or program.is_joint or not program.rows.in_memory:
+    if program.features.kernel or not program.rows.in_memory:
         return vicinity
+    if program.is_joint:
+        return _with_same_sum(vicinity, evaluation.answer.weights, known.centre)
     if program.penalty.l1:
         vicinity = vicinity._replace(zero_weights=zero_weights_of(program, evaluation))
     may_narrow = not program.totals and program.terms.d <= _MOST_WEIGHTS
@@ -194,8 +197,20 @@ def _margin_changes(
     return widened(reach, margin_error)
 
 
+def _with_same_sum(vicinity: Vicinity, w: Array, centre: Array) -> Vicinity:
+    """Move to the joint optimum whose intercepts have our sum for the rows as they were given.
+
+    An optimum's w add up to zero over the classes. Ours may not, so centring changed our sum alone.
+    """
+    if not centre.any():
+        return vicinity
+    shift = -shift_intercept(0.0, w.ravel(), np.tile(centre, len(w))) / len(w)
+    least, most = vicinity.b
+    return Vicinity(b=np.array([-widened(-shift, -least), widened(shift, most)]))
+
+
 def _joint_changes(program: Program, known: _Known, lengths: Any) -> Array:
-    """Bound the change in each intercept, for an optimum whose intercepts have the same sum.
+    """Bound the change in each intercept, for an optimum that has their sum on centred rows.
 
     A row's lead over a rival is within gap / alpha of its least lead, which is near 1 as a margin
     of two classes is. Each such pair bounds one intercept against another.

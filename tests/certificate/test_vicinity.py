@@ -130,6 +130,17 @@ def test_the_joint_model_is_bounded_with_intercepts_of_the_same_sum():
     assert widths(svm_cvx.solve(problem).score_bounds(NEW)).max() < 0.05
 
 
+def test_far_off_rows_do_not_move_the_sum_of_the_joint_intercepts():
+    """Adding one vector to every class's w changes no margin, but far out it changes each score."""
+    problem = svm_cvx.MulticlassProblem(X + 1e6, np.digitize(X[:, 0], [-1, 1]))
+    program = program_of(problem)
+    exact = svm_cvx.solve(problem)
+    answer = replace(internal_answer(program, exact), w=exact.w + 1e-5)
+    solution = solution_at(program, evaluate(program, answer, 1e-6), "", 0)
+    assert holds(solution.score_bounds(NEW + 1e6), exact.decision_function(NEW + 1e6), 1e-2)
+    assert widths(solution.score_bounds(NEW + 1e6)).max() < 1
+
+
 def test_a_large_column_does_not_spoil_the_bounds():
     """A ball around w would leave each score open by its radius times a million."""
     units = np.array([1e6, 1, 1, 1])
