@@ -1,6 +1,7 @@
 """Every example prints what the docs show, and the generated pages are current."""
 
 import doctest
+import gzip
 import importlib
 import inspect
 import re
@@ -17,6 +18,7 @@ from typer.testing import CliRunner
 
 import svm_cvx
 from svm_cvx.cli.main import app
+from tests.support import data_file
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -59,6 +61,16 @@ def test_page_examples(page, capsys):
             result = CliRunner().invoke(app, shlex.split(command))
             assert result.exit_code == 0, result.output
             assert_prints(shown, result.stderr + result.stdout)  # notes come before results
+
+
+def test_the_gene_lists_are_those_of_the_page(capsys):
+    page = (ROOT / "docs/what-the-proof-buys.md").read_text()
+    code, shown = re.search(r"```py\n(.*?)```\n\n```text\n(.*?)```", page, re.DOTALL).groups()
+    Path("colon-cancer").write_bytes(
+        gzip.decompress(data_file("libsvm/colon-cancer.gz").read_bytes())
+    )
+    exec(code, {})
+    assert_prints(shown, capsys.readouterr().out)
 
 
 def test_the_models_of_the_page_match_plain_cvxpy():
