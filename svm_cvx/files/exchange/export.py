@@ -2,7 +2,7 @@
 
 import warnings
 from contextlib import ExitStack
-from importlib.util import find_spec
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -80,10 +80,13 @@ def _for_libsvm(steps: Steps, path: Path) -> dict[Path, bytes]:
 
 
 def _for_onnx(steps: Steps, path: Path) -> dict[Path, bytes]:
-    if not (find_spec("onnx") and find_spec("skl2onnx")):
+    try:
+        import_module("skl2onnx")  # which imports onnx, and fails beside some scikit-learn releases
+    except ImportError as error:
         raise UnsupportedError(
-            'ONNX needs the packages onnx and skl2onnx. Install svm_cvx with the extra "onnx".'
-        )
+            f"ONNX needs skl2onnx, which could not be imported: {error}. Install svm_cvx with the "
+            'extra "onnx", which chooses versions that work together.'
+        ) from error
     from svm_cvx.files.exchange.onnx_writing import onnx_model
 
     return {path: onnx_model(steps).SerializeToString()}

@@ -1,5 +1,7 @@
 """Scalers and probabilities, in a model file and in each export, against the model in memory."""
 
+import sys
+
 import numpy as np
 import onnxruntime
 import pandas as pd
@@ -86,6 +88,12 @@ def test_what_skl2onnx_cannot_write_faithfully_is_refused():
     for model in (constant, *map(fitted, BEYOND_ONNX)):
         with pytest.raises(svm_cvx.UnsupportedError, match="skl2onnx"):
             export_model(model, "m.onnx", format="onnx")
+
+
+def test_a_skl2onnx_that_cannot_be_imported_is_named_with_its_remedy(monkeypatch):
+    monkeypatch.setitem(sys.modules, "skl2onnx", None)
+    with pytest.raises(svm_cvx.UnsupportedError, match=r'could not be imported.*extra "onnx"'):
+        export_model(fitted(AFFINE[0]), "m.onnx", format="onnx")
 
 
 @pytest.mark.parametrize("scaler", AFFINE, ids=repr)
