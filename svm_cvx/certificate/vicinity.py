@@ -30,11 +30,13 @@ from svm_cvx.data.centring import shift_intercept
 from svm_cvx.kernels.rounding import row_lengths, widened
 
 _PROBED = 128  # terms of a block; under a smooth loss any few give about the same range
+_SHARING = 32  # of those, of one sign, share the gap; with more, the change in w dominates anyway
 _PROBE_LENGTH = 1.5  # times the root of gap / curvature, where a parabola has just passed the gap
-_LONG_ROW = 30.0  # a shorter one loses little to a ball around w, as standardised rows do
+_WIDE_BALL = 1e-3  # of the margin; a ball that moves no score so far leaves hardly a label open
 _MOST_WEIGHTS = 250  # whose bounds take about ten milliseconds
 _TERMS_PER_WEIGHT = 4  # that narrow the weights; some repeat each other
 _SIDES = np.array([[-1.0], [1.0]])
+_NO_TERMS = np.empty((2, 2, 0))  # for each side and sign
 
 
 @dataclass(kw_only=True, slots=True)
@@ -53,11 +55,11 @@ class _Known:
 
 @np.errstate(all="ignore")
 def vicinity_at(
-    program: Program, evaluation: Evaluation, *, centre: Array | None = None, probed: int = _PROBED
+    program: Program, evaluation: Evaluation, *, centre: Array | None = None, thorough: bool = False
 ) -> Vicinity:
     """Return what an evaluation proves of the optima, with b for rows that have this centre.
 
-    Under a smooth loss, it looks at so many `probed` terms of each block.
+    If `thorough`, it also does the work that would gain little.
     """
     certificate = evaluation.certificate
     if program.nonaffine_part or not certificate.independent:  # no one alpha gave their D
@@ -72,7 +74,7 @@ def vicinity_at(
         margin_error=evaluation.margin_error,
         centre=program.rows.centre if centre is None else centre,
     )
-    vicinity = _of_offsets(program, known, probed)
+    vicinity = _of_offsets(program, known, program.terms.n if thorough else _PROBED)
     if program.features.kernel or not program.rows.in_memory:
         return vicinity
     if program.is_joint:
@@ -81,7 +83,8 @@ def vicinity_at(
         vicinity = vicinity._replace(zero_weights=zero_weights_of(program, evaluation))
     may_narrow = not program.totals and program.terms.d <= _MOST_WEIGHTS
     has_bounds = np.isfinite([known.distance, *vicinity.b]).all()
-    if may_narrow and has_bounds and program.row_length > _LONG_ROW:
+    is_wide = known.distance * program.row_length > _WIDE_BALL * program.model.unit
+    if may_narrow and has_bounds and (is_wide or thorough):
         vicinity = _with_each_weight(program, known, vicinity)
     return vicinity
 
@@ -112,21 +115,8 @@ def _of_offsets(program: Program, known: _Known, probed: int = _PROBED) -> Vicin
     if program.is_joint:
         return Vicinity(b=_joint_changes(program, known, lengths))
 
-    def by_sign(block: Block, alpha: Array, margins: Array, lengths: Any) -> Array:
-        if not program.loss.piecewise_linear and block.programs is ONE:
-            index = _firmest(program, block, alpha, probed)
-            block = block.take(index)
-            alpha, margins, lengths = (arrays.pick(v, index) for v in (alpha, margins, lengths))
-        if lengths is None:
-            lengths = _lengths(program, known.centre, block)
-        changes = _margin_changes(program, known, block, alpha, margins)
-        reach = widened(changes, block.programs.spread(known.distance) * lengths)
-        by_own_sign = np.where(block.signs == _SIDES, -reach[:, None], -np.inf)
-        return -np.asarray(block.programs.largest(by_own_sign, initial=-np.inf))
-
-    found = program.terms.scan(by_sign, known.alpha, known.margins, lengths, read_X=lengths is None)
     # Between them, b and beta add one number to all the margins of a sign.
-    falls, rises = np.fmin.reduce(found, initial=np.inf)
+    falls, rises = _shifts_by_sign(program, known, lengths, probed)
     by_negative = np.array([rises[0], falls[0]])  # how far each sign lets b fall, and rise
     by_positive = np.array([falls[1], rises[1]])
     if not program.totals:
@@ -137,6 +127,39 @@ def _of_offsets(program: Program, known: _Known, probed: int = _PROBED) -> Vicin
     b = (by_negative + by_positive) * [-0.5, 0.5]
     rho = np.array([-rises.sum(), falls.sum()]) / 2
     return Vicinity(b=b, rho=rho) if program.model.beta_name == "rho" else Vicinity(b=b)
+
+
+def _shifts_by_sign(program: Program, known: _Known, lengths: Any, probed: int) -> Array:
+    """Bound how far the offsets can lower the margins of each sign, and how far raise them."""
+
+    def of_block(block: Block, alpha: Array, margins: Array, lengths: Any) -> tuple[Array, Array]:
+        is_probed = not program.loss.piecewise_linear and block.programs is ONE
+        if is_probed:
+            index = _firmest(program, block, alpha, probed)
+            block = block.take(index)
+            alpha, margins, lengths = (arrays.pick(v, index) for v in (alpha, margins, lengths))
+        if lengths is None:
+            lengths = _lengths(program, known.centre, block)
+        through_w = block.programs.spread(known.distance) * lengths
+        changes = partial(_margin_changes, program, known, block, alpha, margins)
+        is_own = block.signs == _SIDES
+        alone = np.where(is_own, widened(changes(), through_w)[:, None], np.inf)
+        least = -np.asarray(block.programs.largest(-alone, initial=-np.inf))
+        if not is_probed:
+            return least, _NO_TERMS
+        shared = np.where(is_own, widened(changes(_SHARING), through_w)[:, None], np.inf)
+        return least, np.sort(shared)[..., :_SHARING]
+
+    found = program.terms.scan(
+        of_block, known.alpha, known.margins, lengths, read_X=lengths is None
+    )
+    alone, on_a_share = zip(*found, strict=True)
+    least = np.fmin.reduce(alone, initial=np.inf)
+    shared = np.sort(np.concatenate(on_a_share, axis=-1))
+    if shared.shape[-1] < _SHARING:
+        return np.asarray(least)
+    # Among any so many terms, one has at most an equal share of the gap.
+    return np.asarray(np.fmin(least, shared[..., _SHARING - 1]))
 
 
 def _with_each_weight(program: Program, known: _Known, vicinity: Vicinity) -> Vicinity:
@@ -170,12 +193,12 @@ def _lengths(program: Program, centre: Array, block: Block) -> Array:
 
 
 def _margin_changes(
-    program: Program, known: _Known, block: Block, alpha: Array, margins: Array
+    program: Program, known: _Known, block: Block, alpha: Array, margins: Array, sharing: int = 1
 ) -> Array:
-    """Bound how far each term's margin can fall, and how far it can rise."""
+    """Bound how far each term's margin can fall and rise, on its share of the gap."""
     dual = known.dual
     assert dual
-    gap = np.maximum(known.upper - known.lower, TINY)
+    gap = np.maximum((known.upper - known.lower) / sharing, TINY)
     is_proved = known.lower > program.least_objective  # or else the bound is that of alpha = 0
     figures = np.array([gap, is_proved, dual.sum_error, known.margin_error])
     gap, counts, sum_error, margin_error = block.programs.spread(figures)

@@ -101,6 +101,17 @@ def test_the_optimal_b_is_bounded_though_it_is_outside_the_loose_answers_own_ran
     assert holds(loose.score_bounds(np.zeros((1, 30))), b)
 
 
+@pytest.mark.parametrize("loss", ["logistic", "squared_hinge"])
+@pytest.mark.parametrize("kind", [np.asarray, lambda rows: da.from_array(rows, (32, -1))])
+def test_under_a_smooth_loss_rows_that_share_the_gap_pin_the_intercept(loss, kind):
+    """With rows of zeros and equal classes the optimal b is 0, and all of the gap comes from b."""
+    problem = SVCProblem(kind(np.zeros((512, 1))), np.tile([-1, 1], 256), loss=loss)
+    solution = spoilt(problem, 0.1, "b")
+    [lower], [upper] = solution.score_bounds([[0.0]])
+    assert lower <= 0 <= upper
+    assert upper - lower < 15 * abs(solution.b)  # one row alone would leave 48 times b
+
+
 @pytest.mark.parametrize("kernel", ["rbf", "poly", "linear"])
 @pytest.mark.parametrize("name", ["SVC", "SVR", "NuSVR", "OneClassSVM"])
 def test_the_bounds_are_narrow_and_hold_libsvms_tight_scores(name, kernel):
@@ -153,6 +164,14 @@ def test_a_large_column_does_not_spoil_the_bounds():
     for answer in (solution, spoilt(SVCProblem(X * units, Y), 1e-4, "w")):
         assert holds(answer.score_bounds(NEW * units), NEW @ w.value + b.value, 1e-7)
         assert holds(np.array(answer.w_bounds) * units, w.value, 1e-7)
+
+
+def test_many_short_rows_get_a_bound_on_each_weight_too():
+    rows, y = blobs(3_000, 3)
+    solution = svm_cvx.solve(SVCProblem(rows, y), solver="ipm", polish=False)
+    w, b = plain_optimum(rows, y)
+    assert holds(solution.score_bounds(rows), rows @ w + b, 1e-7)
+    assert widths(solution.score_bounds(rows)).mean() < solution.certificate.w_distance_bound
 
 
 def test_narrowing_never_cuts_off_a_point_that_meets_its_premises():

@@ -214,7 +214,7 @@ def _verify_vicinity(program: Program, solution: Solution, evaluation: Evaluatio
     )
     lenient = replace(evaluation, certificate=narrower, margin_error=0.0)
     answered = program.as_answered(evaluation.answer)
-    derived = vicinity_at(answered, lenient, centre=record.predictor.centre, probed=program.terms.n)
+    derived = vicinity_at(answered, lenient, centre=record.predictor.centre, thorough=True)
     leeway = _SAME * record.view.unit
     for (low, high), (least, most) in zip(record.vicinity[:2], derived[:2], strict=True):
         _require(bool(np.all((low <= least + leeway) & (most - leeway <= high))), "bounds on b")
