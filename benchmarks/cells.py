@@ -68,7 +68,8 @@ _Groups = Iterator[tuple[str, str, str, float, list[str]]]
 def _pairs() -> list[str]:
     table = svm_cvx.list_solvers()
     able = table[table["installed"] & table["losses"].str.match(r"hinge\b")]
-    able = able[able["solver"] != "liblinear"]  # these problems have an intercept
+    # These problems have an intercept, and two classes.
+    able = able[~able["solver"].isin(["liblinear", "joint"])]
     return [f"{form}/{row.solver}" for row in able.itertuples() for form in row.forms.split(", ")]
 
 
