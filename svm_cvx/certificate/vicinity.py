@@ -35,6 +35,7 @@ _PROBE_LENGTH = 1.5  # times the root of gap / curvature, where a parabola has j
 _WIDE_BALL = 1e-3  # of the margin; a ball that moves no score so far leaves hardly a label open
 _MOST_WEIGHTS = 250  # whose bounds take about ten milliseconds
 _TERMS_PER_WEIGHT = 4  # that narrow the weights; some repeat each other
+_NARROWING_ENTRIES = 10_000  # take under a millisecond; in a narrow table hundreds of rows repeat
 _SIDES = np.array([[-1.0], [1.0]])
 _NO_TERMS = np.empty((2, 2, 0))  # for each side and sign
 
@@ -165,7 +166,9 @@ def _shifts_by_sign(program: Program, known: _Known, lengths: Any, probed: int) 
 def _with_each_weight(program: Program, known: _Known, vicinity: Vicinity) -> Vicinity:
     """Bound each weight by itself. That of a large column can hardly move, or a margin would."""
     terms = program.terms
-    firmest = _firmest(program, terms.as_block(), known.alpha, _TERMS_PER_WEIGHT * (terms.d + 1))
+    unknowns = terms.d + 1
+    count = max(_TERMS_PER_WEIGHT * unknowns, _NARROWING_ENTRIES // unknowns)
+    firmest = _firmest(program, terms.as_block(), known.alpha, count)
     block = terms.as_block().take(firmest)
     alpha, margins = known.alpha[firmest], known.margins[firmest]
     misses = _margin_changes(program, known, block, alpha, margins).max(axis=0)

@@ -174,6 +174,16 @@ def test_many_short_rows_get_a_bound_on_each_weight_too():
     assert widths(solution.score_bounds(rows)).mean() < solution.certificate.w_distance_bound
 
 
+def test_the_copies_of_one_row_do_not_crowd_out_the_other_rows_on_the_margin():
+    rng = np.random.default_rng(0)
+    rows = 1e3 * rng.integers(-10, 11, (3_000, 1))
+    y = np.where(rows[:, 0] + 6e3 * rng.normal(size=3_000) > 0, 1, -1)
+    solution = svm_cvx.solve(SVCProblem(rows, y))
+    w, b = plain_optimum(rows / 1e3, y, C=1e6)
+    assert holds(solution.score_bounds(rows), rows / 1e3 @ w + b, 1e-7)
+    assert widths(solution.score_bounds(rows)).max() < 0.01
+
+
 def test_narrowing_never_cuts_off_a_point_that_meets_its_premises():
     rng = np.random.default_rng(0)
     for rows, columns in [(3, 6), (6, 6), (12, 4)]:
