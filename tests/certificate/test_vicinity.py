@@ -74,7 +74,6 @@ def widths(bounds):
         {"l1_ratio": 0.5},
         {"constraints": lambda w, b: [w[0] <= 0, b >= 0.3]},
     ],
-    ids=str,
 )
 def test_a_poor_answer_still_bounds_the_optimum(model, part):
     w, b = plain_optimum(X, Y, **model)

@@ -62,7 +62,6 @@ def test_the_labels_are_those_of_a_tight_svc(model, y):
         svm.NuSVC(nu=0.6),
         make_pipeline(StandardScaler(), CertifiedSVC(kernel="rbf", gamma=1.0)),
     ],
-    ids=str,
 )
 def test_any_classifier_gives_what_its_own_fits_do(model):
     rows, y = X[:30], THREE[:30]
