@@ -56,7 +56,7 @@ def pooled(
         "classes": classes,
         "scheme": scheme,
         "labels": None if classes is None else _labels(entries, rows, classes, scheme, count),
-        "costs": costs if np.ptp(costs) else float(costs[0]),
+        "costs": float(costs[0]) if (costs == costs[0]).all() else costs,
         "solutions": [_own_part(*each, shared) for each in zip(entries, own_costs, strict=True)],
     }
 

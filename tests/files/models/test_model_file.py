@@ -185,3 +185,13 @@ def test_the_manual_names_every_key(tmp_path):
     save_model(load_model(FILES["0.1.0/rbf-hard"][0]), tmp_path / "small", proof=False)
     keys |= keys_in(read_archive(tmp_path / "small"))
     assert not keys - set(re.findall(r"`(\w+)`", page))
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_a_hard_margins_infinite_costs_are_stored_and_read_without_a_warning(tmp_path):
+    model = CertifiedSVC(np.inf, kernel="rbf", gamma=1.0).fit(X, LABELS % 2)
+    save_model(model, tmp_path / "model.svm")
+    loaded = load_model(tmp_path / "model.svm")
+    np.testing.assert_equal(loaded.decision_function(X), model.decision_function(X))
+    np.testing.assert_equal(loaded.solutions_[0].mu, model.solutions_[0].mu)
+    load_model(FILES["0.1.0/rbf-hard"][0])
