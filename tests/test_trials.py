@@ -151,11 +151,6 @@ def test_it_catches_a_false_bound_in_the_other_suites(soak, suite, family, bound
     assert f"{bound} bound" in soak.run_case(seed, suite)["fault"]
 
 
-def test_cd_stops_where_only_rounding_keeps_its_gap_open(soak):
-    model = soak.soak_batches.make_case(1264)[1].fitted()
-    assert "stalled" in [solution.solver_status for solution in model.solutions_]
-
-
 @pytest.mark.parametrize("seed", [2947, 3747, 6248])
 def test_both_checks_repair_alpha_alike_where_the_support_has_just_enough_room(soak, seed):
     assert not soak.run_case(seed, "family")["fault"]

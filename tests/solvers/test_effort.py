@@ -66,3 +66,11 @@ def test_a_path_starts_each_solve_from_the_last(monkeypatch):
     cold_steps = len(steps)
     path.regularization_path(problem, Cs)
     assert len(steps) - cold_steps < 0.7 * cold_steps
+
+
+def test_cd_stops_where_only_rounding_keeps_its_gap_open():
+    """Which problems stall depends on the processor's rounding. About two in five do."""
+    options = {"solver": "cd", "tol": 1e-30, "polish": False}
+    tables = np.random.default_rng(0).normal(size=(40, 12, 30))
+    attempts = (attempt(SVCProblem(X, np.arange(12) % 2), **options) for X in tables)
+    assert any(each.solver_status == "stalled" for each in attempts)
