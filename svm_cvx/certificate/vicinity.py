@@ -60,7 +60,7 @@ def vicinity_at(
 ) -> Vicinity:
     """Return what an evaluation proves of the optima, with b for rows that have this centre.
 
-    If `thorough`, it also does the work that would gain little.
+    If `thorough`, it probes every term, and bounds each weight even where the ball is narrow.
     """
     certificate = evaluation.certificate
     if program.nonaffine_part or not certificate.independent:  # no one alpha gave their D
@@ -131,7 +131,11 @@ def _of_offsets(program: Program, known: _Known, probed: int = _PROBED) -> Vicin
 
 
 def _shifts_by_sign(program: Program, known: _Known, lengths: Any, probed: int) -> Array:
-    """Bound how far the offsets can lower the margins of each sign, and how far raise them."""
+    """Bound how far the offsets can lower the margins of each sign, and how far raise them.
+
+    Any one term gives a bound, on the whole gap. Among any k terms one has at most a k-th of the
+    gap, though we do not know which. So the k-th least bound on that share holds too.
+    """
 
     def of_block(block: Block, alpha: Array, margins: Array, lengths: Any) -> tuple[Array, Array]:
         is_probed = not program.loss.piecewise_linear and block.programs is ONE
@@ -159,7 +163,6 @@ def _shifts_by_sign(program: Program, known: _Known, lengths: Any, probed: int) 
     shared = np.sort(np.concatenate(on_a_share, axis=-1))
     if shared.shape[-1] < _SHARING:
         return np.asarray(least)
-    # Among any so many terms, one has at most an equal share of the gap.
     return np.asarray(np.fmin(least, shared[..., _SHARING - 1]))
 
 
